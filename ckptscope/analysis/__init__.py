@@ -1,0 +1,1 @@
+"""Questions about models, answered as plain data."""

@@ -1,0 +1,55 @@
+"""The common model that every format is read into. Importing it does not import numpy."""
+
+from ckptscope.model.dtypes import DType, Kind
+from ckptscope.model.graph import (
+    AttributeRef,
+    Dialect,
+    Function,
+    FunctionKey,
+    FunctionRef,
+    Graph,
+    Node,
+    Shape,
+    ValueType,
+)
+from ckptscope.model.model import (
+    CollectionItem,
+    Model,
+    Problem,
+    Reference,
+    Role,
+    Signature,
+    Usage,
+    Variable,
+)
+from ckptscope.model.storage import ArrayStorage, DecodedStorage, MissingStorage, RawStorage, Storage
+from ckptscope.model.tensor import Tensor, TensorMap
+
+__all__ = [
+    "ArrayStorage",
+    "AttributeRef",
+    "CollectionItem",
+    "DType",
+    "DecodedStorage",
+    "Dialect",
+    "Function",
+    "FunctionKey",
+    "FunctionRef",
+    "Graph",
+    "Kind",
+    "MissingStorage",
+    "Model",
+    "Node",
+    "Problem",
+    "RawStorage",
+    "Reference",
+    "Role",
+    "Shape",
+    "Signature",
+    "Storage",
+    "Tensor",
+    "TensorMap",
+    "Usage",
+    "ValueType",
+    "Variable",
+]

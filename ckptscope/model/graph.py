@@ -1,0 +1,175 @@
+"""Graphs of operations, with all that it takes to run them and to write them back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from ckptscope.model.dtypes import DType
+from ckptscope.model.tensor import Tensor
+
+Dim: TypeAlias = int | str | None
+"""A size, the name of a size that varies, or unknown."""
+FunctionKey: TypeAlias = tuple[str, str, str]
+"""Domain, name and overload. In TensorFlow, only the name is not empty."""
+Attributes: TypeAlias = Mapping[str, Any]
+"""Values are bool, int, float, str, DType, Shape, Tensor, Graph, ValueType, FunctionRef or AttributeRef,
+or a tuple of one of these. Bytes that are not UTF-8 are kept in a str by `surrogateescape`."""
+
+NO_ATTRIBUTES: Attributes = MappingProxyType({})
+
+
+class Dialect(StrEnum):
+    """Whose ops a graph is made of."""
+
+    TENSORFLOW = "tensorflow"
+    ONNX = "onnx"
+    TFLITE = "tflite"
+
+
+@dataclass(frozen=True, slots=True)
+class ValueType:
+    """What a file says about a value; None stands for unknown."""
+
+    dtype: DType | None = None
+    shape: tuple[Dim, ...] | None = None
+    container: Literal["sequence", "optional", "map", "sparse"] | None = None
+    """None for a plain tensor. A map's `dtype` is that of its keys."""
+    element: ValueType | None = None
+    """What a sequence, optional or map holds."""
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """A shape as an attribute's value; `dims` is None where the rank is unknown."""
+
+    dims: tuple[int | None, ...] | None
+
+
+@dataclass(frozen=True, slots=True)
+class FunctionRef:
+    """An attribute that names a function, with values for that function's own attributes."""
+
+    name: str
+    attributes: Attributes = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class AttributeRef:
+    """In a function's body: whatever the caller gives for the attribute `name`."""
+
+    name: str
+    kind: int = 0
+    """The format's code for the attribute's type, kept for writing it back."""
+
+
+class Node(NamedTuple):
+    """One operation. A tuple, as graphs have up to hundreds of thousands and this is quickest to make."""
+
+    name: str
+    """Unique in its graph. Readers name the nodes that a file leaves nameless."""
+    op: str
+    inputs: tuple[str, ...] = ()
+    """Names of values, which in TensorFlow are always `node:index`. "" is an omitted input."""
+    outputs: tuple[str, ...] = ()
+    attributes: Attributes = NO_ATTRIBUTES
+    control_inputs: tuple[str, ...] = ()
+    """Names of nodes that must run first."""
+    domain: str = ""
+    device: str = ""
+    overload: str = ""
+
+    @property
+    def function_key(self) -> FunctionKey:
+        """The function that this node calls, if its op is one of the graph's functions."""
+        return self.domain, self.op, self.overload
+
+    @property
+    def qualified_op(self) -> str:
+        return f"{self.domain}.{self.op}" if self.domain else self.op
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    dialect: Dialect
+    nodes: tuple[Node, ...]
+    name: str = ""
+    inputs: tuple[str, ...] = ()
+    """The declared inputs: a function's or subgraph's arguments, or TensorFlow's placeholders.
+    One that is an initializer too has a default."""
+    outputs: tuple[str, ...] = ()
+    """The declared outputs. A top-level TensorFlow graph has none."""
+    initializers: Mapping[str, Tensor] = field(default_factory=dict)
+    types: Mapping[str, ValueType] = field(default_factory=dict)
+    opsets: Mapping[str, int] = field(default_factory=dict)
+    """The version of each domain; "" is the default one. In TensorFlow, the GraphDef's producer version.
+    A subgraph, or a function that does not state a domain, goes by the enclosing graph."""
+    functions: Mapping[FunctionKey, Function] = field(default_factory=dict)
+    """All functions of the model; only the top-level graph has them."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """What only a writer of the same dialect needs, such as ONNX's IR version."""
+
+    def __repr__(self) -> str:
+        return f"<{self.dialect} graph of {len(self.nodes):,} nodes>"
+
+    @cached_property
+    def by_name(self) -> Mapping[str, Node]:
+        return {node.name: node for node in self.nodes}
+
+    @cached_property
+    def producers(self) -> Mapping[str, Node]:
+        """The node that makes each value."""
+        return {value: node for node in self.nodes for value in node.outputs if value}
+
+    @cached_property
+    def _declared(self) -> frozenset[str]:
+        return frozenset((*self.inputs, *self.initializers))
+
+    def defines(self, value: str) -> bool:
+        return value in self.producers or value in self._declared
+
+    @cached_property
+    def captures(self) -> tuple[str, ...]:
+        """The values of enclosing graphs that this one reads."""
+        read = [value for node in self.nodes for value in self.reads(node)]
+        return tuple(dict.fromkeys(value for value in (*read, *self.outputs) if not self.defines(value)))
+
+    def reads(self, node: Node) -> tuple[str, ...]:
+        """Every value that `node` reads: its inputs, and what its subgraphs capture."""
+        values = tuple(filter(None, node.inputs))
+        if self.dialect is Dialect.ONNX:  # The others' functions take all they need as arguments.
+            for attribute in node.attributes.values():
+                for item in attribute if isinstance(attribute, tuple) else (attribute,):
+                    if not isinstance(item, Graph):
+                        break
+                    values += item.captures
+        return values
+
+    @cached_property
+    def consumers(self) -> Mapping[str, list[Node]]:
+        """The nodes that read each value. A value that none reads is absent."""
+        consumers: dict[str, list[Node]] = {}
+        for node in self.nodes:
+            for value in dict.fromkeys(self.reads(node)):
+                consumers.setdefault(value, []).append(node)
+        return consumers
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    name: str
+    body: Graph
+    domain: str = ""
+    overload: str = ""
+    attributes: Attributes = field(default_factory=dict)
+    """The attributes that callers may give, each with its default, or None."""
+    control_outputs: tuple[str, ...] = ()
+    """Nodes that every call runs for their effects."""
+
+    @property
+    def key(self) -> FunctionKey:
+        return self.domain, self.name, self.overload

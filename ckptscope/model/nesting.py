@@ -1,0 +1,136 @@
+"""Graphs inside graphs, and the names by which users reach into them.
+
+A value or node in a subgraph is `NODE/ATTRIBUTE/NAME`, such as `loop/body/sum`.
+One in a called function is `NODE/NAME`, such as `StatefulPartitionedCall/dense/Relu:0`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+from ckptscope.errors import UnknownNameError, quote_names, unknown_name
+from ckptscope.limits import MAX_NESTING
+from ckptscope.model.graph import Dialect, Function, FunctionKey, FunctionRef, Graph, Node
+
+_MAX_SCOPES = 100_000
+"""How many bodies a search enters: functions that each call the next one twice make exponentially many."""
+_CALL_ATTRIBUTE = "f"
+
+
+@dataclass(frozen=True)
+class Inner:
+    """A graph that a node runs."""
+
+    label: str
+    """The attribute that holds or names it, numbered if that is a list; "" where the op is the function."""
+    prefix: str
+    """What goes before the names in it."""
+    graph: Graph
+    function: Function | None = None
+
+
+def inner_graphs(node: Node, functions: Mapping[FunctionKey, Function]) -> list[Inner]:
+    if function := functions.get(node.function_key):
+        return [Inner("", f"{node.name}/", function.body, function)]
+    found = []
+    for key, attribute in node.attributes.items():
+        listed = isinstance(attribute, tuple)
+        for number, item in enumerate(attribute if listed else (attribute,)):
+            if not isinstance(item, Graph | FunctionRef) or key.startswith("_"):
+                break
+            label = f"{key}{number}" if listed else key
+            prefix = f"{node.name}/" if label == _CALL_ATTRIBUTE else f"{node.name}/{label}/"
+            if isinstance(item, Graph):
+                found.append(Inner(label, prefix, item))
+            elif function := functions.get(("", item.name, "")):
+                found.append(Inner(label, prefix, function.body, function))
+    return found
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The top-level graph, or a body as one particular node runs it."""
+
+    graph: Graph
+    prefix: str = ""
+    path: tuple[tuple[str, str], ...] = ()
+    """The way in: each enclosing node's name, with the label of its inner graph."""
+
+    def enter(self, node: Node, inner: Inner) -> Scope:
+        return Scope(inner.graph, self.prefix + inner.prefix, (*self.path, (node.name, inner.label)))
+
+
+@dataclass(frozen=True)
+class Address:
+    """A value or a node, at any depth."""
+
+    scope: Scope
+    local_name: str
+    is_node: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.scope.prefix + self.local_name
+
+
+def scopes(graph: Graph) -> Iterator[Scope]:
+    """The graph itself, then every body in it, outermost first."""
+
+    def breadth_first() -> Iterator[Scope]:
+        queue = [Scope(graph)]
+        for scope in queue:
+            yield scope
+            if len(scope.path) < MAX_NESTING and (graph.functions or graph.dialect is Dialect.ONNX):
+                for node in scope.graph.nodes:
+                    queue.extend(scope.enter(node, inner) for inner in inner_graphs(node, graph.functions))
+
+    return islice(breadth_first(), _MAX_SCOPES)
+
+
+def resolve(graph: Graph, name: str, *, node: bool = False) -> Address:
+    """The value, or else the node, that a user means by `name`. With `node`, nodes come first.
+
+    `:0` is optional, a node's name stands for its first output, and an inner name needs no
+    prefix where only one body has it.
+    """
+    bare = []
+    for scope in scopes(graph):
+        if name.startswith(scope.prefix) and (found := _find(scope, name[len(scope.prefix) :], node)):
+            return found
+        if found := _find(scope, name, node):
+            bare.append(found)
+    if len(bare) == 1:
+        return bare[0]
+    if bare:
+        choices = quote_names(found.name for found in bare)
+        raise UnknownNameError(f"{name!r} is in {len(bare)} subgraphs or calls", hint=f"Name one: {choices}.")
+    known = (
+        scope.prefix + local
+        for scope in islice(scopes(graph), 1000)
+        for local in (scope.graph.by_name if node else _value_names(scope.graph))
+    )
+    raise unknown_name("node" if node else "tensor", name, dict.fromkeys(known))
+
+
+def _value_names(graph: Graph) -> Iterator[str]:
+    yield from graph.inputs
+    yield from graph.initializers
+    for node in graph.nodes:
+        yield from filter(None, node.outputs or (node.name,))
+
+
+def _find(scope: Scope, name: str, prefer_node: bool) -> Address | None:
+    graph = scope.graph
+    if prefer_node and name in graph.by_name:
+        return Address(scope, name, is_node=True)
+    if not graph.defines(name) and (node := graph.by_name.get(name)):
+        first = next(filter(None, node.outputs), None)
+        return Address(scope, first) if first else Address(scope, name, is_node=True)
+    for value in (name, f"{name}:0", name.removesuffix(":0")):
+        if graph.defines(value):
+            if prefer_node and value in graph.producers:
+                return Address(scope, graph.producers[value].name, is_node=True)
+            return Address(scope, value)
+    return None

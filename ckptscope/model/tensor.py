@@ -1,0 +1,180 @@
+"""Stored tensors, whose values are read only when asked for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ckptscope.errors import CorruptFileError, LimitError, UnknownNameError, UnsupportedError, unknown_name
+from ckptscope.limits import MAX_ELEMENTS, MAX_RANK, check_limit
+from ckptscope.model.dtypes import DType, Kind, from_numpy
+from ckptscope.model.storage import ArrayStorage, Storage, Values
+from ckptscope.sources.checksum import Digest
+
+BLOCK_SIZE = 1 << 17
+"""Elements in a block: float32 values and a few temporaries of their size stay in the CPU's cache."""
+VERIFIED_SLICE_NBYTES = 16 << 20
+"""Up to this size, a local tensor is read whole for a slice, so that its checksum can be verified."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tensor:
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+    storage: Storage = field(repr=False)
+
+    @classmethod
+    def from_array(cls, name: str, values: Any) -> Tensor:
+        """Values in memory, in the form that every analysis takes."""
+        import numpy as np
+
+        array = np.asarray(values)
+        flat = array.reshape(-1)
+        if array.dtype.kind in "OSUT":
+            flat = np.array(
+                [item.encode() if isinstance(item, str) else item for item in flat.tolist()], object
+            )
+        elif not array.dtype.isnative:
+            flat = flat.astype(array.dtype.newbyteorder("="))
+        return cls(name, from_numpy(array.dtype), array.shape, ArrayStorage(flat))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the values as their type stores them."""
+        return self.dtype.nbytes(self.size) if self.dtype.bits else self.storage.stored_nbytes or 0
+
+    def numpy(self) -> Values:
+        """All values, in a new array, with their checksum verified where the format has one."""
+        self.check_readable()
+        digest = Digest()
+        try:
+            values = self.storage.read(0, self.size, digest)
+        except MemoryError:
+            raise LimitError(
+                f"its {self.nbytes:,} bytes do not fit in memory",
+                where=f"tensor {self.name!r}",
+                hint="Read a slice of it, or its statistics.",
+            ) from None
+        self.storage.verify(digest, self.name)
+        return values.reshape(self.shape)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Values:
+        if copy is False:
+            raise ValueError("a stored tensor cannot be read without a copy")
+        return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
+
+    def __getitem__(self, index: Any) -> Any:
+        """A part, by any numpy index. Of a large or remote tensor, only that part is read."""
+        from ckptscope.model.slicing import read_selection
+
+        return read_selection(self, index)
+
+    @property
+    def slices_are_read_whole(self) -> bool:
+        """Whether indexing reads every value, and so verifies the checksum."""
+        if self.storage.granule >= self.size:
+            return True
+        small = self.nbytes <= VERIFIED_SLICE_NBYTES
+        return small and self.storage.has_checksum and not self.storage.is_remote
+
+    def blocks(self, size: int = BLOCK_SIZE) -> Iterator[Values]:
+        """All values as flat blocks of at most `size`, each valid only until the next is asked for.
+
+        The checksum is verified after the last block, so use nothing before the loop ends.
+        """
+        digest = Digest()
+        yield from self.blocks_between(0, self.size, digest, size)
+        self.storage.verify(digest, self.name)
+
+    def blocks_between(
+        self, start: int, stop: int, digest: Digest, size: int = BLOCK_SIZE
+    ) -> Iterator[Values]:
+        """A part of `blocks`, between multiples of the storage's granule, for scans in parallel.
+
+        The caller joins the parts' digests in order and passes the result to `storage.verify`.
+        """
+        import numpy as np
+
+        self.check_readable()
+        granule = self.storage.granule
+        step = max(size // granule, 1) * granule
+        buffer = np.empty(min(step, stop - start), self.dtype.to_numpy()) if step <= size else None
+        for first in range(start, stop, step):
+            count = min(step, stop - first)
+            values = self.storage.read(
+                first, first + count, digest, None if buffer is None else buffer[:count]
+            )
+            for at in range(0, count, size):
+                yield values[at : at + size]
+
+    def check_readable(self) -> None:
+        """Raise if the values are known to be unreadable."""
+        if (fault := self.storage.fault) is not None:
+            raise fault
+        if self.dtype.kind is Kind.OPAQUE:
+            raise UnsupportedError(
+                f"values of type {self.dtype} cannot be read",
+                where=f"tensor {self.name!r}",
+                hint="Only its name, type and shape can be shown.",
+            )
+
+
+def checked_shape(dims: Iterable[int], *, where: str) -> tuple[int, ...]:
+    """A shape that a file declares, refused if it is impossible or past the limits."""
+    shape = tuple(dims)
+    check_limit("the rank", len(shape), MAX_RANK, where=where)
+    if shape and min(shape) < 0:
+        raise CorruptFileError(
+            f"the shape {list(shape)} has a negative size", where=where, hint="The file is damaged."
+        )
+    check_limit("the element count", math.prod(filter(None, shape)), MAX_ELEMENTS, where=where)
+    return shape
+
+
+class TensorMap(Mapping[str, Tensor]):
+    """Tensors by stored name, in stored order. A lookup also takes the other names that users know."""
+
+    def __init__(self, tensors: Iterable[Tensor] = (), aliases: Mapping[str, str] | None = None) -> None:
+        self._tensors = {tensor.name: tensor for tensor in tensors}
+        self.aliases: Mapping[str, str] = aliases or {}
+        """For a stored name that says little, such as an object path, the variable's own name."""
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name in self._tensors:
+            return self._tensors[name]
+        if not isinstance(name, str):
+            raise KeyError(name)
+        other = name.removesuffix(":0") if name.endswith(":0") else f"{name}:0"
+        if other in self._tensors:
+            return self._tensors[other]
+        keys = [key for key, alias in self.aliases.items() if alias in (name, other)]
+        if len(keys) == 1:
+            return self._tensors[keys[0]]
+        if keys:
+            listed = ", ".join(map(repr, keys[:8]))
+            raise UnknownNameError(f"{len(keys)} variables are named {name!r}", hint=f"Use a key: {listed}.")
+        raise unknown_name("tensor", name, dict.fromkeys([*self._tensors, *self.aliases.values()]))
+
+    def __contains__(self, name: object) -> bool:
+        """Whether `name` is a stored name, exactly."""
+        return name in self._tensors
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} tensors>"

@@ -1,0 +1,1 @@
+"""Plain data to Rich renderables, shared by the commands and the browser."""

@@ -1,0 +1,1 @@
+"""The mathematics, written once for numpy and CuPy, with no knowledge of any dialect."""

@@ -1,0 +1,1 @@
+"""Adapters from the nodes of each dialect to kernels."""

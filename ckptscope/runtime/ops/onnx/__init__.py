@@ -1,0 +1,1 @@
+"""The ops of ONNX. Every module here is imported when the first one is looked up."""

@@ -1,0 +1,124 @@
+"""The interfaces through which all bytes are found and read."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import NamedTuple
+
+from ckptscope.errors import AccessError, CorruptFileError
+
+HEAD_NBYTES = 4096
+
+
+class Source(ABC):
+    """An open file. Reads are safe from any thread, and a pickled source opens its file again."""
+
+    path: str
+    """Where the bytes are, as shown to users."""
+    size: int
+    is_remote = False
+
+    @abstractmethod
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        """Fill all of `buffer`, a flat view of bytes, or raise a `CkptscopeError`."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release the file, if one is held."""
+
+    @cached_property
+    def head(self) -> bytes:
+        """The first bytes, by which a format is recognized."""
+        return self.span(0, min(self.size, HEAD_NBYTES), "start").read()
+
+    def span(self, offset: int, nbytes: int, what: str) -> Span:
+        """A range of this file, checked against its size. `what` names the range in errors."""
+        if not 0 <= offset <= offset + nbytes <= self.size:
+            raise CorruptFileError(
+                f"expected {nbytes:,} bytes at offset {offset:,}, found a file of {self.size:,} bytes",
+                where=f"{self.path}, {what}",
+                hint="The file may be cut short; copy or download it again.",
+            )
+        return Span(self, offset, nbytes)
+
+
+class Span(NamedTuple):
+    """A range of bytes that is known to lie inside its source."""
+
+    source: Source
+    offset: int
+    nbytes: int
+
+    def read(self) -> bytes:
+        buffer = bytearray(self.nbytes)
+        self.source.read_into(self.offset, memoryview(buffer))
+        return bytes(buffer)
+
+
+class Location(ABC):
+    """A file or folder, which may not exist. `str()` gives the form shown to users."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """The last part of the path."""
+
+    @property
+    @abstractmethod
+    def parent(self) -> Location:
+        """The folder that holds this, with no link followed."""
+
+    @abstractmethod
+    def __truediv__(self, name: str) -> Location:
+        """An entry of this folder. For a name that comes from a model file, use `inside`."""
+
+    @abstractmethod
+    def is_file(self) -> bool: ...
+
+    @abstractmethod
+    def is_dir(self) -> bool: ...
+
+    @abstractmethod
+    def children(self) -> list[Location] | None:
+        """The folder's entries by name, or None where they cannot be listed."""
+
+    @abstractmethod
+    def open(self) -> Source: ...
+
+    def real(self) -> Location:
+        """This place with its links followed."""
+        return self
+
+    def inside(self, relative: str, *, follow_links: bool = False) -> Location:
+        """The sibling that this file refers to as `relative`, refused if it is outside this file's folder.
+
+        A link may lead to the folder of this file's own target, as in Hugging Face's cache.
+        `follow_links` allows links that lead anywhere.
+        """
+        parts = [part for part in re.split(r"[/\\]", relative) if part not in ("", ".")]
+        if not parts or ".." in parts or "\0" in relative or re.match(r"[/\\]|[A-Za-z]:", relative):
+            raise AccessError(
+                f"refers to {relative!r}, which is outside the model's folder",
+                where=str(self),
+                hint="A model may only refer to files in its own folder or below it.",
+            )
+        target = self.parent
+        for part in parts:
+            target = target / part
+        real = target.real()
+        if follow_links or real.is_within(self.parent.real()) or real.is_within(self.real().parent):
+            return target
+        raise AccessError(
+            f"refers to {relative!r}, a link to {real}, which is outside the model's folder",
+            where=str(self),
+            hint="If you trust the link, allow it with --follow-links.",
+        )
+
+    def is_within(self, folder: Location) -> bool:
+        place = self
+        while place != folder:
+            if place.parent == place:
+                return False
+            place = place.parent
+        return True

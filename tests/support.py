@@ -1,0 +1,33 @@
+"""What tests of every layer share: the fixtures, and the answers that their frameworks gave."""
+
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+
+
+def expected(case):
+    return json.loads((FIXTURES / case / "expected.json").read_text(encoding="utf-8"))
+
+
+def path_of(case):
+    """What a user would type to open the case."""
+    return str(FIXTURES / case / expected(case)["open"])
+
+
+def cases_with(key):
+    return sorted(f.parent.name for f in FIXTURES.glob("*/expected.json") if key in expected(f.parent.name))
+
+
+def copy_of(case, folder):
+    """A copy of the case that a test may damage."""
+    return Path(shutil.copytree(FIXTURES / case, Path(folder) / case))
+
+
+def sha256(values):
+    """The hash by which `expected.json` gives a tensor's values."""
+    if values.dtype.kind == "O":
+        return hashlib.sha256(b"".join(len(v).to_bytes(8, "little") + v for v in values.flat)).hexdigest()
+    return hashlib.sha256(values.tobytes(order="C")).hexdigest()
