@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from types import MappingProxyType
+from types import Callable, MappingProxyType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ckptscope.model.dtypes import DType
@@ -112,6 +112,8 @@ class Graph:
     """All functions of the model; only the top-level graph has them."""
     details: Mapping[str, Any] = field(default_factory=dict)
     """What only a writer of the same dialect needs, such as ONNX's IR version."""
+    infer_types: Callable[[], Mapping[str, ValueType]] | None = None
+    """Works out the types that the file does not state, where the dialect has a way to."""
 
     def __repr__(self) -> str:
         return f"<{self.dialect} graph of {len(self.nodes):,} nodes>"
@@ -128,6 +130,18 @@ class Graph:
     @cached_property
     def _declared(self) -> frozenset[str]:
         return frozenset((*self.inputs, *self.initializers))
+
+    @cached_property
+    def _inferred_types(self) -> Mapping[str, ValueType]:
+        return self.infer_types() if self.infer_types else {}
+
+    def type_of(self, value: str) -> ValueType:
+        """A value's type as the file states it, or else as far as it can be inferred."""
+        if (stated := self.types.get(value)) is not None and (stated.dtype or stated.container):
+            return stated
+        if (tensor := self.initializers.get(value)) is not None:
+            return ValueType(tensor.dtype, tensor.shape)
+        return self._inferred_types.get(value) or stated or ValueType()
 
     def defines(self, value: str) -> bool:
         return value in self.producers or value in self._declared

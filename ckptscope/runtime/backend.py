@@ -1,0 +1,167 @@
+"""Where arrays live: in this process's memory, or on a GPU."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+import numpy as np
+
+from ckptscope.errors import UnsupportedError, UsageError
+from ckptscope.runtime.arrays import Array, ArrayModule, Value, is_array
+
+_HOST_SIZE = 64
+"""Vectors up to this long stay on the host: they are mostly shapes, which the host has to read."""
+
+
+class Backend:
+    """The CPU."""
+
+    name = "cpu"
+    xp: ArrayModule = np
+    is_device = False
+    note: str | None = None
+    """Why this is not the backend that the user hoped for."""
+
+    def to_host(self, value: Value) -> Value:
+        return value
+
+    def to_device(self, value: Value) -> Value:
+        return value
+
+    def settle(self, value: Value) -> Value:
+        """A new value, moved to where it is best kept."""
+        return value
+
+    def keep(self, array: Array) -> Array:
+        """As `settle`, for a constant that many runs read."""
+        return array
+
+    def choose(self, values: list[Value]) -> ArrayModule:
+        """The module that should compute on these values."""
+        return np
+
+    def synchronize(self) -> None:
+        """Wait for all work that was started."""
+
+    def activate(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+
+class DeviceBackend(Backend):
+    """A device whose arrays, like CuPy's, do not mix with numpy's."""
+
+    is_device = True
+
+    def __init__(self, name: str, xp: ArrayModule, *, host_size: int = _HOST_SIZE) -> None:
+        self.name = name
+        self.xp = xp
+        self._host_size = host_size
+        self._small_constants: dict[int, tuple[Array, Array | None]] = {}
+
+    def to_host(self, value: Value) -> Value:
+        return _map(lambda array: array if isinstance(array, np.ndarray) else array.get(), value)
+
+    def to_device(self, value: Value) -> Value:
+        return _map(self._upload, value)
+
+    def settle(self, value: Value) -> Value:
+        if isinstance(value, np.ndarray) and value.ndim <= 1 and value.size <= self._host_size:
+            return value
+        return self._upload(value) if is_array(value) else value
+
+    def keep(self, array: Array) -> Array:
+        settled = self.settle(array)
+        if settled is array:
+            self._small_constants[id(array)] = array, None  # Holding the array keeps its id its own.
+        return settled
+
+    def choose(self, values: list[Value]) -> ArrayModule:
+        arrays = list(_arrays(values))
+        on_device = any(not isinstance(array, np.ndarray) for array in arrays)
+        return self.xp if on_device and all(map(_fits_device, arrays)) else np
+
+    def _upload(self, array: Array) -> Array:
+        if not isinstance(array, np.ndarray) or not _fits_device(array):
+            return array
+        if id(array) not in self._small_constants:
+            return self.xp.asarray(array)
+        if self._small_constants[id(array)][1] is None:
+            self._small_constants[id(array)] = array, self.xp.asarray(array)
+        return self._small_constants[id(array)][1]
+
+
+class CudaBackend(DeviceBackend):
+    def __init__(self, index: int, memory_limit: int | None, *, host_size: int = _HOST_SIZE) -> None:
+        try:
+            import cupy
+        except ImportError as error:
+            reason = str(error).strip().partition("\n")[0]
+            raise UnsupportedError(
+                f"the device 'cuda' needs CuPy, which cannot be imported ({reason})",
+                hint='In ckptscope\'s folder run: pip install ".[cuda12]" (or cuda13), or use --device cpu.',
+            ) from None
+        try:
+            count = cupy.cuda.runtime.getDeviceCount()
+        except (RuntimeError, OSError) as error:
+            raise UnsupportedError(
+                f"no usable GPU was found ({error})",
+                hint="Check the driver with nvidia-smi, or use --device cpu.",
+            ) from None
+        if index >= count:
+            raise UnsupportedError(
+                f"there is no GPU {index}: {count} found", hint="GPUs are numbered from 0."
+            )
+        super().__init__(f"cuda:{index}", cupy, host_size=host_size)
+        self._device = cupy.cuda.Device(index)
+        # A pool of its own, so that the limit binds this session and nothing else in the process.
+        self._pool = cupy.cuda.MemoryPool()
+        if memory_limit is not None:
+            with self._device:
+                self._pool.set_limit(size=memory_limit)
+
+    def synchronize(self) -> None:
+        self._device.synchronize()
+
+    @contextmanager
+    def activate(self) -> Iterator[None]:
+        with self._device, self.xp.cuda.using_allocator(self._pool.malloc):
+            yield
+
+
+def open_backend(device: str, *, memory_limit: int | None = None) -> Backend:
+    """The backend for `cpu`, `cuda`, `cuda:N` or `auto`."""
+    if device == "cpu":
+        return Backend()
+    if device == "auto":
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return CudaBackend(0, memory_limit)
+        except UnsupportedError as error:
+            backend = Backend()
+            backend.note = f"running on the CPU: {error.message}"
+            return backend
+    if match := re.fullmatch(r"cuda(?::(\d{1,4}))?", device):
+        return CudaBackend(int(match[1] or 0), memory_limit)
+    raise UsageError(f"unknown device {device!r}", hint="Use cpu, cuda, cuda:N or auto.")
+
+
+def _fits_device(array: Array) -> bool:
+    """CuPy has neither strings nor ml_dtypes' types, which numpy counts as user-defined."""
+    return array.dtype.kind in "biufc" and array.dtype.isbuiltin != 2
+
+
+def _map(function: Callable[[Array], Array], value: Value) -> Value:
+    if isinstance(value, list):
+        return [_map(function, item) for item in value]
+    return function(value) if is_array(value) else value
+
+
+def _arrays(value: Value) -> Iterator[Array]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _arrays(item)
+    elif is_array(value):
+        yield value

@@ -1,0 +1,86 @@
+"""What an adapter is given besides its inputs and attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from ckptscope.model import Function, Node, Tensor
+from ckptscope.runtime.arrays import Array, ArrayModule, Value
+from ckptscope.runtime.plan import DISCARD, Step
+from ckptscope.runtime.state import Cell, SessionState
+
+if TYPE_CHECKING:
+    from ckptscope.runtime.scheduler import Run
+
+Body: TypeAlias = Callable[..., tuple[Value, ...]]
+"""What an attribute that is a graph or a function arrives as: arguments to a tuple of results."""
+
+
+class OpContext:
+    __slots__ = ("_run", "_step", "xp")
+
+    def __init__(self, run: Run, step: Step) -> None:
+        self._run = run
+        self._step = step
+        self.xp: ArrayModule = np
+        """The module whose arrays the inputs are. An output may be of this module or of numpy."""
+
+    @property
+    def node(self) -> Node:
+        return self._step.node
+
+    @property
+    def opsets(self) -> Mapping[str, int]:
+        return self._step.opsets
+
+    @property
+    def output_count(self) -> int:
+        return len(self._step.outputs)
+
+    def wants(self, position: int) -> bool:
+        """Whether anything reads this output. An adapter may give None for one that nothing reads."""
+        outputs = self._step.outputs
+        return position < len(outputs) and outputs[position] != DISCARD
+
+    @property
+    def state(self) -> SessionState:
+        return self._run.state
+
+    @property
+    def cache(self) -> dict[Any, Any]:
+        """This node's own storage between runs, for what follows from its attributes."""
+        return self._step.cache
+
+    def constant(self, tensor: Tensor) -> Array:
+        """A tensor attribute's values, on whichever side they are kept."""
+        return self.state.constant(tensor)
+
+    def host(self, value: Value) -> Value:
+        """Any value or variable as numpy arrays. On a GPU this waits for the device."""
+        return self.state.backend.to_host(value.read() if isinstance(value, Cell) else value)
+
+    def asarray(self, value: Value) -> Value:
+        """Any value or variable as arrays of `xp`."""
+        if self.xp is np:
+            return self.host(value)
+        return self.state.backend.to_device(value.read() if isinstance(value, Cell) else value)
+
+    def gather(self, values: list[Value]) -> list[Value]:
+        """Values from bodies or handles, all brought to one side, which `xp` then stands for."""
+        values = [value.read() if isinstance(value, Cell) else value for value in values]
+        self.xp = self.state.backend.choose(values)
+        return self.asarray(values)
+
+    def body(self, function: Function, attributes: Mapping[str, Any]) -> Body:
+        """A function that is not the model's, such as the standard's definition of this op.
+
+        It is planned once for each `function` object, and its nodes are not observed.
+        """
+        return self._run.expansion(self._step, function, attributes)
+
+    def check_iterations(self, count: int) -> None:
+        """Call before each iteration, with the number done: this stops a loop that never ends."""
+        self._run.check_iterations(self._step.name, count)

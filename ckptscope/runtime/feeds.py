@@ -1,0 +1,90 @@
+"""Turning what a user feeds into values of the fed tensor's type."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ckptscope.model import DType, Kind, Tensor, ValueType
+from ckptscope.model.dtypes import from_numpy
+from ckptscope.runtime.arrays import HostArray, Value
+
+
+class FeedError(Exception):
+    """A feed does not fit. The message continues a sentence that starts with the feed's name."""
+
+
+def describe_type(declared: ValueType) -> str:
+    """Such as `float32[?, 784]`."""
+    if declared.container in ("sequence", "optional") and declared.element is not None:
+        return f"{declared.container} of {describe_type(declared.element)}"
+    dtype = declared.dtype.name if declared.dtype else "any type"
+    if declared.shape is None:
+        return f"{dtype} of any shape"
+    return f"{dtype}[{', '.join('?' if dim is None else str(dim) for dim in declared.shape)}]"
+
+
+def convert_feed(value: Any, declared: ValueType, *, check_shape: bool) -> Value:
+    """`value` as the graph needs it. Only rounding to a narrower float may change a number."""
+    element = declared.element or ValueType()
+    if declared.container == "optional":
+        return None if value is None else convert_feed(value, element, check_shape=check_shape)
+    if declared.container == "sequence":
+        if not isinstance(value, list | tuple | np.ndarray) or getattr(value, "ndim", 1) == 0:
+            raise FeedError(f"must be a list of arrays, as it is a {describe_type(declared)}")
+        return [convert_feed(item, element, check_shape=False) for item in value]
+    if declared.container == "map":
+        if not isinstance(value, dict):
+            raise FeedError("must be a dict, as it is a map")
+        return {key.encode() if isinstance(key, str) else key: item for key, item in value.items()}
+    array = _convert(value, declared.dtype).view()
+    if check_shape and declared.shape is not None and not _fits(array.shape, declared):
+        raise FeedError(f"has the shape {list(array.shape)}, but must be {describe_type(declared)}")
+    array.flags.writeable = False
+    return array
+
+
+def _fits(shape: tuple[int, ...], declared: ValueType) -> bool:
+    dims = declared.shape or ()
+    return len(shape) == len(dims) and all(
+        not isinstance(dim, int) or dim == size for dim, size in zip(dims, shape, strict=True)
+    )
+
+
+def _convert(value: Any, dtype: DType | None) -> HostArray:
+    is_text = dtype is not None and dtype.kind is Kind.STRING
+    try:
+        array = np.asarray(value, object if is_text else None)
+    except (ValueError, TypeError):
+        raise FeedError("is not an array: its rows differ in length") from None
+    if is_text or array.dtype.kind in "OSUT":
+        if not all(isinstance(item, str | bytes) for item in array.flat):
+            raise FeedError("must be strings" if is_text else "must be numbers that fit its type")
+        if dtype is not None and not is_text:
+            raise FeedError(f"is text, but must be {dtype}")
+        return Tensor.from_array("", array).numpy()
+    if from_numpy(array.dtype).kind is Kind.OPAQUE:
+        raise FeedError(f"has the type {array.dtype}, which no graph takes")
+    if dtype is None or dtype.kind is Kind.OPAQUE:
+        # Python's floats are doubles, but where nothing says otherwise they stand for float32.
+        plain_floats = array.dtype == np.float64 and not isinstance(value, np.ndarray | np.generic)
+        return _cast(array, np.dtype(np.float32) if plain_floats else array.dtype.newbyteorder("="))
+    return _cast(array, dtype.to_numpy())
+
+
+def _cast(array: HostArray, target: np.dtype[Any]) -> HostArray:
+    if array.dtype == target:
+        return np.require(array, requirements="A")
+    kind = from_numpy(target).kind
+    if array.dtype.kind == "c" and kind is not Kind.COMPLEX:
+        raise FeedError(f"is complex, but must be {target}")
+    with np.errstate(all="ignore"):
+        converted = array.astype(target)
+        if kind in (Kind.FLOAT, Kind.COMPLEX):
+            lost = np.isfinite(array) & ~np.isfinite(converted)
+        else:
+            lost = converted != array
+    if lost.any():
+        raise FeedError(f"holds {array[lost].flat[0]}, which {target} cannot represent")
+    return converted

@@ -1,0 +1,72 @@
+"""Calling one adapter as its traits ask: variables read, arrays placed, narrow floats widened."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ckptscope.runtime.arrays import OpError, Value, is_array, is_float
+from ckptscope.runtime.backend import Backend
+from ckptscope.runtime.context import OpContext
+from ckptscope.runtime.plan import DISCARD, Step
+from ckptscope.runtime.state import Cell
+
+
+def invoke(step: Step, ctx: OpContext, inputs: list[Value], attributes: Mapping[str, Any]) -> list[Value]:
+    """The step's outputs. Variables in `inputs` are replaced by the values that the op saw."""
+    op, backend = step.op, ctx.state.backend
+    narrow = None
+    if op.raw:
+        arguments = inputs.copy()
+    else:
+        has_narrow = False
+        for at, value in enumerate(inputs):
+            if type(value) is Cell and at not in step.cells:
+                value = inputs[at] = value.read()
+            has_narrow = has_narrow or getattr(value, "itemsize", 4) < 4
+        arguments = inputs.copy()
+        if has_narrow and op.widen:
+            narrow = _widen(arguments)
+        if backend.is_device:
+            _place(step, ctx, backend, arguments)
+    for at in step.host:
+        arguments[at] = ctx.host(arguments[at])
+
+    result = op.adapter(ctx, *arguments, **attributes)
+
+    outputs = list(result[: len(step.outputs)]) if type(result) is tuple else [result][: len(step.outputs)]
+    if len(outputs) < len(step.outputs):
+        if any(slot != DISCARD for slot in step.outputs[len(outputs) :]):
+            raise OpError(f"it has {len(step.outputs)} outputs, but only {len(outputs)} can be computed")
+        outputs += [None] * (len(step.outputs) - len(outputs))
+    for at, value in enumerate(outputs):
+        if isinstance(value, np.generic | bytes):  # What numpy makes of a result with no axes.
+            value = np.asarray(value, object if isinstance(value, bytes) else None)
+        if narrow is not None and at not in op.wide_outputs and is_array(value) and value.dtype == np.float32:
+            value = (value if narrow == np.float16 else backend.to_host(value)).astype(narrow)
+        outputs[at] = backend.settle(value) if backend.is_device else value
+    return outputs
+
+
+def _widen(arguments: list[Value]) -> np.dtype[Any] | None:
+    """Make narrow floats float32. Returns the type to round results to, if there is one."""
+    floats = [at for at, value in enumerate(arguments) if is_array(value) and is_float(value.dtype)]
+    first = arguments[floats[0]].dtype if floats else None
+    for at in floats:
+        if arguments[at].itemsize < 4:
+            arguments[at] = arguments[at].astype(np.float32)
+    return first if first is not None and first.itemsize < 4 else None
+
+
+def _place(step: Step, ctx: OpContext, backend: Backend, arguments: list[Value]) -> None:
+    """Bring the inputs to one side, and tell the adapter which."""
+    positions = [at for at in range(len(arguments)) if at not in step.host]
+    if not step.op.cpu_only:
+        values = [arguments[at] for at in positions]
+        held = [value.read() for value in values if type(value) is Cell and not step.op.initializes]
+        ctx.xp = backend.choose(values + held)
+    for at in positions:
+        if type(arguments[at]) is not Cell:
+            arguments[at] = ctx.asarray(arguments[at])

@@ -1,0 +1,49 @@
+"""Watching a run: tracing, hunting for NaN, progress and comparing two models are all observers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from ckptscope.model import Node
+from ckptscope.runtime.arrays import HostArray, Value, is_array
+from ckptscope.runtime.backend import Backend
+from ckptscope.runtime.state import Cell
+
+
+@dataclass(slots=True)
+class NodeEvent:
+    """A node has run. An observer that keeps no event lets its values be freed."""
+
+    node: Node
+    prefix: str
+    """What goes before the names in this node's graph; "" at the top level."""
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
+    seconds: float
+    """With the time of its bodies, whose nodes are reported before it."""
+    runs_bodies: bool
+    backend: Backend
+
+    @property
+    def name(self) -> str:
+        return self.prefix + self.node.name
+
+    def input_arrays(self) -> Iterator[tuple[str, HostArray]]:
+        """The full name and values of each input that is an array or a variable."""
+        return self._arrays(self.node.inputs, self.inputs)
+
+    def output_arrays(self) -> Iterator[tuple[str, HostArray]]:
+        return self._arrays(self.node.outputs, self.outputs)
+
+    def _arrays(self, names: Sequence[str], values: Sequence[Value]) -> Iterator[tuple[str, HostArray]]:
+        for name, value in zip(names, values, strict=False):
+            if isinstance(value, Cell) and value.has_value:
+                value = value.read()
+            if name and is_array(value):
+                yield self.prefix + name, self.backend.to_host(value)
+
+
+Observer: TypeAlias = Callable[[NodeEvent], None]
+"""Called after each node that is not dead. An exception from it ends the run, and reaches the caller."""

@@ -1,0 +1,135 @@
+"""The order in which steps run, and when each value can be freed.
+
+TensorFlow 1 loops are cycles of `Enter`, `Merge`, `Switch`, `NextIteration` and `Exit`. Without the edges
+from `NextIteration` a graph has no cycle, and each loop is one item of the frame around it. So every
+frame, like a graph with no loop at all, runs as a plain list.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterator, Mapping
+from typing import TypeAlias
+
+from ckptscope.errors import RunError, quote_names
+from ckptscope.limits import MAX_NESTING, check_limit
+from ckptscope.runtime.plan import DISCARD, NOTHING, Frame, Step
+
+Item: TypeAlias = Step | Frame
+_Path: TypeAlias = tuple[Frame, ...]
+
+
+def arrange(steps: list[Step], new_slot: Callable[[], int]) -> list[Item]:
+    """Steps in an order that can run, with those of each loop gathered in its frame."""
+    makers = {slot: step for step in steps for slot in (*step.outputs, step.done) if slot != DISCARD}
+    needs: dict[Item, list[Item]] = {
+        step: [makers[slot] for slot in _reads(step) if slot in makers and makers[slot].op.flow != "next"]
+        for step in steps
+    }
+    ordered = _sort(needs)
+    if not any(step.op.flow == "enter" for step in steps):
+        return ordered
+    return _gather_frames(ordered, needs, new_slot)
+
+
+def _reads(step: Step) -> tuple[int, ...]:
+    return (*step.inputs, *step.controls, *step.captures.values())
+
+
+def _sort(needs: Mapping[Item, list[Item]]) -> list[Item]:
+    """The given order as far as it can run, but with writes last and constants just before their use."""
+    items = list(needs)
+    number = {item: at for at, item in enumerate(items)}
+    waiting = [len(needs[item]) for item in items]
+    followers: list[list[int]] = [[] for _ in items]
+    for at, item in enumerate(items):
+        for earlier in needs[item]:
+            followers[number[earlier]].append(at)
+    ready = [(False, at) for at, count in enumerate(waiting) if not count]
+    ordered: dict[Item, None] = {}
+    while ready:
+        _, at = heapq.heappop(ready)
+        item = items[at]
+        if needs[item] or not followers[at]:
+            ordered.update(dict.fromkeys(needs[item]))
+            ordered[item] = None
+        for later in followers[at]:
+            waiting[later] -= 1
+            if not waiting[later]:
+                follower = items[later]
+                heapq.heappush(ready, (isinstance(follower, Step) and follower.op.writes, later))
+    if any(waiting):
+        stuck = quote_names(item.name for item, count in zip(items, waiting, strict=True) if count)
+        raise RunError(
+            f"the graph has a cycle that is not a loop, at or before {stuck}",
+            hint="Feed one of the tensors on the cycle.",
+        )
+    return list(ordered)
+
+
+def _gather_frames(
+    ordered: list[Item], needs: Mapping[Item, list[Item]], new_slot: Callable[[], int]
+) -> list[Item]:
+    frames: dict[tuple[_Path, str], Frame] = {}
+    runs_in: dict[Item, _Path] = {}
+    leads_to: dict[Item, _Path] = {}
+    for step in ordered:
+        assert isinstance(step, Step)
+        path = runs_in[step] = leads_to[step] = max((leads_to[e] for e in needs[step]), key=len, default=())
+        if step.op.flow == "enter":
+            name = step.attributes.get("frame_name", "")
+            frame = frames.setdefault((path, name), Frame(step.prefix + name))
+            leads_to[step] = (*path, frame)
+            check_limit("the nesting of loops", len(path) + 1, MAX_NESTING)
+            if not step.attributes.get("is_constant") and step.outputs[0] != DISCARD:
+                frame.first_only.append(step.outputs[0])
+        elif path and step.op.flow in ("exit", "next"):
+            # These write to a slot of their own, as the old value may still be read in this iteration.
+            staged = new_slot()
+            (path[-1].exits if step.op.flow == "exit" else path[-1].carried).append((staged, step.outputs[0]))
+            step.outputs = (staged,)
+            leads_to[step] = path[:-1] if step.op.flow == "exit" else path
+
+    levels: dict[Frame | None, dict[Item, list[Item]]] = defaultdict(dict)
+    for step in needs:
+        chain = (*runs_in[step], step)
+        for depth, item in enumerate(chain):
+            levels[runs_in[step][depth - 1] if depth else None].setdefault(item, [])
+        for earlier in needs[step]:
+            other = (*runs_in[earlier], earlier)
+            depth = next(
+                d for d, pair in enumerate(zip(chain, other, strict=False)) if pair[0] is not pair[1]
+            )
+            levels[runs_in[step][depth - 1] if depth else None][chain[depth]].append(other[depth])
+    for frame in frames.values():
+        frame.items = _sort(levels[frame])
+    return _sort(levels[None])
+
+
+def steps_in(items: list[Item]) -> Iterator[Step]:
+    for item in items:
+        if isinstance(item, Frame):
+            yield from steps_in(item.items)
+        else:
+            yield item
+
+
+def mark_releases(items: list[Item], keep: Container[int], given: tuple[int, ...] = ()) -> None:
+    """Free each value that these items make or are `given`, after the last of them that reads it."""
+    owned = set(given)
+    last: dict[int, Item] = {}
+    for item in items:
+        if isinstance(item, Frame):
+            mark_releases(item.items, {staged for staged, _ in (*item.carried, *item.exits)})
+            owned.update(slot for _, slot in item.exits)
+        else:
+            owned.update(item.outputs)
+        for step in steps_in([item]):
+            last.update(dict.fromkeys(_reads(step), item))
+    released: dict[Item, list[int]] = defaultdict(list)
+    for slot, item in last.items():
+        if slot in owned and slot not in keep and slot not in (NOTHING, DISCARD):
+            released[item].append(slot)
+    for item, slots in released.items():
+        item.release = tuple(slots)

@@ -1,0 +1,51 @@
+"""Saying, all at once, why a run cannot start."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ckptscope.errors import RunError, quote_names
+from ckptscope.runtime.feeds import describe_type
+from ckptscope.runtime.plan import Findings, MissingFeed, Obstacle
+
+
+def refuse_if_blocked(
+    findings: Findings, bad_feeds: Sequence[str], unset: Sequence[str], *, where: str
+) -> None:
+    """Raise if anything is in the way. `unset` names the variables that are read but have no value."""
+    reasons = [*bad_feeds, *map(_missing, findings.missing_feeds), *_obstacles(findings.obstacles)]
+    hints = []
+    if findings.missing_feeds:
+        hints.append("Give each input with --feed NAME=VALUE, or use --random-inputs.")
+    if bad_feeds:
+        hints.append("`ckptscope graph` lists the inputs' types and shapes.")
+    if findings.obstacles:
+        hints.append("Any tensor can be fed, and then nothing before it runs.")
+    if unset:
+        reasons.append(
+            f"the checkpoint has no value for the variable{'s' * (len(unset) > 1)} {quote_names(unset, 20)}"
+        )
+        hints.append("--init runs the graph's own initializers for variables that have no value.")
+    if len(reasons) == 1:
+        raise RunError(reasons[0], where=where, hint=" ".join(hints))
+    if reasons:
+        listed = "".join(f"\n  - {reason}" for reason in reasons)
+        raise RunError(f"cannot run, for {len(reasons)} reasons:{listed}", where=where, hint=" ".join(hints))
+
+
+def _missing(feed: MissingFeed) -> str:
+    reason = f"{feed.name!r} must be fed: {describe_type(feed.type)}"
+    if feed.op is None or feed.op.startswith("Placeholder"):
+        return reason
+    return f"{reason}, as {feed.op} is never run"
+
+
+def _obstacles(obstacles: Sequence[Obstacle]) -> list[str]:
+    groups: dict[tuple[str, str], list[Obstacle]] = defaultdict(list)
+    for obstacle in obstacles:
+        groups[obstacle.op, obstacle.reason].append(obstacle)
+    reasons = []
+    for (op, reason), group in groups.items():
+        text = f"{op} at {quote_names((obstacle.node for obstacle in group), 3)}: {reason}"
+        instead = [name for obstacle in group for name in obstacle.feed_instead]
+        reasons.append(f"{text}; feed {quote_names(instead)} instead" if instead else text)
+    return reasons

@@ -1,0 +1,182 @@
+"""Which adapter runs a node, and how it is to be called.
+
+An adapter is `function(ctx, *inputs, **attributes)`. Its positional parameters are the node's inputs,
+None where one is omitted. Its keyword-only parameters are the attributes that it handles, with their
+defaults; a `Literal` annotation lists the values that it handles. It returns one value, or a tuple
+of them, of which those past the node's outputs are dropped.
+"""
+
+from __future__ import annotations
+
+import inspect
+import pkgutil
+import typing
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib import import_module
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack
+
+from ckptscope.model import Dialect
+
+Adapter: TypeAlias = Callable[..., Any]
+_A = TypeVar("_A", bound=Adapter)
+Flow: TypeAlias = Literal["switch", "merge", "enter", "exit", "next", "trigger"]
+
+NEWEST_OPSETS: dict[str, int] = {"": 29, "ai.onnx.ml": 5, "com.microsoft": 1}
+"""Past these, an ONNX op may mean something that its adapter does not know."""
+
+_TF_WITHOUT_EFFECT = frozenset(
+    """
+    N T Index Taxis Tblock_shape Tcrops Tdim Tidx Tindices Tlabels Tlen Tmultiples Tnumsegments Tpaddings
+    Tparams Tperm Tsegmentids Tshape container use_cudnn_on_gpu use_locking
+    """.split()  # noqa: SIM905
+)
+"""TensorFlow attributes that restate the inputs' types and count, or only say how to execute."""
+
+
+class Traits(TypedDict, total=False):
+    """How the scheduler treats an op; `Op` explains each."""
+
+    host: tuple[str, ...]
+    cells: tuple[str, ...]
+    ignore: tuple[str, ...]
+    cpu_only: bool
+    widen: bool
+    wide_outputs: tuple[int, ...]
+    raw: bool
+    writes: bool
+    initializes: bool
+    uses_tables: bool
+    loops: bool
+    prunes: bool
+    must_feed: bool
+    flow: Flow
+
+
+@dataclass(frozen=True)
+class Op:
+    adapter: Adapter
+    since: int = 0
+    host: tuple[str, ...] = ()
+    """Inputs that arrive as numpy arrays on any device: shapes, axes, predicates."""
+    cells: tuple[str, ...] = ()
+    """Inputs that arrive as a variable's `Cell`. Any other input that is a variable arrives as its value."""
+    ignore: tuple[str, ...] = ()
+    """Attributes that cannot change the results."""
+    cpu_only: bool = False
+    """Every input arrives as a numpy array, and `ctx.xp` is numpy."""
+    widen: bool = True
+    """Floats narrower than float32 arrive as float32. If the first floating input was one of them,
+    float32 outputs are rounded to its type. Ops that only move or cast values turn this off."""
+    wide_outputs: tuple[int, ...] = ()
+    """Outputs that are not rounded back."""
+    raw: bool = False
+    """Inputs other than `host` ones are only passed on, so they arrive just as they are."""
+    writes: bool = False
+    """It changes a variable, so it runs as late as it can: reads that are not ordered after it come first."""
+    initializes: bool = False
+    """Its first input is a variable that need not have a value yet."""
+    uses_tables: bool = False
+    """It reads a lookup table, which the model's setup ops must have filled."""
+    loops: bool = False
+    """It runs its bodies many times, so a value in them is fetched once an iteration."""
+    prunes: bool = False
+    """Its outputs are its bodies' outputs, so a body computes only those that are needed."""
+    must_feed: bool = False
+    """It never runs: its outputs are inputs of the graph."""
+    flow: Flow | None = None
+    """Its part in TensorFlow 1 control flow."""
+
+    @cached_property
+    def _spec(self) -> inspect.FullArgSpec:
+        return inspect.getfullargspec(self.adapter)
+
+    @cached_property
+    def _choices(self) -> dict[str, tuple[Any, ...]]:
+        hints = typing.get_type_hints(self.adapter)
+        literals = (name for name in self._spec.kwonlyargs if typing.get_origin(hints.get(name)) is Literal)
+        return {name: typing.get_args(hints[name]) for name in literals}
+
+    def positions(self, names: tuple[str, ...], count: int) -> tuple[int, ...]:
+        """Where the named inputs stand among a node's `count` inputs."""
+        if not names:
+            return ()
+        fixed = self._spec.args[1:]
+        return tuple(i for i in range(count) if (fixed[i] if i < len(fixed) else self._spec.varargs) in names)
+
+    def bind(
+        self, dialect: Dialect, attributes: Mapping[str, Any], count: int
+    ) -> tuple[dict[str, Any], list[str]]:
+        """The keyword arguments for a node with `count` inputs, and each reason why it cannot run."""
+        spec, kept, faults = self._spec, {}, []
+        for name in attributes:
+            if name in self.ignore or name.startswith("_"):
+                continue
+            if name in spec.kwonlyargs:
+                kept[name] = value = attributes[name]
+                if name in self._choices and value not in self._choices[name]:
+                    faults.append(f"{name}={value!r} is not supported")
+            elif spec.varkw:
+                kept[name] = attributes[name]
+            elif dialect is not Dialect.TENSORFLOW or name not in _TF_WITHOUT_EFFECT:
+                faults.append(f"the attribute {name!r} is not supported")
+        defaults = spec.kwonlydefaults or {}
+        faults += [
+            f"the attribute {n!r} is missing" for n in spec.kwonlyargs if n not in kept and n not in defaults
+        ]
+        most = len(spec.args) - 1
+        if count < most - len(spec.defaults or ()) or (count > most and not spec.varargs):
+            faults.append(f"it cannot take {count} inputs")
+        return kept, faults
+
+
+_OPS: dict[tuple[Dialect, str, str], dict[int, Op]] = {}
+
+
+def _register(
+    dialect: Dialect, domain: str, names: tuple[str, ...], since: int, traits: Traits
+) -> Callable[[_A], _A]:
+    def register(adapter: _A) -> _A:
+        for name in names:
+            versions = _OPS.setdefault((dialect, domain, name), {})
+            if since in versions:
+                raise ValueError(f"{dialect} op {name} is registered twice for version {since}")
+            versions[since] = Op(adapter, since, **traits)
+        return adapter
+
+    return register
+
+
+def onnx_op(*names: str, since: int = 1, domain: str = "", **traits: Unpack[Traits]) -> Callable[[_A], _A]:
+    """Register an adapter for ONNX ops, from opset `since` until a later adapter takes over."""
+    return _register(Dialect.ONNX, domain, names, since, traits)
+
+
+def tf_op(*names: str, since: int = 0, **traits: Unpack[Traits]) -> Callable[[_A], _A]:
+    """Register an adapter for TensorFlow ops, in graphs whose producer version is at least `since`."""
+    return _register(Dialect.TENSORFLOW, "", names, since, traits)
+
+
+@cache
+def _load(dialect: Dialect) -> None:
+    if dialect in (Dialect.ONNX, Dialect.TENSORFLOW):
+        package = import_module(f"ckptscope.runtime.ops.{dialect}")
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            import_module(module.name)
+
+
+def find_op(dialect: Dialect, domain: str, name: str, opset: int) -> Op | None:
+    """The newest adapter that is not newer than `opset`."""
+    _load(dialect)
+    versions = _OPS.get((dialect, domain, name), {})
+    since = max((version for version in versions if version <= opset), default=None)
+    return None if since is None else versions[since]
+
+
+def registered_ops(dialect: Dialect) -> Iterator[tuple[str, str, list[Op]]]:
+    """Each op's domain and name, with its adapters from the oldest to the newest."""
+    _load(dialect)
+    for (owner, domain, name), versions in sorted(_OPS.items()):
+        if owner is dialect:
+            yield domain, name, [versions[since] for since in sorted(versions)]

@@ -1,0 +1,112 @@
+"""What a session remembers between runs: variables, constants, tables, the random stream."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ckptscope.errors import RunError
+from ckptscope.model import Model, Node, Tensor, Variable
+from ckptscope.runtime.arrays import Array, Handle, Value
+from ckptscope.runtime.backend import Backend
+
+
+class Cell(Handle):
+    """A variable's current value, read from the checkpoint when it is first needed.
+
+    Both kinds of TensorFlow variable flow through a graph as their cell. `Identity` passes it on, as
+    TensorFlow passes on the buffer, so a node that is ordered after an update sees the new value.
+    """
+
+    def __init__(self, name: str, backend: Backend, variable: Variable | None = None) -> None:
+        self.name = name
+        self.variable = variable
+        self.locked = False
+        """While true, writes are dropped."""
+        self._backend = backend
+        self._value: Value = None
+
+    @property
+    def has_value(self) -> bool:
+        return self._value is not None or (self.variable is not None and self.variable.tensor is not None)
+
+    def read(self) -> Value:
+        if self._value is None:
+            if self.variable is None or self.variable.tensor is None:
+                raise RunError(
+                    f"the variable {self.name!r} has no value: the checkpoint lacks it",
+                    hint="Feed it, or use --init to run the graph's own initializer for it.",
+                )
+            self.write(self.variable.tensor.numpy(), owned=True)
+        return self._value
+
+    def write(self, value: Value, *, owned: bool = False) -> None:
+        """Replace the value. Arrays that were read before stay as they were."""
+        if self.locked and not owned:
+            return
+        if isinstance(value, np.ndarray | np.generic):
+            # A view or a read-only array may be a feed, which its owner can still change.
+            mine = owned or (value.flags.owndata and value.flags.writeable)
+            value = _frozen(np.asarray(value) if mine else np.array(value))
+        self._value = self._backend.settle(value)
+
+    def contents(self) -> Value:
+        return self.read()
+
+
+class SessionState:
+    def __init__(
+        self, model: Model, backend: Backend, *, seed: int, max_iterations: int, keep_constants: bool
+    ) -> None:
+        self.model = model
+        self.backend = backend
+        self.seed = seed
+        self.max_iterations = max_iterations
+        self.resources: dict[Any, Any] = {}
+        """Whatever ops keep between runs, such as tables, under keys of their choosing."""
+        self._keep_constants = keep_constants
+        self._constants: dict[Tensor, Array] = {}
+        self._cells: dict[str, Cell] = {}
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """The one random stream. It is on the host, so that every device draws the same values."""
+        return np.random.default_rng(self.seed)
+
+    def constant(self, tensor: Tensor) -> Array:
+        """A stored tensor's values, read and uploaded once."""
+        if not self._keep_constants and tensor.size > 1024:
+            return self.backend.settle(_frozen(tensor.numpy()))
+        if tensor not in self._constants:
+            self._constants[tensor] = self.backend.keep(_frozen(tensor.numpy()))
+        return self._constants[tensor]
+
+    def cell(self, node: Node) -> Cell:
+        """The cell of a variable's node. Nodes with the same `shared_name` have the same one."""
+        key = _sharing_key(node)
+        if key not in self._cells:
+            self._cells[key] = Cell(node.name, self.backend, self._variables.get(key))
+        return self._cells[key]
+
+    @cached_property
+    def _variables(self) -> dict[str, Variable]:
+        nodes = self.model.require_graph().by_name
+        # Of several nodes that share a variable, the one that is tied to stored values comes last and wins.
+        variables = sorted(self.model.variables, key=lambda variable: variable.tensor is not None)
+        return {_sharing_key(nodes[v.node]): v for v in variables if v.node in nodes}
+
+
+_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+"""The `shared_name` by which TensorFlow says that a resource is not shared."""
+
+
+def _sharing_key(node: Node) -> str:
+    shared = node.attributes.get("shared_name")
+    return shared if shared and shared != _ANONYMOUS else node.name
+
+
+def _frozen(array: Array) -> Array:
+    array.flags.writeable = False
+    return array
