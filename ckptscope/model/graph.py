@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from types import Callable, MappingProxyType
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ckptscope.model.dtypes import DType

@@ -146,7 +146,7 @@ class _GraphPlanner:
         return op is not None and op.must_feed
 
     def _refuse_feeds_in_frames(self, sources: Sequence[str]) -> None:
-        """A fed value would stay alive in a TensorFlow 1 loop that has ended, so TensorFlow refuses it too."""
+        """A fed value would stay alive in a TensorFlow 1 loop that has ended. TensorFlow refuses it too."""
         if self.graph.dialect is not Dialect.TENSORFLOW:
             return
         for value in sources:
