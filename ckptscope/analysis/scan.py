@@ -1,0 +1,252 @@
+"""The one way in which analyses read values: map ranges of blocks to small results, and merge them.
+
+Tensors are cut into the same ranges, and results are merged in the same order, whatever runs the tasks. So
+an answer never depends on the number of jobs.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from ckptscope.errors import AccessError, CkptscopeError, UnsupportedError
+from ckptscope.model import Kind, Tensor
+from ckptscope.model.storage import Values
+from ckptscope.model.tensor import BLOCK_SIZE
+from ckptscope.sources.checksum import Digest
+
+TASK_SIZE = 1 << 22
+"""Elements in a task: enough to hide the cost of sending it, few enough to cancel promptly."""
+_LEAST_COST = TASK_SIZE // 256
+"""What the smallest tensor counts for, which bounds the results that one task holds."""
+_MOST_THREADS = 8
+"""By default. Beyond it, threads mostly wait for the interpreter's lock and for memory."""
+
+Partial = TypeVar("Partial")
+Blocks = Iterator[tuple[Values, ...]]
+"""For each tensor of a job, a flat block of the same elements, valid until the next is asked for."""
+
+
+class Reducer(ABC, Generic[Partial]):
+    """What to compute. It and its results must pickle, and one reducer may run on many threads at once."""
+
+    @abstractmethod
+    def map(self, blocks: Blocks, start: int) -> Partial:
+        """A small summary of consecutive blocks, the first of which begins at the flat index `start`."""
+
+    @abstractmethod
+    def merge(self, earlier: Partial, later: Partial) -> Partial:
+        """The summary of two neighbouring ranges. It may reuse `earlier`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Job(Generic[Partial]):
+    reducer: Reducer[Partial]
+    tensors: tuple[Tensor, ...]
+    """One tensor, or several of one size to be read in step."""
+
+
+class CancelledError(CkptscopeError):
+    """The caller asked for a scan to stop."""
+
+
+class _Range(NamedTuple):
+    job: Job[Any]
+    start: int
+    stop: int
+
+
+class _Mapped(NamedTuple):
+    partial: Any
+    digests: list[Digest]
+
+
+_Task = list[_Range]
+_Outcome = _Mapped | CkptscopeError
+
+
+@dataclass(frozen=True)
+class Scanner:
+    """Where scans run, and who is told of them. Both callbacks are called on the caller's thread."""
+
+    jobs: int | None = None
+    """How many tasks run at once; by default, one a core."""
+    executor: Executor | None = None
+    """By default, threads that last for one scan."""
+    on_progress: Callable[[int, int], None] | None = None
+    """Takes the elements done and their total."""
+    is_cancelled: Callable[[], bool] | None = None
+    """Once it is true, the scan raises `CancelledError`."""
+
+    def reduce(self, reducer: Reducer[Partial], *tensors: Tensor) -> Partial:
+        """The result of one job, or its error raised."""
+        (result,) = self.scan([Job(reducer, tensors)])
+        if isinstance(result, CkptscopeError):
+            raise result
+        return result
+
+    def scan(self, jobs: Sequence[Job[Partial]]) -> Iterator[Partial | CkptscopeError]:
+        """Each job's result in order, with checksums verified; or the error that stopped that job alone."""
+        done, total = 0, sum(map(_readable_size, jobs))
+        merged: _Outcome | None = None
+        for task, outcomes in self._run(_tasks(jobs)):
+            for (job, start, stop), outcome in zip(task, outcomes, strict=True):
+                merged = outcome if merged is None else _merge(job, merged, outcome)
+                done += stop - start
+                if stop == _readable_size(job):
+                    yield _verified(job, merged)
+                    merged = None
+            if self.on_progress is not None:
+                self.on_progress(done, total)
+
+    def _run(self, tasks: Iterator[_Task]) -> Iterator[tuple[_Task, list[_Outcome]]]:
+        """Tasks with their outcomes, in order, with only a few in flight."""
+        jobs = self.jobs or _default_jobs()
+        first = list(islice(tasks, 2))
+        tasks = map(self._unless_cancelled, chain(first, tasks))
+        if self.executor is None and (jobs == 1 or len(first) < 2):
+            yield from ((task, _map_task(task)) for task in tasks)
+            return
+        with ExitStack() as stack:
+            executor = self.executor or stack.enter_context(ThreadPoolExecutor(jobs, "scan"))
+            pending: deque[tuple[_Task, Future[list[_Outcome]]]] = deque()
+            try:
+                while True:
+                    for task in islice(tasks, 2 * jobs - len(pending)):
+                        pending.append((task, executor.submit(_map_task, task)))
+                    if not pending:
+                        return
+                    task, future = pending.popleft()
+                    yield self._unless_cancelled(task), future.result()
+            finally:
+                for _, future in pending:
+                    future.cancel()
+
+    def _unless_cancelled(self, task: _Task) -> _Task:
+        if self.is_cancelled is not None and self.is_cancelled():
+            raise CancelledError("the scan was cancelled")
+        return task
+
+
+@contextmanager
+def open_scanner(
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    on_progress: Callable[[int, int], None] | None = None,
+) -> Iterator[Scanner]:
+    """A scanner on local threads or, given a scheduler's address, on that Dask cluster."""
+    if scheduler is None:
+        yield Scanner(jobs, on_progress=on_progress)
+        return
+    with _dask_client(scheduler) as client:
+        threads = sum(client.nthreads().values())
+        yield Scanner(jobs or max(threads, 1), client.get_executor(pure=False), on_progress)
+
+
+def _dask_client(address: str) -> Any:
+    from importlib import import_module
+
+    try:
+        return import_module("distributed").Client(address, set_as_default=False)
+    except ImportError:
+        raise UnsupportedError("a cluster needs Dask", hint="Run: pip install distributed") from None
+    except (OSError, ValueError) as error:
+        raise AccessError(
+            f"cannot reach the scheduler: {error}", where=address, hint="Check the address."
+        ) from error
+
+
+def _default_jobs() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MOST_THREADS)
+
+
+def _readable_size(job: Job[Any]) -> int:
+    """A job that is known to fail is one empty range, however large its tensors claim to be."""
+    readable = all(
+        tensor.storage.fault is None and tensor.dtype.kind is not Kind.OPAQUE for tensor in job.tensors
+    )
+    return job.tensors[0].size if readable else 0
+
+
+def _tasks(jobs: Iterable[Job[Any]]) -> Iterator[_Task]:
+    """Large tensors are cut up, and small ones travel together."""
+    task: _Task = []
+    cost = 0
+    for job in jobs:
+        size = _readable_size(job)
+        granule = math.lcm(*(tensor.storage.granule for tensor in job.tensors))
+        step = max(TASK_SIZE // granule, 1) * granule
+        for start in range(0, max(size, 1), step):
+            stop = min(start + step, size)
+            task.append(_Range(job, start, stop))
+            cost += max(stop - start, _LEAST_COST)
+            if cost >= TASK_SIZE:
+                yield task
+                task, cost = [], 0
+    if task:
+        yield task
+
+
+def _map_task(task: _Task) -> list[_Outcome]:
+    return [_map_range(*part) for part in task]
+
+
+def _map_range(job: Job[Any], start: int, stop: int) -> _Outcome:
+    digests = [Digest() for _ in job.tensors]
+    try:
+        for tensor in job.tensors:
+            tensor.check_readable()
+        blocks = _in_step(
+            [
+                tensor.blocks_between(start, stop, digest, BLOCK_SIZE)
+                for tensor, digest in zip(job.tensors, digests, strict=True)
+            ]
+        )
+        partial = job.reducer.map(blocks, start)
+        deque(blocks, maxlen=0)  # The checksum needs every block, even if the reducer did not.
+    except CkptscopeError as error:
+        return error.with_traceback(None)  # Its frames would keep the buffers alive.
+    return _Mapped(partial, digests)
+
+
+def _in_step(streams: list[Iterator[Values]]) -> Blocks:
+    """Blocks of equal length, from streams that may cut theirs at different places."""
+    held = [next(stream, None) for stream in streams]
+    while len(blocks := [block for block in held if block is not None]) == len(streams):
+        count = min(map(len, blocks))
+        yield tuple(block[:count] for block in blocks)
+        held = [
+            block[count:] if len(block) > count else next(stream, None)
+            for block, stream in zip(blocks, streams, strict=True)
+        ]
+
+
+def _merge(job: Job[Any], earlier: _Outcome, later: _Outcome) -> _Outcome:
+    if isinstance(earlier, CkptscopeError):
+        return earlier
+    if isinstance(later, CkptscopeError):
+        return later
+    for digest, continued in zip(earlier.digests, later.digests, strict=True):
+        digest.extend(continued)
+    return _Mapped(job.reducer.merge(earlier.partial, later.partial), earlier.digests)
+
+
+def _verified(job: Job[Partial], outcome: _Outcome) -> Partial | CkptscopeError:
+    if isinstance(outcome, CkptscopeError):
+        return outcome
+    try:
+        for tensor, digest in zip(job.tensors, outcome.digests, strict=True):
+            tensor.storage.verify(digest, tensor.name)
+    except CkptscopeError as error:
+        return error
+    result: Partial = outcome.partial
+    return result

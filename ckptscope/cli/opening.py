@@ -1,0 +1,39 @@
+"""Opening the model that the command line names."""
+
+import os
+
+from ckptscope.cli.output import note, warning
+from ckptscope.errors import UsageError
+from ckptscope.model import Model
+from ckptscope.readers import open_model
+
+
+def chosen_path(argument: str | None, option: str | None = None) -> str:
+    """MODEL, else --model, else $CKPTSCOPE_MODEL, else the current folder."""
+    if argument is not None and option is not None and argument != option:
+        raise UsageError(
+            f"two models are named: {argument!r} and, by --model, {option!r}", hint="Leave one out."
+        )
+    if "" in (argument, option):  # Most likely an unset variable in a script, so no default is safe.
+        raise UsageError("the model's path is empty", hint="Name a model, or `.` for the current folder.")
+    return argument or option or os.environ.get("CKPTSCOPE_MODEL") or os.curdir
+
+
+def open_chosen(
+    argument: str | None, option: str | None = None, *, graph: str | None = None, follow_links: bool = False
+) -> Model:
+    """Open the model, and say on stderr what was chosen on the user's behalf."""
+    path = chosen_path(argument, option)
+    model = open_model(path, graph=graph, follow_links=follow_links)
+    notes = list(model.notes)
+    if argument is None and option is None and not any(model.path in text for text in notes):
+        notes.append(f"opened {model.path}" + ("" if path == os.curdir else ", from $CKPTSCOPE_MODEL"))
+    for text in notes:
+        note(text)
+    return model
+
+
+def warn_of_problems(model: Model) -> None:
+    """For a command whose result does not list them."""
+    for problem in model.problems:
+        warning(problem.message)

@@ -1,0 +1,152 @@
+"""Results go to stdout; notes and errors go to stderr."""
+
+import codecs
+import dataclasses
+import io
+import math
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from enum import IntEnum
+from itertools import islice
+from typing import Any, TextIO
+
+import typer
+
+from ckptscope.errors import AccessError, CkptscopeError
+from ckptscope.render.bars import ASCII_STAND_INS
+from ckptscope.render.lines import Line, Styled, bad, dim, to_ansi, to_plain, warn
+from ckptscope.render.text import text_of
+
+_PIPED_WIDTH = 80
+_LINES_PER_WRITE = 512
+
+
+class ExitCode(IntEnum):
+    OK = 0
+    FINDING = 1
+    FAILED = 2
+    # As a shell reports a program that SIGINT, SIGPIPE or SIGTERM ended.
+    INTERRUPTED = 130
+    PIPE_CLOSED = 141
+    TERMINATED = 143
+
+
+def prepare_streams() -> None:
+    """Make every character printable, whatever the locale."""
+    codecs.register_error("ckptscope", _stand_in)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="ckptscope")
+
+
+def _stand_in(error: UnicodeError) -> tuple[str, int]:
+    if not isinstance(error, UnicodeEncodeError):
+        raise error
+    lacking = error.object[error.start : error.end]
+    spelt = (ASCII_STAND_INS.get(char) or char.encode("unicode_escape").decode() for char in lacking)
+    return "".join(spelt), error.end
+
+
+def is_terminal(stream: TextIO | None = None) -> bool:
+    """Whether a person is reading `stream`, which is stdout by default."""
+    stream = stream or sys.stdout
+    return stream is not None and stream.isatty()
+
+
+def output_width() -> int:
+    """The room for charts and flowed text. It is fixed for a pipe, so that output can be compared."""
+    return shutil.get_terminal_size().columns if is_terminal() else _PIPED_WIDTH
+
+
+def screen_height() -> int | None:
+    """The rows of the terminal; None for a pipe, where nothing is folded away."""
+    return shutil.get_terminal_size().lines if is_terminal() else None
+
+
+def print_lines(lines: Iterable[Line]) -> None:
+    """Print a result, as it is made."""
+    texts = map(to_ansi if _wants_colour(sys.stdout) else to_plain, lines)
+    while batch := list(islice(texts, _LINES_PER_WRITE)):
+        write("\n".join(batch) + "\n")
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    """Print one strict JSON object. It may hold dataclasses, bytes, complex numbers and numpy values."""
+    import json
+
+    indent = 2 if is_terminal() else None
+    try:
+        text = json.dumps(result, allow_nan=False, indent=indent, default=_as_json)
+    except ValueError:  # Few results hold a NaN, and walking a large one is slow.
+        text = json.dumps(_spell_non_finite(result), allow_nan=False, indent=indent)
+    write(text + "\n")
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return text_of(value)
+    if isinstance(value, complex):
+        return [value.real, value.imag]
+    if isinstance(value, Mapping):
+        return dict(value)
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def _spell_non_finite(value: Any) -> Any:
+    if isinstance(value, float) and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, dict):
+        return {key: _spell_non_finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_spell_non_finite(item) for item in value]
+    return _spell_non_finite(_as_json(value))
+
+
+def write(text: str) -> None:
+    """Write text that is known to be safe to stdout."""
+    try:
+        sys.stdout.write(text)
+        sys.stdout.flush()
+    except OSError as error:
+        # What is still buffered would fail again, and noisily, when Python exits.
+        with suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            raise typer.Exit(ExitCode.PIPE_CLOSED) from None
+        raise AccessError(f"cannot write the output: {error.strerror}") from error
+
+
+def note(message: str) -> None:
+    _tell(dim("note:"), message)
+
+
+def warning(message: str, hint: str | None = None) -> None:
+    _tell(warn("warning:"), message)
+    if hint:
+        _tell(dim("hint:"), hint)
+
+
+def print_error(error: CkptscopeError) -> None:
+    _tell(bad("error:"), error.summary)
+    if error.hint:
+        _tell(dim("hint:"), error.hint)
+
+
+def _tell(label: Styled, message: str) -> None:
+    first, *rest = message.split("\n")
+    # Later lines are indented, so that a name with a line break cannot pass for a message of ours.
+    lines: list[Line] = [[label, " ", first], *(f"  {line}" for line in rest)]
+    with suppress(OSError):
+        for text in map(to_ansi if _wants_colour(sys.stderr) else to_plain, lines):
+            print(text, file=sys.stderr, flush=True)
+
+
+def _wants_colour(stream: TextIO) -> bool:
+    return is_terminal(stream) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"

@@ -1,0 +1,94 @@
+"""Outputs that appear whole or not at all: written beside their place, then renamed into it."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import BinaryIO
+
+from ckptscope.errors import AccessError, UsageError
+from ckptscope.sources import Source
+
+Inputs = Iterable[Source | str]
+"""Files that must not be replaced, such as `model.sources`."""
+
+
+def check_target(path: str, *, force: bool = False, inputs: Inputs = ()) -> None:
+    """Refuse a place that must not be written. Call it before long work; writing checks again."""
+    if not os.path.isdir(folder := os.path.dirname(path) or os.curdir):
+        raise AccessError(f"there is no folder {folder!r}", where=path, hint="Create the folder first.")
+    if not os.path.basename(path) or (os.path.exists(path) and not os.path.isfile(path)):
+        raise UsageError("is not a regular file", where=path, hint="Give the name of a file to write.")
+    if not os.path.lexists(path):
+        return
+    if any(_is_same_file(path, each if isinstance(each, str) else each.path) for each in inputs):
+        raise UsageError("is an input, and inputs are never replaced", where=path, hint="Use another name.")
+    if not force:
+        raise _exists(path)
+
+
+@contextmanager
+def atomic_file(path: str, *, force: bool = False, inputs: Inputs = ()) -> Iterator[BinaryIO]:
+    """A new file that takes the name `path` only if the block ends without an error."""
+    with atomic_files([path], force=force, inputs=inputs) as (file,):
+        yield file
+
+
+@contextmanager
+def atomic_files(
+    paths: Sequence[str], *, force: bool = False, inputs: Inputs = ()
+) -> Iterator[list[BinaryIO]]:
+    """Files that belong together. All are complete before the first is renamed; put an index last."""
+    inputs = list(inputs)
+    for path in paths:
+        check_target(path, force=force, inputs=inputs)
+    drafts = [_draft_name(path) for path in paths]
+    try:
+        with ExitStack() as stack:
+            files: list[BinaryIO] = [stack.enter_context(open(draft, "x+b")) for draft in drafts]
+            yield files
+            for file in files:
+                file.flush()
+                os.fsync(file.fileno())
+        for draft, path in zip(drafts, paths, strict=True):
+            _publish(draft, path, force=force)
+    except OSError as error:
+        raise AccessError(
+            f"cannot be written: {error.strerror or error}",
+            where=paths[0],
+            hint="Check the folder's permissions and the disk's free space.",
+        ) from error
+    finally:
+        for draft in drafts:
+            with suppress(OSError):
+                os.unlink(draft)
+
+
+def _draft_name(path: str) -> str:
+    """A name that no reader takes for a model, should the process be killed outright."""
+    return os.path.join(os.path.dirname(path), f".ckptscope-{os.urandom(6).hex()}.part")
+
+
+def _publish(draft: str, path: str, *, force: bool) -> None:
+    if force:
+        with suppress(OSError):
+            shutil.copymode(path, draft)
+        os.replace(draft, path)
+        return
+    try:
+        os.link(draft, path)  # Unlike a rename, this fails if the name was taken in the meantime.
+    except OSError:
+        if os.path.lexists(path):
+            raise _exists(path) from None
+        os.replace(draft, path)  # The file system has no hard links.
+
+
+def _is_same_file(a: str, b: str) -> bool:
+    try:
+        return os.path.samefile(a, b)
+    except (OSError, ValueError):
+        return False
+
+
+def _exists(path: str) -> UsageError:
+    return UsageError("already exists", where=path, hint="Pass --force to replace it, or use another name.")
