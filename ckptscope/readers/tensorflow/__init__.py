@@ -1,0 +1,1 @@
+"""TensorFlow's checkpoints and graphs, read without TensorFlow."""
