@@ -65,6 +65,10 @@ class RunError(CkptscopeError):
     """A graph cannot be run as asked, or one of its nodes failed."""
 
 
+class NodeError(RunError):
+    """A node could not compute its outputs from the inputs that it got."""
+
+
 def unknown_name(what: str, name: str, known: Iterable[str], *, where: str | None = None) -> UnknownNameError:
     """The error for a name that is not among `known`, with the nearest ones as its hint."""
     known = list(known)

@@ -9,7 +9,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
-from ckptscope.errors import CkptscopeError, LimitError, RunError
+from ckptscope.errors import CkptscopeError, LimitError, NodeError
 from ckptscope.model import Function
 from ckptscope.runtime.arrays import DEAD, OpError, Value, describe
 from ckptscope.runtime.context import Body, OpContext
@@ -147,7 +147,7 @@ class Run:
             message = f"{self.state.backend.name} ran out of memory; its inputs are {given}"
             return LimitError(message, where=where, hint=f"{hint}.")
         reason = str(error).strip() or type(error).__name__
-        return RunError(
+        return NodeError(
             f"{reason}; its inputs are {given}",
             where=where,
             hint="Check the shapes and values of the feeds; --trace shows each node before this one.",
