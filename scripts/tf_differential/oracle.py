@@ -1,0 +1,125 @@
+"""The side that imports TensorFlow, 2 or 1.15: a request on each line of stdin, its answer on stdout."""
+
+import json
+import os
+import sys
+
+import tensorflow.compat.v1 as tf
+from tensorflow.python.framework import meta_graph, op_def_library
+
+from scripts.tf_differential.wire import decode, encode, to_text
+
+_IS_OLD = tf.__version__.startswith("1.")
+_NO_KERNEL = ("No OpKernel was registered", "No registered '", "not in list of allowed values")
+
+
+def _apply(definition, arguments):
+    library = op_def_library
+    if _IS_OLD:
+        library = op_def_library.OpDefLibrary()
+        library.add_op(definition)
+    inferred = {
+        name
+        for argument in definition.input_arg
+        for name in (argument.type_attr, argument.type_list_attr, argument.number_attr)
+    }
+    defaults = {attribute.name: None for attribute in definition.attr if attribute.name not in inferred}
+    library.apply_op(definition.name, **{**defaults, **arguments})
+
+
+def _definition(op):
+    graph = tf.get_default_graph()
+    return graph._get_op_def(op) if _IS_OLD else graph.op_def_for_type(op)
+
+
+def _input(value, operations):
+    if isinstance(value, list):
+        return [_input(item, operations) for item in value]
+    if "call" in value:
+        return operations[value["call"]].outputs[value["output"]]
+    return tf.constant(decode(value), tf.as_dtype(value["dtype"]), name="in")
+
+
+def _attribute(value, kind):
+    if kind == "type":
+        return tf.as_dtype(value)
+    if kind == "list(type)":
+        return [tf.as_dtype(item) for item in value]
+    return tf.make_tensor_proto(decode(value)) if kind == "tensor" else value
+
+
+def _add_call(call, operations):
+    definition = _definition(call["op"])
+    if len(call["inputs"]) != len(definition.input_arg):
+        raise KeyError(f"{call['op']} takes {[argument.name for argument in definition.input_arg]}")
+    kinds = {attribute.name: attribute.type for attribute in definition.attr}
+    arguments = {name: _attribute(value, kinds[name]) for name, value in call["attributes"].items()}
+    for at, argument in enumerate(definition.input_arg):
+        arguments[argument.name] = _input(call["inputs"][at], operations)
+    with tf.control_dependencies([operations[number] for number in call["after"]]):
+        _apply(definition, arguments)
+    return tf.get_default_graph().get_operations()[-1]
+
+
+def _allow_removed_ops(calls):
+    """A graph takes on the oldest producer version that is imported into it."""
+    removals = [_definition(call["op"]).deprecation.version for call in calls]
+    if any(removals):
+        old = tf.GraphDef()
+        old.versions.producer = min(filter(None, removals)) - 1
+        tf.import_graph_def(old)
+
+
+def _config():
+    config = tf.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=1)
+    config.graph_options.optimizer_options.opt_level = tf.OptimizerOptions.L0
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    return config
+
+
+def _serialize(graph, without_defaults):
+    holder = tf.MetaGraphDef(graph_def=graph.as_graph_def())
+    if without_defaults:
+        meta_graph.strip_graph_default_valued_attrs(holder)
+    return to_text(holder.graph_def.SerializeToString())
+
+
+def answer(request):
+    """The graph, the names to fetch, and either their `values`, a `refusal`, or why the case is `skipped`."""
+    result = {}
+    with tf.Graph().as_default() as graph:
+        try:
+            _allow_removed_ops(request["calls"])
+            operations = []
+            for call in request["calls"]:
+                operations.append(_add_call(call, operations))
+            outputs = [
+                tensor
+                for number, output in request["fetches"]
+                for at, tensor in enumerate(operations[number].outputs)
+                if output in (None, at) and tensor.dtype not in (tf.resource, tf.variant)
+            ]
+            names = [tf.identity(tensor, name="out").name for tensor in outputs]
+            result = {"graph": _serialize(graph, request["without_defaults"]), "fetches": names}
+            with tf.Session(config=_config()) as session:
+                result["values"] = [encode(value) for value in session.run(names)]
+        except (tf.errors.OpError, ValueError, TypeError, KeyError) as error:
+            text = " ".join(str(getattr(error, "message", error)).split())
+            lacks_kernel = isinstance(error, tf.errors.UnimplementedError) or any(
+                phrase in text for phrase in _NO_KERNEL
+            )
+            result["skipped" if lacks_kernel or not result else "refusal"] = text[:300]
+    return result
+
+
+def main():
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # Some ops print.
+    if _IS_OLD:
+        import tensorflow.contrib.rnn  # noqa: F401
+    for line in sys.stdin:
+        print(json.dumps(answer(json.loads(line))), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()
