@@ -1,0 +1,93 @@
+"""What tensors are for, judged by the names that frameworks give them, where no graph tells."""
+
+import re
+from collections.abc import Mapping
+
+from ckptscope.model import DType, Kind, Role, Tensor, Usage
+
+_SLOTS = frozenset(
+    """Adadelta Adagrad AdagradDA Adafactor Adam AdaMax AdamW AdamWeightDecay AMSGrad Ftrl LAMB LARS
+    LARSOptimizer LazyAdam Momentum MomentumW Nadam ProximalAdagrad RMSProp adam_m adam_v adafactor_m
+    adafactor_v adafactor_vc adafactor_vr slot_v slot_vc slot_vr
+    acc_delta exp_avg exp_avg_sq exp_inf grad_avg max_exp_avg_sq momentum_buffer square_avg""".split()  # noqa: SIM905
+)
+_SLOTS_IF_OWNED = frozenset(
+    "accum_grad accum_var accumulator linear m mg momentum rms v velocity vhat".split()  # noqa: SIM905
+)
+"""Plain words, which mean a slot only below the name of a tensor of the same shape."""
+_SETTINGS = frozenset(
+    """beta1_power beta2_power beta_1 beta_2 current_loss_scale decay good_steps learning_rate loss_scale lr
+    momentum rho""".split()  # noqa: SIM905
+)
+_STATISTICS = frozenset(
+    """EMA ExponentialMovingAverage biased moving_mean moving_stddev moving_var moving_variance pop_mean
+    pop_var pop_variance renorm_mean renorm_stddev running_mean running_var""".split()  # noqa: SIM905
+)
+_COUNTERS = frozenset(
+    """Global_Step Training_step epoch global_step globalStep iter iteration iterations local_step
+    num_batches_tracked save_counter step steps train_step""".split()  # noqa: SIM905
+)
+_SCALARS = _SETTINGS | _COUNTERS
+_KNOWN = _SLOTS | _SLOTS_IF_OWNED | _STATISTICS | _SCALARS
+_OPTIMIZER_SCOPE = re.compile(r"(?:optimizer|optim|opt)(?:s|_states?|_state_dict|_weights)?[./]")
+_MAX_SCOPES = 8
+_USAGES = {role: Usage(role) for role in Role}
+
+
+def guess_usage(tensors: Mapping[str, Tensor]) -> dict[str, Usage]:
+    """`Model.usage` for these tensors: an entry for each that is no parameter."""
+    usage = {}
+    for name in tensors:
+        tensor = tensors[name]
+        word = _last_word(name)
+        role = _role(name, word, tensor.dtype, tensor.shape)
+        may_be_owned = word in _KNOWN and word not in _COUNTERS and role is not Role.OTHER
+        owner = _find_owner(tensor, tensors) if may_be_owned else None
+        if owner is not None and (word in _SLOTS or word in _SLOTS_IF_OWNED):
+            usage[name] = Usage(Role.OPTIMIZER, owner)
+        elif role is not Role.PARAMETER:
+            usage[name] = _USAGES[role]
+    return usage
+
+
+def guess_role(name: str, dtype: DType, shape: tuple[int | None, ...]) -> Role:
+    """The role of one tensor or variable, seen alone."""
+    return _role(name, _last_word(name), dtype, shape)
+
+
+def _role(name: str, word: str, dtype: DType, shape: tuple[int | None, ...]) -> Role:
+    if dtype.kind in (Kind.STRING, Kind.OPAQUE, Kind.BOOL):
+        return Role.OTHER
+    is_scalar = shape in ((), (1,))
+    if word in _SLOTS or (is_scalar and word in _SETTINGS):
+        return Role.OPTIMIZER
+    if _OPTIMIZER_SCOPE.match(name):
+        return Role.OPTIMIZER
+    if is_scalar and word in _COUNTERS:
+        return Role.COUNTER
+    if word in _STATISTICS:
+        return Role.STATISTIC
+    # Narrow integers are quantized weights; wide ones are ids and sizes, unless weights are packed in them.
+    if dtype.kind in (Kind.INT, Kind.UINT) and dtype.bits > 16 and not word.endswith("weight"):
+        return Role.OTHER if shape else Role.COUNTER
+    return Role.PARAMETER
+
+
+def _last_word(name: str) -> str:
+    """`Adam` of `fc/W/Adam_1:0`, and `running_var` of `bn.running_var`."""
+    word = name[max(name.rfind("/"), name.rfind(".")) + 1 :].removesuffix(":0")
+    if word in _KNOWN:
+        return word
+    stem, _, number = word.rpartition("_")
+    return stem if number.isdigit() else word
+
+
+def _find_owner(slot: Tensor, tensors: Mapping[str, Tensor]) -> str | None:
+    """A slot is `[scopes/]owner/word`: the scopes are those that were open when the optimizer was made."""
+    name = slot.name.rpartition("/")[0]
+    suffix = ":0" if slot.name.endswith(":0") else ""
+    for _ in range(_MAX_SCOPES):
+        if name + suffix in tensors and tensors[name + suffix].shape == slot.shape:
+            return name + suffix
+        name = name.partition("/")[2]
+    return None
