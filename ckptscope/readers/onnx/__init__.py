@@ -1,0 +1,99 @@
+"""ONNX models. Opening one reads its graph and leaves the weights in their files."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ckptscope.model import Function, Model, Problem, TensorMap, ValueType
+from ckptscope.readers.onnx.external import ExternalData
+from ckptscope.readers.onnx.graphs import GraphReader, opsets_of, stated_types
+from ckptscope.readers.onnx.loading import load
+from ckptscope.readers.onnx.schema import text
+from ckptscope.readers.onnx.tensors import TensorReader
+from ckptscope.readers.onnx.usage import usage_of
+from ckptscope.readers.options import OpenOptions
+from ckptscope.sources import Location, Source
+
+if TYPE_CHECKING:
+    from onnx import FunctionProto, ModelProto
+
+__all__ = ["from_proto", "function_from_proto", "read"]
+
+_IN_MEMORY = "<memory>"
+_FIRST_IR_WITH_OPSETS = 3
+
+
+def read(location: Location, source: Source, options: OpenOptions) -> Model:
+    proto, outline, problems = load(source)
+    # The key that names a data file; without it, the search for external tensors can be spared.
+    may_be_external = b"location" in outline.data
+    external = ExternalData(proto, location, follow_links=options.follow_links) if may_be_external else None
+    model = _convert(proto, TensorReader(str(location), outline, external), is_cut=bool(problems))
+    sources = [source]
+    if external:
+        problems += (*external.problems, *external.warnings(model.tensors.values()))
+        sources += external.sources
+    return replace(model, problems=(*problems, *model.problems), sources=tuple(sources))
+
+
+def from_proto(proto: ModelProto) -> Model:
+    """A model that is in memory, with any external data already loaded."""
+    return _convert(proto, TensorReader(_IN_MEMORY))
+
+
+def function_from_proto(proto: FunctionProto) -> Function:
+    """A function on its own, such as the body by which the standard defines an op."""
+    return GraphReader(TensorReader(_IN_MEMORY)).function(proto)
+
+
+def _convert(proto: ModelProto, tensors: TensorReader, *, is_cut: bool = False) -> Model:
+    reader = GraphReader(tensors)
+    graph = reader.graph(proto.graph)
+    opsets = opsets_of(proto.opset_import)
+    if 0 < proto.ir_version < _FIRST_IR_WITH_OPSETS:
+        opsets.setdefault("", 1)
+    if not opsets and not is_cut:
+        message = f"{tensors.path}: states no opset, so the meaning of its ops is unknown"
+        tensors.problems.append(
+            Problem("no-opset", message, "It may be cut short; copy or download it again.")
+        )
+    graph = replace(
+        graph,
+        opsets=opsets,
+        functions={function.key: function for function in map(reader.function, proto.functions)},
+        details={**graph.details, "ir_version": proto.ir_version},
+        infer_types=partial(_infer_types, proto),
+    )
+    return Model(
+        tensors.path,
+        "onnx",
+        TensorMap(graph.initializers.values()),
+        usage_of(graph),
+        graph,
+        producer=f"{text(proto.producer_name)} {text(proto.producer_version)}".strip() or None,
+        metadata=_metadata(proto),
+        problems=tuple(tensors.problems),
+    )
+
+
+def _metadata(proto: ModelProto) -> dict[str, Any]:
+    stated = {
+        "domain": text(proto.domain),
+        "model_version": proto.model_version,
+        "doc_string": text(proto.doc_string),
+    }
+    properties = {text(entry.key): text(entry.value) for entry in proto.metadata_props}
+    return {key: value for key, value in stated.items() if value} | properties
+
+
+def _infer_types(proto: ModelProto) -> dict[str, ValueType]:
+    """ONNX's own inference. It needs the values of small tensors only, and those were not left out."""
+    from onnx import checker, shape_inference
+
+    try:
+        graph = shape_inference.infer_shapes(proto.SerializeToString(), data_prop=True).graph
+    except (shape_inference.InferenceError, checker.ValidationError, ValueError, RuntimeError, IndexError):
+        return {}
+    return stated_types(graph.value_info, graph.output)
