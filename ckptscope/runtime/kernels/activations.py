@@ -1,0 +1,72 @@
+"""Activation functions. All of them pass NaN on, and stay finite for large inputs."""
+
+import math
+
+from ckptscope.runtime.arrays import Array, ArrayModule
+from ckptscope.runtime.kernels.special import erf
+
+
+def relu(xp: ArrayModule, x: Array) -> Array:
+    return xp.maximum(x, 0)
+
+
+def leaky_relu(xp: ArrayModule, x: Array, slope: Array | float) -> Array:
+    if isinstance(slope, float) and 0 < slope <= 1:
+        return xp.maximum(x, x * slope)  # Several times as fast as `where`.
+    return xp.where(x < 0, x * slope, x)
+
+
+def elu(xp: ArrayModule, x: Array, alpha: float = 1.0) -> Array:
+    return xp.maximum(x, 0) + alpha * xp.expm1(xp.minimum(x, 0))
+
+
+def sigmoid(xp: ArrayModule, x: Array) -> Array:
+    y = xp.exp(-x)
+    y += 1
+    return 1 / y  # Where exp overflows, this is 0, as it should be.
+
+
+def hard_sigmoid(xp: ArrayModule, x: Array, alpha: float, beta: float) -> Array:
+    return xp.clip(x * alpha + beta, 0, 1)
+
+
+def swish(xp: ArrayModule, x: Array, alpha: float = 1.0) -> Array:
+    return x * sigmoid(xp, x if alpha == 1 else x * alpha)
+
+
+def softplus(xp: ArrayModule, x: Array) -> Array:
+    return xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x)))
+
+
+def softsign(xp: ArrayModule, x: Array) -> Array:
+    return x / (1 + xp.abs(x))
+
+
+def gelu(xp: ArrayModule, x: Array, *, approximate: bool = False) -> Array:
+    if approximate:
+        scale = math.sqrt(2 / math.pi)
+        y = xp.tanh(x * (scale + scale * 0.044715 * x * x))
+    else:
+        y = erf(xp, x * math.sqrt(0.5))
+    y += 1
+    y *= 0.5
+    y *= x
+    return y
+
+
+def softmax(xp: ArrayModule, x: Array, *, axes: tuple[int, ...]) -> Array:
+    y = _below_maximum(x, axes)
+    xp.exp(y, out=y)
+    y /= y.sum(axis=axes, keepdims=True)
+    return y
+
+
+def log_softmax(xp: ArrayModule, x: Array, *, axes: tuple[int, ...]) -> Array:
+    y = _below_maximum(x, axes)
+    y -= xp.log(xp.exp(y).sum(axis=axes, keepdims=True))
+    return y
+
+
+def _below_maximum(x: Array, axes: tuple[int, ...]) -> Array:
+    """A new array, shifted so that exp cannot overflow."""
+    return x - x.max(axis=axes, keepdims=True) if x.size else x.copy()

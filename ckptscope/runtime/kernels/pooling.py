@@ -1,0 +1,108 @@
+"""Pooling over an array's last axes. Sums and maxima are taken one axis at a time."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ckptscope.runtime.arrays import Array, ArrayModule, HostArray
+from ckptscope.runtime.kernels.windows import Shape, Slide, Window, count_positions, patches, taps
+
+_MOST_PASSES = 16
+"""A longer window is reduced in one call, which is slower for each cell than a pass for each tap."""
+
+
+def max_pool(xp: ArrayModule, x: Array, window: Window) -> Array:
+    return _pool(xp, x, window, "maximum", _lowest(x))
+
+
+def dilate(xp: ArrayModule, x: Array, heights: Array, window: Window) -> Array:
+    """Max pooling with `heights`, which is `[channels, *taps]`, added to each window."""
+    rank, counts = len(window), count_positions(window, x.shape)
+    lowest = float(np.finfo(x.dtype).min) if x.dtype.kind == "f" else _lowest(x)
+    y = xp.full((*x.shape[:-rank], *counts), lowest, x.dtype)
+    for tap, positions, cells in taps(window, x.shape[-rank:], counts):
+        y[positions] = xp.maximum(y[positions], x[cells] + heights[(..., *tap, *[None] * rank)])
+    return y
+
+
+def _lowest(x: Array) -> float:
+    return -math.inf if x.dtype.kind == "f" else int(np.iinfo(x.dtype).min)
+
+
+def sum_pool(xp: ArrayModule, x: Array, window: Window) -> Array:
+    return _pool(xp, x, window, "add", 0)
+
+
+def average_pool(xp: ArrayModule, x: Array, window: Window, *, count_padding: bool = False) -> Array:
+    return sum_pool(xp, x, window) / _divisors(xp, window, x.shape, x.dtype, count_padding)
+
+
+def _pool(xp: ArrayModule, x: Array, window: Window, ufunc: str, neutral: float) -> Array:
+    for axis, slide in enumerate(window, x.ndim - len(window)):
+        if slide.is_identity:
+            continue
+        if slide.size > _MOST_PASSES:
+            cells = patches(xp, x.swapaxes(axis, -1), (slide,), neutral)
+            x = (cells.sum(axis=-2) if ufunc == "add" else cells.max(axis=-2)).swapaxes(axis, -1)
+        else:
+            x = _pool_by_taps(xp, x, axis, slide, getattr(xp, ufunc), neutral)
+    return x
+
+
+def _pool_by_taps(xp: ArrayModule, x: Array, axis: int, slide: Slide, combine: Any, neutral: float) -> Array:
+    length, lead = x.shape[axis], (slice(None),) * axis
+    count = slide.count(length)
+    y = xp.full((*x.shape[:axis], count, *x.shape[axis + 1 :]), neutral, x.dtype)
+    for tap in range(slide.size):
+        positions, cells = slide.overlap(tap, length, count)
+        part = y[(*lead, positions)]
+        combine(part, x[(*lead, cells)], out=part)
+    return y
+
+
+def _divisors(xp: ArrayModule, window: Window, shape: Shape, dtype: Any, count_padding: bool) -> Array:
+    """How many cells each window has, to be broadcast over the positions."""
+    divisors: HostArray = np.ones((), dtype)
+    for slide, length in zip(window, shape[len(shape) - len(window) :], strict=True):
+        low, high = (-slide.before, length + slide.after) if count_padding else (0, length)
+        starts = np.arange(slide.count(length)) * slide.stride - slide.before
+        first = np.maximum(0, -((starts - low) // slide.dilation))
+        stop = np.minimum(slide.size, -((starts - high) // slide.dilation))
+        counts = np.maximum(stop - first, 1).astype(dtype)
+        divisors = divisors[..., None] * (counts[:1] if (counts == counts[:1]).all() else counts)
+    return divisors.item() if divisors.size == 1 else xp.asarray(divisors)
+
+
+def locate_maxima(xp: ArrayModule, x: Array, maxima: Array, window: Window) -> Array:
+    """The index in flattened `x` of the first cell of each window that holds its maximum."""
+    flat = xp.arange(x.size, dtype=np.int64).reshape(x.shape)
+    found = xp.full(maxima.shape, -1, np.int64)
+    rank = len(window)
+    for _, positions, cells in reversed(list(taps(window, x.shape[-rank:], maxima.shape[-rank:]))):
+        hit = (x[cells] == maxima[positions]) | xp.isnan(x[cells])
+        found[positions] = xp.where(hit, flat[cells], found[positions])
+    return found
+
+
+def route_to_maxima(xp: ArrayModule, gradient: Array, indices: Array, shape: Shape) -> Array:
+    """The gradient of `max_pool`, from what `locate_maxima` found."""
+    flat = xp.zeros(math.prod(shape) + 1, gradient.dtype)  # The last cell takes windows of padding alone.
+    xp.add.at(flat, indices.ravel(), gradient.ravel())
+    return flat[:-1].reshape(shape)
+
+
+def route_to_ties(xp: ArrayModule, gradient: Array, x: Array, window: Window, tolerance: float) -> Array:
+    """A gradient of `max_pool` in which every cell that is near its window's maximum gets the whole."""
+    maxima, y = max_pool(xp, x, window), xp.zeros(x.shape, gradient.dtype)
+    for _, positions, cells in taps(window, x.shape[-len(window) :], maxima.shape[-len(window) :]):
+        y[cells] += gradient[positions] * (xp.abs(x[cells] - maxima[positions]) < tolerance)
+    return y
+
+
+def average_pool_gradient(xp: ArrayModule, gradient: Array, window: Window, shape: Shape) -> Array:
+    shares = gradient / _divisors(xp, window, shape, gradient.dtype, count_padding=False)
+    y = xp.zeros(shape, gradient.dtype)
+    for _, positions, cells in taps(window, shape[-len(window) :], count_positions(window, shape)):
+        y[cells] += shares[positions]
+    return y

@@ -1,0 +1,127 @@
+"""Activations, softmax and biases, with their gradients."""
+
+from ckptscope.runtime.arrays import Array, OpError
+from ckptscope.runtime.context import OpContext
+from ckptscope.runtime.kernels import activations
+from ckptscope.runtime.kernels.normalization import other_axes, per_channel, sum_over, trailing_axes
+from ckptscope.runtime.ops.tensorflow.windows import DataFormat, channel_axis
+from ckptscope.runtime.registry import tf_op
+
+_SELU_ALPHA = 1.6732632423543772
+_SELU_SCALE = 1.0507009873554805
+
+
+@tf_op("Relu")
+def relu(ctx: OpContext, x: Array) -> Array:
+    return activations.relu(ctx.xp, x)
+
+
+@tf_op("ReluGrad")
+def relu_grad(ctx: OpContext, gradient: Array, x: Array) -> Array:
+    return _times(gradient, x > 0)
+
+
+@tf_op("Relu6")
+def relu6(ctx: OpContext, x: Array) -> Array:
+    return ctx.xp.clip(x, 0, 6)
+
+
+@tf_op("Relu6Grad")
+def relu6_grad(ctx: OpContext, gradient: Array, x: Array) -> Array:
+    return _times(gradient, (x > 0) & (x < 6))
+
+
+@tf_op("LeakyRelu")
+def leaky_relu(ctx: OpContext, x: Array, *, alpha: float = 0.2) -> Array:
+    return activations.leaky_relu(ctx.xp, x, alpha)
+
+
+@tf_op("LeakyReluGrad")
+def leaky_relu_grad(ctx: OpContext, gradient: Array, x: Array, *, alpha: float = 0.2) -> Array:
+    return _times(gradient, ctx.xp.where(x > 0, ctx.xp.ones((), x.dtype), alpha))
+
+
+@tf_op("Elu")
+def elu(ctx: OpContext, x: Array) -> Array:
+    return activations.elu(ctx.xp, x)
+
+
+@tf_op("EluGrad")
+def elu_grad(ctx: OpContext, gradient: Array, y: Array) -> Array:
+    return _times(gradient, ctx.xp.where(y < 0, y + 1, 1))
+
+
+@tf_op("Selu")
+def selu(ctx: OpContext, x: Array) -> Array:
+    return _SELU_SCALE * activations.elu(ctx.xp, x, _SELU_ALPHA)
+
+
+@tf_op("SeluGrad")
+def selu_grad(ctx: OpContext, gradient: Array, y: Array) -> Array:
+    return _times(gradient, ctx.xp.where(y < 0, y + _SELU_SCALE * _SELU_ALPHA, _SELU_SCALE))
+
+
+@tf_op("Softplus")
+def softplus(ctx: OpContext, x: Array) -> Array:
+    return activations.softplus(ctx.xp, x)
+
+
+@tf_op("SoftplusGrad")
+def softplus_grad(ctx: OpContext, gradient: Array, x: Array) -> Array:
+    return _times(gradient, activations.sigmoid(ctx.xp, x))
+
+
+@tf_op("Softsign")
+def softsign(ctx: OpContext, x: Array) -> Array:
+    return activations.softsign(ctx.xp, x)
+
+
+@tf_op("SoftsignGrad")
+def softsign_grad(ctx: OpContext, gradient: Array, x: Array) -> Array:
+    return _times(gradient, (1 + ctx.xp.abs(x)) ** -2)
+
+
+@tf_op("Sigmoid")
+def sigmoid(ctx: OpContext, x: Array) -> Array:
+    return activations.sigmoid(ctx.xp, x)
+
+
+@tf_op("SigmoidGrad")
+def sigmoid_grad(ctx: OpContext, y: Array, gradient: Array) -> Array:
+    return _times(gradient, y * (1 - y))
+
+
+@tf_op("Tanh")
+def tanh(ctx: OpContext, x: Array) -> Array:
+    return ctx.xp.tanh(x)
+
+
+@tf_op("TanhGrad")
+def tanh_grad(ctx: OpContext, y: Array, gradient: Array) -> Array:
+    return _times(gradient, 1 - y * y)
+
+
+def _times(gradient: Array, derivative: Array) -> Array:
+    if gradient.shape != derivative.shape:
+        raise OpError("its inputs must have the same shape")
+    return gradient * derivative
+
+
+@tf_op("Softmax")
+def softmax(ctx: OpContext, logits: Array) -> Array:
+    return activations.softmax(ctx.xp, logits, axes=trailing_axes(logits, -1))
+
+
+@tf_op("LogSoftmax")
+def log_softmax(ctx: OpContext, logits: Array) -> Array:
+    return activations.log_softmax(ctx.xp, logits, axes=trailing_axes(logits, -1))
+
+
+@tf_op("BiasAdd", "BiasAddV1")
+def bias_add(ctx: OpContext, x: Array, bias: Array, *, data_format: DataFormat = "NHWC") -> Array:
+    return x + per_channel(bias, x, channel_axis(data_format), "bias")
+
+
+@tf_op("BiasAddGrad")
+def bias_add_grad(ctx: OpContext, gradient: Array, *, data_format: DataFormat = "NHWC") -> Array:
+    return sum_over(gradient, other_axes(gradient, channel_axis(data_format))).ravel()
