@@ -1,0 +1,89 @@
+"""Elementwise arithmetic, comparison and logic."""
+
+from functools import reduce
+from typing import Literal
+
+import numpy as np
+
+from ckptscope.runtime.arrays import Array
+from ckptscope.runtime.context import OpContext
+from ckptscope.runtime.kernels import arithmetic, special
+from ckptscope.runtime.ops.direct import binary, unary
+from ckptscope.runtime.registry import onnx_op
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+for _op, _function in {
+    "Abs": "abs", "Neg": "negative", "Sign": "sign", "Ceil": "ceil", "Floor": "floor", "Round": "rint",
+    "Exp": "exp", "Expm1": "expm1", "Log": "log", "Log1p": "log1p", "Sqrt": "sqrt",
+    "Sin": "sin", "Cos": "cos", "Tan": "tan", "Asin": "arcsin", "Acos": "arccos", "Atan": "arctan",
+    "Sinh": "sinh", "Cosh": "cosh", "Asinh": "arcsinh", "Acosh": "arccosh", "Atanh": "arctanh",
+    "IsNaN": "isnan", "Not": "logical_not", "BitwiseNot": "invert",
+}.items():
+    onnx_op(_op)(unary(_function))
+
+# Before opset 7 these broadcast only when an attribute said so, and a node with that attribute is refused.
+for _op, _function in {
+    "Add": "add", "Sub": "subtract", "Mul": "multiply",
+    "Equal": "equal", "Less": "less", "LessOrEqual": "less_equal",
+    "Greater": "greater", "GreaterOrEqual": "greater_equal",
+    "And": "logical_and", "Or": "logical_or", "Xor": "logical_xor",
+    "BitwiseAnd": "bitwise_and", "BitwiseOr": "bitwise_or", "BitwiseXor": "bitwise_xor",
+}.items():
+    onnx_op(_op)(binary(_function))
+
+onnx_op("Erf")(unary(special.erf))
+onnx_op("Reciprocal")(unary(arithmetic.reciprocal))
+onnx_op("Div")(binary(arithmetic.divide))
+onnx_op("Pow")(binary(arithmetic.power))
+
+
+@onnx_op("Mod")
+def mod(ctx: OpContext, a: Array, b: Array, *, fmod: Literal[0, 1] = 0) -> Array:
+    return (arithmetic.truncated_remainder if fmod else arithmetic.floor_remainder)(ctx.xp, a, b)
+
+
+@onnx_op("BitShift")
+def bit_shift(ctx: OpContext, x: Array, y: Array, *, direction: Literal["LEFT", "RIGHT"]) -> Array:
+    return arithmetic.shift(ctx.xp, x, y, left=direction == "LEFT")
+
+
+@onnx_op("IsInf")
+def is_inf(ctx: OpContext, x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> Array:
+    return ((x == -np.inf) & bool(detect_negative)) | ((x == np.inf) & bool(detect_positive))
+
+
+@onnx_op("Sum")
+def sum_(ctx: OpContext, first: Array, *others: Array) -> Array:
+    return reduce(ctx.xp.add, others, first)
+
+
+@onnx_op("Mean")
+def mean(ctx: OpContext, first: Array, *others: Array) -> Array:
+    return reduce(ctx.xp.add, others, first) / (len(others) + 1)
+
+
+@onnx_op("Max")
+def max_(ctx: OpContext, first: Array, *others: Array) -> Array:
+    return reduce(ctx.xp.maximum, others, first)
+
+
+@onnx_op("Min")
+def min_(ctx: OpContext, first: Array, *others: Array) -> Array:
+    return reduce(ctx.xp.minimum, others, first)
+
+
+@onnx_op("Clip")
+def clip_v1(ctx: OpContext, x: Array, *, min: float = -_FLOAT32_MAX, max: float = _FLOAT32_MAX) -> Array:
+    return arithmetic.clip(ctx.xp, x, min, max)
+
+
+@onnx_op("Clip", since=11)
+def clip_v11(ctx: OpContext, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
+    low, high = (None if bound is None else bound.reshape(()) for bound in (low, high))
+    return arithmetic.clip(ctx.xp, x, low, high)
+
+
+@onnx_op("Where", widen=False)
+def where(ctx: OpContext, condition: Array, x: Array, y: Array) -> Array:
+    return ctx.xp.where(condition, x, y)
