@@ -1,0 +1,129 @@
+"""Which message a graph file holds, and that message, parsed without its weights."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+from ckptscope.errors import CorruptFileError
+from ckptscope.model import Problem
+from ckptscope.readers import wire
+from ckptscope.readers.diagnose import Diagnosis, diagnose, explain, impostor
+from ckptscope.readers.tensorflow.attributes import TENSOR_CONTENT, Origin
+from ckptscope.readers.tensorflow.schema import Message, message_class, parse
+from ckptscope.readers.text import leading_text
+from ckptscope.sources import MemorySource, Source
+
+GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL = "GraphDef", "MetaGraphDef", "SavedModel"
+
+# NodeDef.attr -> map entry's value -> AttrValue.tensor
+_IN_NODE: wire.Paths = {5: {2: {8: {TENSOR_CONTENT: None}}}}
+# GraphDef.node, and GraphDef.library -> function -> node_def
+_IN_GRAPH: wire.Paths = {1: _IN_NODE, 2: {1: {3: _IN_NODE}}}
+_LAYOUTS: dict[str, tuple[wire.Paths, tuple[int, ...]]] = {
+    GRAPH_DEF: (_IN_GRAPH, ()),
+    META_GRAPH_DEF: ({2: _IN_GRAPH}, (2,)),
+    SAVED_MODEL: ({2: {2: _IN_GRAPH}}, (2, 2)),
+}
+"""The way to each message's weights, and to its GraphDef."""
+_FIRST_FIELD = re.compile(r"(?:#[^\n]*\n\s*)*([a-z_]+)\s*(?:[{<]|:\s*[{<\[0-9])")
+
+
+class GraphFile(NamedTuple):
+    kind: str
+    """The name of the file's outermost message."""
+    meta_graphs: list[Message]
+    """A lone GraphDef is given a MetaGraphDef that has nothing else."""
+    origin: Origin
+    problems: list[Problem]
+
+
+def load(source: Source, name: str) -> GraphFile:
+    """Of a file that is cut short, the whole nodes are kept."""
+    if found := impostor(source):
+        raise found.error(source.path)
+    if kind := _text_kind(source, name):
+        from ckptscope.readers.tensorflow.text_format import text_to_binary
+
+        data, cut = text_to_binary(source, message_class(kind).DESCRIPTOR, partial=_LAYOUTS[kind][1])
+        file = _parse(MemorySource(data, source.path), kind)
+        damage = Diagnosis("cut-file", cut) if cut else None
+    else:
+        try:
+            file = _parse(source, _binary_kind(source, name))
+        except CorruptFileError as error:
+            raise explain(source, error) from None
+        damage = _diagnosis(source, file.origin.outline.damage)
+    count = max((len(meta.graph_def.node) for meta in file.meta_graphs), default=0)
+    if damage is None:
+        if not count and not any(meta.graph_def.library.function for meta in file.meta_graphs):
+            raise CorruptFileError("has no nodes", where=source.path, hint="The graph was empty when saved.")
+        return file
+    # Where bytes were added or changed, what does parse cannot be trusted either.
+    if not count or damage.kind == "text-mode":
+        raise damage.error(source.path)
+    message = f"{source.path}: {damage.message}; the {count:,} whole nodes before that are kept"
+    return file._replace(problems=[Problem(damage.kind, message, damage.hint)])
+
+
+def _parse(source: Source, kind: str) -> GraphFile:
+    paths, to_graph = _LAYOUTS[kind]
+    outline = wire.outline(source, paths, partial=to_graph)
+    data = outline.data
+    if kind == GRAPH_DEF:
+        data = wire.length_header(2, len(data)) + data
+    try:
+        message = parse(SAVED_MODEL if kind == SAVED_MODEL else META_GRAPH_DEF, data, where=source.path)
+    except CorruptFileError as error:
+        raise CorruptFileError(f"is not a valid {kind}", where=source.path, hint=error.hint) from None
+    meta_graphs = list(message.meta_graphs) if kind == SAVED_MODEL else [message]
+    return GraphFile(
+        kind, meta_graphs, Origin(source.path, wire.Outline(b"", outline.spans, outline.damage)), []
+    )
+
+
+def _diagnosis(source: Source, damage: wire.WireError | None) -> Diagnosis | None:
+    if damage is None:
+        return None
+    found = diagnose(source)
+    if found is None and damage.needed is not None and damage.needed > source.size:
+        return Diagnosis(
+            "cut-file", f"is cut short: it has {source.size:,} of at least {damage.needed:,} bytes"
+        )
+    return found or Diagnosis("damaged-file", f"is damaged: {damage.message}")
+
+
+def _text_kind(source: Source, name: str) -> str | None:
+    start = leading_text(source)
+    if first := _FIRST_FIELD.match(start):
+        for kind in _LAYOUTS:
+            if first[1] in message_class(kind).DESCRIPTOR.fields_by_name:
+                return kind
+    if re.search(r"[\x01-\x08]", start) or not name.endswith(("txt", "proto")):
+        return None
+    return _kind_by_name(name)
+
+
+def _binary_kind(source: Source, name: str) -> str:
+    """By the leading fields, since each of these messages can parse as another."""
+    head = source.head
+    if head[0] == 1 << 3 | wire.VARINT:
+        return SAVED_MODEL
+    if head[0] == 1 << 3 | wire.LENGTH:
+        with suppress(wire.WireError):
+            nbytes, start = wire.read_varint(head, 1)
+            for field in wire.fields(source, start, start + nbytes):
+                if field.number == 2 and field.wire_type == wire.LENGTH:
+                    # A NodeDef has its op's name here, and a MetaInfoDef a list of messages.
+                    first = source.span(field.offset, min(field.value, 1), "first node").read()
+                    return GRAPH_DEF if first.isalpha() or first == b"_" else META_GRAPH_DEF
+                if field.number > 2:
+                    return META_GRAPH_DEF
+    return _kind_by_name(name)
+
+
+def _kind_by_name(name: str) -> str:
+    if name.startswith("saved_model."):
+        return SAVED_MODEL
+    return META_GRAPH_DEF if ".meta" in name else GRAPH_DEF

@@ -1,0 +1,145 @@
+"""Which stored tensor a graph's saver restores into each variable."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from ckptscope.model import FunctionRef, Graph, Node, Tensor
+from ckptscope.readers.tensorflow.graph_def import META_GRAPH, node_name
+from ckptscope.readers.tensorflow.schema import text
+from ckptscope.readers.tensorflow.tensor_proto import strings_of
+
+VARIABLE_OPS = frozenset({"Variable", "VariableV2", "VarHandleOp"})
+ASSIGN_OPS = frozenset({"Assign", "AssignVariableOp"})
+FORWARDING_OPS = frozenset({"Identity", "RefIdentity", "Switch", "RefSwitch", "Enter", "RefEnter"})
+_ADAPTING_OPS = frozenset({"Identity", "Reshape"})
+_RESTORE_OPS = frozenset({"Restore", "RestoreSlice", "RestoreV2"})
+_MAX_HOPS = 256
+
+
+class Part(NamedTuple):
+    """A box in a stored tensor."""
+
+    full_shape: tuple[int, ...]
+    offsets: tuple[int, ...]
+    shape: tuple[int, ...]
+
+
+class Stored(NamedTuple):
+    """Where a variable's values are in a checkpoint."""
+
+    key: str
+    part: Part | None = None
+    is_reshaped: bool = False
+
+
+def savers(graph: Graph) -> list[dict[str, Stored]]:
+    """For the file's own saver, or else for each saver in the graph: what it restores, by variable node."""
+    declared = graph.by_name.get(node_name(text(graph.details[META_GRAPH].saver_def.restore_op_name)))
+    groups = (
+        [declared] if declared else [n for n in graph.nodes if n.op == "NoOp" and "restore_all" in n.name]
+    )
+    found = [dict(_restored(graph, _members(graph, group))) for group in groups]
+    # A saver whose ops are of unknown kinds says nothing.
+    return [saver for saver in found if saver]
+
+
+def trace(graph: Graph, value: str, through: frozenset[str]) -> str:
+    """The value that `value` comes from, going back by the first input of the ops in `through`."""
+    for _ in range(_MAX_HOPS):
+        node = graph.producers.get(value)
+        if node is None or node.op not in through or not node.inputs:
+            break
+        value = node.inputs[0]
+    return value
+
+
+def variable_behind(graph: Graph, value: str, through: frozenset[str] = FORWARDING_OPS) -> str | None:
+    """The name of the variable's node that `value` stands for."""
+    node = graph.producers.get(trace(graph, value, through))
+    return node.name if node is not None and node.op in VARIABLE_OPS else None
+
+
+def _members(graph: Graph, group: Node) -> Iterator[Node]:
+    """The nodes that a group of nested NoOps waits for."""
+    pending, seen = [group], {group.name}
+    for node in pending:
+        if node.op not in ("NoOp", "Identity"):
+            yield node
+            continue
+        for name in (*node.control_inputs, *map(node_name, node.inputs)):
+            if name not in seen and name in graph.by_name:
+                seen.add(name)
+                pending.append(graph.by_name[name])
+
+
+def _restored(top: Graph, members: Iterable[Node]) -> Iterator[tuple[str, Stored]]:
+    """TensorFlow 2 restores inside a function, which takes the variables' handles as its arguments."""
+    handles = {value: node.name for node in top.nodes if node.op in VARIABLE_OPS for value in node.outputs}
+    pending: list[tuple[Graph, Iterable[Node], Mapping[str, str]]] = [(top, members, handles)]
+    entered = set()
+    for graph, nodes, variables in pending:
+        restores = _Restores(graph)
+        for node in nodes:
+            if node.op in ASSIGN_OPS and len(node.inputs) == 2:
+                variable = variables.get(trace(graph, node.inputs[0], FORWARDING_OPS))
+                if variable and (stored := restores.behind(node.inputs[1])):
+                    yield variable, stored
+            elif (name := called_function(node)) not in entered and ("", name, "") in top.functions:
+                entered.add(name)
+                body = top.functions["", name, ""].body
+                given = (trace(graph, value, FORWARDING_OPS) for value in node.inputs)
+                passed = {a: variables[v] for a, v in zip(body.inputs, given, strict=False) if v in variables}
+                pending.append((body, body.nodes, passed))
+
+
+def called_function(node: Node) -> str:
+    """The function that a node calls; for a node that calls none, its op."""
+    callee = node.attributes.get("f") if node.op.endswith("PartitionedCall") else None
+    return callee.name if isinstance(callee, FunctionRef) else node.op
+
+
+class _Restores:
+    """A restore op's inputs are the file, the keys, and for each key the part that is wanted."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._strings: dict[str, list[bytes]] = {}
+
+    def behind(self, value: str) -> Stored | None:
+        restored = trace(self._graph, value, _ADAPTING_OPS)
+        node = self._graph.producers.get(restored)
+        if node is None or node.op not in _RESTORE_OPS or len(node.inputs) < 2:
+            return None
+        at = int(restored.rpartition(":")[2])
+        keys = self._constant(node.inputs[1])
+        parts = self._constant(node.inputs[2]) if len(node.inputs) > 2 else []
+        if at >= len(keys):
+            return None
+        is_reshaped = trace(self._graph, value, FORWARDING_OPS) != restored
+        try:
+            return Stored(text(keys[at]), _parse_part(parts[at]) if at < len(parts) else None, is_reshaped)
+        except ValueError:
+            return None
+
+    def _constant(self, value: str) -> list[bytes]:
+        if value not in self._strings:
+            node = self._graph.producers.get(trace(self._graph, value, FORWARDING_OPS))
+            tensor = node.attributes.get("value") if node is not None else None
+            self._strings[value] = (strings_of(tensor) if isinstance(tensor, Tensor) else None) or []
+        return self._strings[value]
+
+
+def _parse_part(spec: bytes) -> Part | None:
+    """`10 4 5,3:-` is 3 rows from row 5, and all columns, of a 10 by 4 tensor. Nothing means the whole."""
+    if not spec.strip():
+        return None
+    *dims, box = spec.split()
+    full_shape = tuple(map(int, dims))
+    offsets, shape = [], []
+    for size, extent in zip(full_shape, box.split(b":"), strict=True):
+        start, length = (0, size) if extent == b"-" else map(int, extent.split(b","))
+        offsets.append(start)
+        shape.append(length)
+    return Part(full_shape, tuple(offsets), tuple(shape))
