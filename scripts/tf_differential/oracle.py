@@ -10,6 +10,7 @@ from tensorflow.python.framework import meta_graph, op_def_library
 from scripts.tf_differential.wire import decode, encode, to_text
 
 _IS_OLD = tf.__version__.startswith("1.")
+_NOISE = ("File ", "Graph execution error", "Detected at", "Node: ")
 _NO_KERNEL = ("No OpKernel was registered", "No registered '", "not in list of allowed values")
 
 
@@ -84,6 +85,13 @@ def _serialize(graph, without_defaults):
     return to_text(holder.graph_def.SerializeToString())
 
 
+def _reason(error):
+    """The message without the stack traces, whose paths would end up in the recordings."""
+    lines = str(getattr(error, "message", error)).split("[[")[0].splitlines()
+    kept = (line.strip() for line in lines if not line.lstrip().startswith(_NOISE))
+    return " ".join(filter(None, kept))
+
+
 def answer(request):
     """The graph, the names to fetch, and either their `values`, a `refusal`, or why the case is `skipped`."""
     result = {}
@@ -104,7 +112,7 @@ def answer(request):
             with tf.Session(config=_config()) as session:
                 result["values"] = [encode(value) for value in session.run(names)]
         except (tf.errors.OpError, ValueError, TypeError, KeyError) as error:
-            text = " ".join(str(getattr(error, "message", error)).split())
+            text = _reason(error)
             lacks_kernel = isinstance(error, tf.errors.UnimplementedError) or any(
                 phrase in text for phrase in _NO_KERNEL
             )

@@ -13,7 +13,7 @@ def to_text(data):
 
 
 def encode(array):
-    array = np.asarray(array)
+    array = np.asarray(array, object if isinstance(array, bytes) else None)
     if array.dtype.kind in "OSU":
         items = [item.encode() if isinstance(item, str) else bytes(item) for item in array.flat]
         return {"dtype": "string", "shape": list(array.shape), "data": [to_text(item) for item in items]}
