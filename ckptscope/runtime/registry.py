@@ -41,6 +41,7 @@ class Traits(TypedDict, total=False):
     host: tuple[str, ...]
     cells: tuple[str, ...]
     ignore: tuple[str, ...]
+    accepts: tuple[str, ...]
     cpu_only: bool
     widen: bool
     wide_outputs: tuple[int, ...]
@@ -64,6 +65,8 @@ class Op:
     """Inputs that arrive as a variable's `Cell`. Any other input that is a variable arrives as its value."""
     ignore: tuple[str, ...] = ()
     """Attributes that cannot change the results."""
+    accepts: tuple[str, ...] | None = None
+    """The attributes that an adapter's `**attributes` handles, where that is not all."""
     cpu_only: bool = False
     """Every input arrives as a numpy array, and `ctx.xp` is numpy."""
     widen: bool = True
@@ -117,7 +120,7 @@ class Op:
                 kept[name] = value = attributes[name]
                 if name in self._choices and value not in self._choices[name]:
                     faults.append(f"{name}={value!r} is not supported")
-            elif spec.varkw:
+            elif spec.varkw and (self.accepts is None or name in self.accepts):
                 kept[name] = attributes[name]
             elif dialect is not Dialect.TENSORFLOW or name not in _TF_WITHOUT_EFFECT:
                 faults.append(f"the attribute {name!r} is not supported")
