@@ -6,6 +6,8 @@ from ckptscope.errors import UnsupportedError
 from ckptscope.model import DType
 from ckptscope.model.dtypes import DTYPES, opaque
 
+UNKNOWN_CODE = -1
+"""Stands for a type that a text file names and the schema lacks."""
 _REF_OFFSET = 100
 """A reference to a variable has its type's code plus this."""
 _NAMES = (
@@ -36,6 +38,7 @@ def _as_stored(name: str) -> DType:
 
 _BY_CODE = {code: _as_stored(name) for code, name in enumerate(_NAMES)}
 _BY_CODE |= {code + _REF_OFFSET: dtype for code, dtype in _BY_CODE.items() if code}
+_BY_CODE[UNKNOWN_CODE] = opaque("unknown")
 
 
 def dtype_of(code: int) -> DType:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 
 from ckptscope.errors import AccessError, CorruptFileError
 from ckptscope.model import CollectionItem, Graph, Problem, Reference, Signature, ValueType, Variable
@@ -141,7 +142,8 @@ class MetaGraph:
             assets[value_name(text(asset.tensor_info.name))] = file
             if not file.is_file():
                 message = f"{file}: this asset of the model is missing"
-                self.problems.append(Problem("missing-file", message, "Copy the model's whole folder."))
+                hint = "The weights do not need it, but a run may. Copy the model's whole folder."
+                self.problems.append(Problem("missing-asset", message, hint, is_warning=True))
         return assets
 
 
@@ -150,7 +152,7 @@ def _signature(inputs: Mapping[str, Message], outputs: Mapping[str, Message], me
 
     def names(infos: Mapping[str, Message]) -> dict[str, str]:
         found = {}
-        for key, name, stated in (each for key, info in infos.items() for each in _dense(text(key), info)):
+        for key, name, stated in chain(*(_dense(text(label), info) for label, info in infos.items())):
             found[key] = value_name(text(name))
             if stated.dtype:
                 types[found[key]] = stated
