@@ -1,0 +1,120 @@
+"""Single nodes: finding them, and what is around them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from ckptscope.analysis.graph.overview import Body, body_of
+from ckptscope.analysis.graph.ports import Port
+from ckptscope.errors import unknown_name
+from ckptscope.model import Graph, Node
+from ckptscope.model.nesting import Scope, inner_graphs, resolve, scopes
+
+
+@dataclass(frozen=True, slots=True)
+class Placed:
+    """A node at any depth of nesting."""
+
+    scope: Scope
+    node: Node
+
+    @property
+    def name(self) -> str:
+        return self.scope.prefix + self.node.name
+
+    @property
+    def outputs(self) -> list[str]:
+        """The names to fetch them by."""
+        return [self.scope.prefix + value for value in self.node.outputs if value]
+
+
+@dataclass(frozen=True, slots=True)
+class Neighbour:
+    name: str
+    op: str
+    distance: int
+
+
+@dataclass(frozen=True, slots=True)
+class NodeDetail:
+    placed: Placed
+    inputs: list[Port]
+    """An omitted input has no name. The note is the op that makes the value."""
+    outputs: list[Port]
+    before: list[Neighbour]
+    """The nearest first, by data and control edges alike."""
+    after: list[Neighbour]
+    bodies: list[tuple[Body, list[Placed]]]
+
+
+def find_node(graph: Graph, name: str) -> Placed:
+    """The node named `name`, or the one that makes that value. An input or initializer counts as a node."""
+    address = resolve(graph, name, node=True)
+    owner, local = address.scope.graph, address.local_name
+    if address.is_node:
+        return Placed(address.scope, owner.by_name[local])
+    return Placed(address.scope, Node(local, _origin(owner, local), outputs=(local,)))
+
+
+def nodes_of_op(graph: Graph, op: str) -> list[Placed]:
+    """In every body too. Case matters only if some op is spelt exactly as `op`."""
+    found, known = [], {}
+    for scope in scopes(graph):
+        for node in scope.graph.nodes:
+            known[node.op] = True
+            if op.lower() in (node.op.lower(), node.qualified_op.lower()):
+                found.append(Placed(scope, node))
+    if not found:
+        raise unknown_name("op", op, known)
+    return [placed for placed in found if op in (placed.node.op, placed.node.qualified_op)] or found
+
+
+def describe_node(graph: Graph, placed: Placed, depth: int = 1) -> NodeDetail:
+    scope, node = placed.scope, placed.node
+    owner = scope.graph
+    awaiters: dict[str, list[Node]] = {}
+    for other in owner.nodes:
+        for name in other.control_inputs:
+            awaiters.setdefault(name, []).append(other)
+
+    def before(of: Node) -> list[Node]:
+        makers = [owner.producers[value] for value in owner.reads(of) if value in owner.producers]
+        return makers + [owner.by_name[name] for name in of.control_inputs if name in owner.by_name]
+
+    def after(of: Node) -> list[Node]:
+        readers = [reader for value in of.outputs for reader in owner.consumers.get(value, ())]
+        return readers + awaiters.get(of.name, [])
+
+    bodies = [scope.enter(node, inner) for inner in inner_graphs(node, graph.functions)]
+    return NodeDetail(
+        placed,
+        [_port(scope, value, _origin(owner, value)) for value in node.inputs],
+        [_port(scope, value) for value in node.outputs],
+        _neighbours(placed, before, depth),
+        _neighbours(placed, after, depth),
+        [(body_of(b.graph, b.prefix), [Placed(b, inner) for inner in b.graph.nodes]) for b in bodies],
+    )
+
+
+def _port(scope: Scope, value: str, note: str = "") -> Port:
+    prefix = scope.prefix if value and scope.graph.defines(value) else ""
+    return Port(prefix + value, scope.graph.type_of(value), note)
+
+
+def _origin(graph: Graph, value: str) -> str:
+    if not value:
+        return "omitted"
+    if value in graph.producers:
+        return graph.producers[value].qualified_op
+    if value in graph.initializers:
+        return "initializer"
+    return "input" if graph.defines(value) else "from outside"
+
+
+def _neighbours(start: Placed, step: Callable[[Node], Iterable[Node]], depth: int) -> list[Neighbour]:
+    queue, seen = [(start.node, 0)], {start.node.name}
+    for node, distance in queue:
+        for other in step(node) if distance < depth else ():
+            if other.name not in seen:
+                seen.add(other.name)
+                queue.append((other, distance + 1))
+    return [Neighbour(start.scope.prefix + node.name, node.qualified_op, far) for node, far in queue[1:]]

@@ -1,0 +1,89 @@
+"""A graph at a glance."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+from ckptscope.analysis.graph.parts import Anatomy, Part
+from ckptscope.analysis.graph.ports import Port, likely_outputs, model_inputs
+from ckptscope.model import Dialect, Graph, Model, Signature
+from ckptscope.model.nesting import scopes
+
+_MOST_BODIES = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class SignaturePorts:
+    """By the signature's own keys."""
+
+    inputs: Mapping[str, Port]
+    outputs: Mapping[str, Port]
+
+
+@dataclass(frozen=True, slots=True)
+class Body:
+    """A branch, loop body or function, as one node runs it."""
+
+    prefix: str
+    """What goes before a name in it, to fetch that value."""
+    nodes: int
+    outputs: tuple[str, ...]
+    """With the prefix."""
+
+
+@dataclass(frozen=True, slots=True)
+class Overview:
+    dialect: Dialect
+    opsets: Mapping[str, int]
+    nodes: int
+    ops: Mapping[str, int]
+    """The commonest first, as are `devices`."""
+    devices: Mapping[str, int]
+    parts: Mapping[Part, int]
+    inputs: list[Port]
+    outputs: list[Port]
+    signatures: Mapping[str, SignaturePorts]
+    functions: list[str]
+    bodies: list[Body]
+    """Outermost first, and at most a thousand."""
+
+
+def overview(model: Model) -> Overview:
+    graph = model.require_graph()
+    anatomy = Anatomy(graph)
+    parts = Counter(anatomy.parts)
+    return Overview(
+        graph.dialect,
+        graph.opsets,
+        len(graph.nodes),
+        _counts(node.op for node in graph.nodes),
+        _counts(node.device for node in graph.nodes if node.device),
+        {part: parts[part] for part in Part if parts[part]},
+        model_inputs(graph, anatomy),
+        likely_outputs(model, anatomy),
+        {name: _signature_ports(graph, signature) for name, signature in model.signatures.items()},
+        [_function_name(*key) for key in graph.functions],
+        [body_of(scope.graph, scope.prefix) for scope in islice(scopes(graph), 1, _MOST_BODIES + 1)],
+    )
+
+
+def body_of(graph: Graph, prefix: str) -> Body:
+    return Body(prefix, len(graph.nodes), tuple(prefix + v for v in graph.outputs if graph.defines(v)))
+
+
+def _counts(names: Iterable[str]) -> dict[str, int]:
+    return dict(sorted(Counter(names).items(), key=lambda item: (-item[1], item[0])))
+
+
+def _function_name(domain: str, name: str, overload: str) -> str:
+    return (f"{domain}." if domain else "") + name + (f":{overload}" if overload else "")
+
+
+def _signature_ports(graph: Graph, signature: Signature) -> SignaturePorts:
+    def ports(names: Mapping[str, str]) -> dict[str, Port]:
+        return {
+            key: Port(name, signature.types.get(name) or graph.type_of(name)) for key, name in names.items()
+        }
+
+    return SignaturePorts(ports(signature.inputs), ports(signature.outputs))

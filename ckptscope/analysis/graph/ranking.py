@@ -1,0 +1,180 @@
+"""The values that a graph with no declared outputs was most likely built to compute.
+
+A prediction is at the end of the model's layers. Nothing reads it, or only a loss does.
+"""
+
+import re
+from collections.abc import Iterator
+
+from ckptscope.analysis.graph.parts import VARIABLE_OPS, Anatomy, Part, is_source
+from ckptscope.analysis.graph.wiring import in_order, reach
+from ckptscope.model import Graph, Kind, Node
+
+_REDUCTIONS = frozenset({"Mean", "Sum", "L2Loss", "Max", "Min", "All", "Any", "Prod"})
+_LOSS_OPS = re.compile(r".*CrossEntropyWithLogits|CTCLoss(V2)?|InTopK(V2)?|L2Loss")
+_COMPARISONS = frozenset({"Sub", "SquaredDifference"})
+_JOINS = frozenset({"Add", "AddV2", "ConcatV2"})
+"""An input that only joins the result, as in a residual network, is no label."""
+_PROBABILITIES = frozenset({"Softmax", "Sigmoid", "LogSoftmax"})
+_DECISIONS = frozenset(
+    {"ArgMax", "ArgMin", "AsString", "Cast", "Equal", "Greater", "GreaterEqual", "Less", "Round", "Sign"}
+)
+_LOSS_PLUMBING = _DECISIONS | {
+    *("Log", "Neg", "Reshape", "ExpandDims", "Maximum", "Minimum", "ClipByValue", "Select", "SelectV2"),
+    *("Abs", "Square", "Exp", "Log1p", "StopGradient", "NotEqual"),
+}
+_NO_RESULTS = frozenset({"Switch", "RefSwitch", "Enter", "RefEnter", "NextIteration", "LoopCond"})
+_LOSS_NAME = re.compile(r"loss|cost|xent|entropy|accuracy|metric|zero_fraction", re.IGNORECASE)
+_OUTPUT_NAME = re.compile(r"output|predict|prob|logit|score|(^|[/_])(y|out|pred)([/_]|$)", re.IGNORECASE)
+_GENERATOR_SCOPE = re.compile(r"(g|gen|generator)(_\d+)?/", re.IGNORECASE)
+
+UNREAD = "nothing in the model reads it"
+SCORED = "the loss is computed from it"
+DECIDED = "a decision is made from it"
+GENERATED = "the generator's result"
+LOSS = "a loss or metric"
+
+
+def rank_outputs(graph: Graph, anatomy: Anatomy) -> list[tuple[str, str]]:
+    """Values with the reason for each, the likeliest first."""
+    return _Ranking(graph, anatomy).ranked()
+
+
+class _Ranking:
+    def __init__(self, graph: Graph, anatomy: Anatomy) -> None:
+        self._graph, self._nodes, self._wiring = graph, graph.nodes, anatomy.wiring
+        self._model = {at for at, part in enumerate(anatomy.parts) if part is Part.MODEL}
+        self._sources = {at for at in anatomy.live if is_source(graph.nodes[at])}
+        self._live = (anatomy.live & self._model) | self._sources
+        self._layers = self._find_layers()
+        self._depths, self._lengths = self._measure()
+        self._losses = self._find_losses()
+
+    def ranked(self) -> list[tuple[str, str]]:
+        ends = [at for at in sorted(self._model) if self._is_end(at)]
+        found: dict[str, str] = {}
+        for value, reason in self._predictions(ends):
+            found.setdefault(value, reason)
+        deepest = max((self._depths[self._wiring.maker[value]] for value in found), default=0)
+        ranked = sorted(found.items(), key=lambda item: self._score(*item, deepest), reverse=True)
+        losses = [at for at in ends if at in self._losses]
+        losses.sort(key=lambda at: (self._nodes[at].op in _DECISIONS, -self._lengths[at]))
+        ranked += [(self._nodes[at].outputs[0], LOSS) for at in losses]
+        return ranked or [(self._nodes[at].outputs[0], UNREAD) for at in self._last_resorts(ends)]
+
+    def _last_resorts(self, ends: list[int]) -> list[int]:
+        """In a graph that computes nothing from an input."""
+        return sorted(ends, key=lambda at: (self._nodes[at].op == "Const", -self._lengths[at]))
+
+    def _is_end(self, at: int) -> bool:
+        node, reads = self._nodes[at], self._wiring.reads[at]
+        if not node.outputs or node.op in _NO_RESULTS:
+            return False
+        if node.op == "Identity" and reads and self._nodes[reads[0]].op in _NO_RESULTS:
+            return False
+        readers = self._live if at in self._live else self._model
+        return not any(other in readers for other in self._wiring.readers[at])
+
+    def _find_layers(self) -> set[int]:
+        """The nodes that apply weights to values that come from an input."""
+        wiring, nodes = self._wiring, self._nodes
+        variables = [at for at in self._model if nodes[at].op in VARIABLE_OPS and self._is_float(at)]
+        weights = reach(
+            variables,
+            wiring.readers,
+            lambda at: at in self._model and at not in self._live and nodes[at].op not in _REDUCTIONS,
+        )
+        return {at for at in self._live if any(other in weights for other in wiring.reads[at])}
+
+    def _is_float(self, at: int) -> bool:
+        return getattr(self._nodes[at].attributes.get("dtype"), "kind", Kind.FLOAT) is Kind.FLOAT
+
+    def _measure(self) -> tuple[list[int], list[int]]:
+        """The most layers, and the most nodes, on a path to each node. A loop's body counts once."""
+        nodes, reads = self._nodes, self._wiring.reads
+        back = {at for at, node in enumerate(nodes) if node.op.endswith("NextIteration")}
+        earlier = [[other for other in others if other not in back] for others in reads]
+        for at in self._wiring.where(lambda node: node.op in ("Exit", "RefExit")):
+            merges = [merge for switch in reads[at] for merge in reads[switch][:1]]
+            earlier[at] += [other for merge in merges for other in reads[merge][:2] if other in back]
+        depths, lengths = [0] * len(nodes), [0] * len(nodes)
+        for at in in_order(earlier):
+            if others := earlier[at]:
+                depths[at] = max(map(depths.__getitem__, others)) + (at in self._layers)
+                lengths[at] = max(map(lengths.__getitem__, others)) + 1
+        return depths, lengths
+
+    def _find_losses(self) -> set[int]:
+        """The nodes after the last layer that score the result, and all that follow from them."""
+        wiring, nodes, live = self._wiring, self._nodes, self._live
+        tail = live - reach(self._layers, wiring.reads)
+        reduced = reach((at for at in tail if nodes[at].op in _REDUCTIONS), wiring.reads, tail.__contains__)
+        labels = reach(self._sources & tail, wiring.readers, lambda at: at in live and not self._depths[at])
+
+        def is_loss(at: int) -> bool:
+            node = nodes[at]
+            if _LOSS_OPS.fullmatch(node.op) or _LOSS_NAME.search(node.name):
+                return True
+            if at not in reduced or not self._depths[at]:
+                return False
+            given = [other for other in wiring.reads[at] if other in live and not self._depths[other]]
+            if node.op in _COMPARISONS:
+                return bool(given)
+            return (node.op not in _JOINS and any(other in labels for other in given)) or self._is_total(node)
+
+        return reach(filter(is_loss, tail - self._sources), wiring.readers, live.__contains__)
+
+    def _is_total(self, node: Node) -> bool:
+        return (
+            node.op in _REDUCTIONS and bool(node.outputs) and self._graph.type_of(node.outputs[0]).shape == ()
+        )
+
+    def _predictions(self, ends: list[int]) -> Iterator[tuple[str, str]]:
+        nodes, maker = self._nodes, self._wiring.maker
+        for at in ends:
+            if at in self._live and at not in self._losses and at not in self._sources:
+                yield nodes[at].outputs[0], UNREAD
+        traced: set[str] = set()
+        for at in sorted(self._losses):
+            for value in nodes[at].inputs:
+                other = maker.get(value)
+                if other in self._live and other not in self._losses and self._depths[other]:
+                    yield from ((found, SCORED) for found in self._before_plumbing(value, traced))
+        for at in ends:
+            if at in self._live and at not in self._losses and nodes[at].op in _DECISIONS:
+                yield from ((found, DECIDED) for found in self._before_plumbing(nodes[at].outputs[0], traced))
+        yield from ((value, GENERATED) for value in self._generated())
+
+    def _before_plumbing(self, value: str, traced: set[str]) -> Iterator[str]:
+        """What `value` was before a loss took its logarithm, clipped or reshaped it."""
+        maker = self._wiring.maker
+        while value not in traced:
+            traced.add(value)
+            at = maker[value]
+            node = self._nodes[at]
+            live = [name for name in node.inputs if maker.get(name) in self._live]
+            is_offset = node.op in ("Add", "AddV2", "Sub") and len(live) == 1 and at not in self._layers
+            if not live or not (node.op in _LOSS_PLUMBING or is_offset) or _is_named_as_output(node):
+                yield value
+                return
+            value = max(live, key=lambda name: self._depths[maker[name]])
+
+    def _generated(self) -> Iterator[str]:
+        """An adversarial network's result is read by more layers, which only its name tells from its own."""
+        for at in sorted(self._live - self._losses):
+            node = self._nodes[at]
+            if self._depths[at] and (scope := _GENERATOR_SCOPE.match(node.name)):
+                readers = (self._nodes[other] for other in self._wiring.readers[at] if other in self._live)
+                if any(not reader.name.startswith(scope[0]) for reader in readers):
+                    yield node.outputs[0]
+
+    def _score(self, value: str, reason: str, deepest: int) -> tuple[float, int]:
+        at = self._wiring.maker[value]
+        node = self._nodes[at]
+        score = 4 * self._depths[at] / max(deepest, 1) + 8 * (reason == GENERATED) + (reason == SCORED) / 2
+        score += (node.op in _PROBABILITIES) + _is_named_as_output(node) - 2 * (node.op in _DECISIONS)
+        return score - (node.op in _REDUCTIONS), self._lengths[at]
+
+
+def _is_named_as_output(node: Node) -> bool:
+    return _OUTPUT_NAME.search(node.name.rpartition("/")[2]) is not None
