@@ -1,0 +1,147 @@
+"""What `name[index]` refers to: a tensor, or a part that can be read in blocks like one."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ckptscope.errors import BadIndexError, UnknownNameError
+from ckptscope.model import ArrayStorage, Model, Storage, Tensor
+from ckptscope.model.slicing import selected_shape, selects_everything
+from ckptscope.model.storage import Values
+from ckptscope.sources.checksum import Digest
+
+_READ_AT_ONCE_SIZE = 1 << 20
+
+
+class Selection(NamedTuple):
+    tensor: Tensor
+    """The whole tensor, or the part, under the name `stored name[index]`."""
+    source: Tensor
+    skips_checksum: bool
+    """Whether the source has a checksum that reading all of `tensor` does not verify."""
+
+
+def select(model: Model, text: str) -> Selection:
+    """A name with an optional numpy index. A name that itself ends in brackets wins."""
+    try:
+        tensor = find_tensor(model, text)
+    except UnknownNameError:
+        name, index = _split(text)
+        if index is None:
+            raise
+    else:
+        return Selection(tensor, tensor, skips_checksum=False)
+    source = find_tensor(model, name)
+    return select_part(source, parse_index(index), f"{source.name}[{index}]")
+
+
+def find_tensor(model: Model, name: str) -> Tensor:
+    """By any name that the model's tensors answer to, or by the name of a variable in its graph."""
+    try:
+        return model.tensors[name]
+    except UnknownNameError as error:
+        for variable in model.variables:
+            if name in (variable.name, variable.node) and variable.tensor is not None:
+                return variable.tensor
+        error.where = model.path
+        if model.graph is not None and (name in model.graph.by_name or name in model.graph.producers):
+            error.hint = "It is in the graph, but is not stored; `ckptscope run --fetch` computes it."
+        raise
+
+
+def _split(text: str) -> tuple[str, str | None]:
+    """Cut off the brackets at the end, with any that are nested in them."""
+    text = text.rstrip()
+    depth = 0
+    for at in range(len(text) - 1, 0, -1) if text.endswith("]") else ():
+        depth += (text[at] == "]") - (text[at] == "[")
+        if depth == 0:
+            return text[:at], text[at + 1 : -1]
+    return text, None
+
+
+def parse_index(text: str) -> tuple[Any, ...]:
+    """What stands between an index's brackets: integers, slices, `...`, `None` and lists of integers."""
+    try:
+        match ast.parse(f"_[{text}]", mode="eval").body:
+            case ast.Subscript(value=ast.Name(), slice=inside):
+                return tuple(map(_index_part, inside.elts if isinstance(inside, ast.Tuple) else [inside]))
+    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+        pass
+    raise BadIndexError(f"[{text}] is not an index", hint="Index as in numpy, such as [0, :5] or [..., -1].")
+
+
+def _index_part(node: ast.expr) -> Any:
+    if isinstance(node, ast.Slice):
+        return slice(*(bound and ast.literal_eval(bound) for bound in (node.lower, node.upper, node.step)))
+    return ast.literal_eval(node)
+
+
+def select_part(source: Tensor, index: tuple[Any, ...], name: str) -> Selection:
+    """A small part is read now; a large one as its blocks are asked for."""
+    shape = selected_shape(source, index)
+    picks = _picks(source.shape, index)
+    if picks == tuple(map(range, source.shape)):
+        return Selection(dataclasses.replace(source, name=name, shape=shape), source, skips_checksum=False)
+    source.check_readable()
+    storage: Storage
+    if picks is None or source.slices_are_read_whole or math.prod(shape) <= _READ_AT_ONCE_SIZE:
+        values = np.array(source[index], source.dtype.to_numpy())
+        storage, is_verified = ArrayStorage(values.reshape(-1)), selects_everything(source, index)
+    else:
+        storage, is_verified = _PartStorage(source, picks), False
+    part = Tensor(name, source.dtype, shape, storage)
+    return Selection(part, source, skips_checksum=source.storage.has_checksum and not is_verified)
+
+
+def _picks(shape: tuple[int, ...], index: tuple[Any, ...]) -> tuple[range, ...] | None:
+    """The positions that a valid index takes along each axis; None if it is not made of plain slices."""
+    parts = [part for part in index if part is not None]
+    if not all(type(part) in (int, slice, type(...)) for part in parts):
+        return None
+    at = parts.index(...) if ... in parts else len(parts)
+    after = parts[at + 1 :]
+    parts = [*parts[:at], *[slice(None)] * (len(shape) - at - len(after)), *after]
+    return tuple(
+        range(size)[part if isinstance(part, slice) else slice(part, part + 1 or None)]
+        for size, part in zip(shape, parts, strict=True)
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class _PartStorage(Storage):
+    source: Tensor
+    picks: tuple[range, ...]
+
+    def read(self, start: int, stop: int, digest: Digest | None = None, out: Values | None = None) -> Values:
+        boxes = [
+            self.source[tuple(slice(a.start, a.stop if a.stop >= 0 else None, a.step) for a in box)]
+            for box in _boxes(self.picks, start, stop)
+        ]
+        return np.concatenate([box.reshape(-1) for box in boxes])
+
+    @property
+    def is_remote(self) -> bool:
+        return self.source.storage.is_remote
+
+
+def _boxes(picks: tuple[range, ...], start: int, stop: int) -> Iterator[tuple[range, ...]]:
+    """The boxes that make up a flat range of a box: a row's end, whole rows, and a row's start."""
+    rows, inner = picks[0], picks[1:]
+    row_size = math.prod(map(len, inner))
+    while start < stop:
+        row, offset = divmod(start, row_size)
+        if offset == 0 and (count := (stop - start) // row_size):
+            yield rows[row : row + count], *inner
+            start += count * row_size
+        else:
+            end = min(offset + stop - start, row_size)
+            yield from ((rows[row : row + 1], *box) for box in _boxes(inner, offset, end))
+            start += end - offset

@@ -1,0 +1,93 @@
+"""What a model stores, and how much of it: all from metadata, with no value read."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ckptscope.model import Model, Role, Tensor
+
+
+class Entry(NamedTuple):
+    """A stored tensor, with what its model knows of it."""
+
+    name: str
+    """What to call it: its variable's name where that is unambiguous, else its stored name."""
+    tensor: Tensor
+    role: Role
+    alias: str | None
+    """Its variable's name, where the stored name is another."""
+    owner: str | None
+    """For an optimizer's slot, the stored name of the tensor that it belongs to."""
+    is_damaged: bool
+    """As far as is known without reading it."""
+
+
+@dataclass(slots=True)
+class Totals:
+    tensors: int = 0
+    elements: int = 0
+    parameters: int = 0
+    nbytes: int = 0
+    damaged: int = 0
+
+    @classmethod
+    def of(cls, entries: Iterable[Entry]) -> Totals:
+        totals = cls()
+        for entry in entries:
+            size = entry.tensor.size
+            totals.tensors += 1
+            totals.elements += size
+            totals.parameters += size if entry.role is Role.PARAMETER else 0
+            totals.nbytes += entry.tensor.nbytes
+            totals.damaged += entry.is_damaged
+        return totals
+
+    def add(self, other: Totals) -> None:
+        self.tensors += other.tensors
+        self.elements += other.elements
+        self.parameters += other.parameters
+        self.nbytes += other.nbytes
+        self.damaged += other.damaged
+
+
+def entries_of(model: Model) -> list[Entry]:
+    """Every stored tensor, in stored order."""
+    aliases = model.tensors.aliases
+    uses = Counter(aliases.values())
+    damaged = {name for problem in model.problems if not problem.is_warning for name in problem.tensors}
+    entries = []
+    for key, tensor in model.tensors.items():
+        alias, usage = aliases.get(key) or None, model.usage.get(key)
+        name = alias if alias and uses[alias] == 1 and alias not in model.tensors else key
+        role, owner = (usage.role, usage.owner) if usage else (Role.PARAMETER, None)
+        is_damaged = key in damaged or tensor.storage.fault is not None
+        entries.append(Entry(name, tensor, role, alias, owner, is_damaged))
+    return entries
+
+
+def totals_by_role(entries: Iterable[Entry]) -> dict[Role, Totals]:
+    """For the roles that occur, in the order of `Role`."""
+    groups: dict[Role, list[Entry]] = {role: [] for role in Role}
+    for entry in entries:
+        groups[entry.role].append(entry)
+    return {role: Totals.of(group) for role, group in groups.items() if group}
+
+
+def matching(entries: Iterable[Entry], globs: Sequence[str] | None) -> list[Entry]:
+    """The entries whose stored name, variable name or enclosing scope fits a glob; all, given none."""
+    if not globs:
+        return list(entries)
+    fits = re.compile("|".join(option for glob in globs for option in _patterns(glob))).match
+    return [entry for entry in entries if fits(entry.tensor.name) or (entry.alias and fits(entry.alias))]
+
+
+def _patterns(glob: str) -> list[str]:
+    name = glob.removesuffix(":0")
+    scope = glob.rstrip("/.")
+    literal = rf"{re.escape(scope)}(?:[/.]|\Z)"  # A name may hold brackets.
+    return [literal, *map(fnmatch.translate, (name, f"{name}:0", f"{scope}[/.]*"))]

@@ -1,0 +1,153 @@
+"""`ckptscope get-tensor`."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Annotated, Any
+
+import typer
+
+from ckptscope.analysis.selection import Selection, select
+from ckptscope.analysis.stats import stats
+from ckptscope.analysis.summary import entries_of
+from ckptscope.cli.opening import chosen_path, open_chosen, warn_of_problems
+from ckptscope.cli.options import (
+    FollowLinksFlag,
+    ForceFlag,
+    GraphOption,
+    JobsOption,
+    JsonFlag,
+    ModelOption,
+    SchedulerOption,
+)
+from ckptscope.cli.output import note, output_width, print_json, print_lines
+from ckptscope.cli.progress import progress_bar, scanning
+from ckptscope.errors import CkptscopeError, UsageError, quote_names
+from ckptscope.model import Model, Role, Tensor
+from ckptscope.readers import open_model
+from ckptscope.render.lines import Line, sections
+from ckptscope.render.stats import stats_panel
+from ckptscope.render.summary import tensor_heading
+from ckptscope.render.text import command_line
+from ckptscope.render.values import all_value_lines, is_elided, value_lines
+from ckptscope.writers.tensor_file import save_tensor
+
+EXAMPLES = (
+    "ckptscope get-tensor model-330000 fc1/W --stats",
+    "ckptscope get-tensor model-330000 'fc1/W[0, :5]'",
+    "ckptscope get-tensor fc1/W -o weights.npy",
+)
+_MOST_JSON_VALUES = 1_000_000
+
+
+def get_tensor(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[MODEL] NAME",
+            help="The model, if it is not the default one, and a tensor's name with an optional numpy index.",
+            show_default=False,
+        ),
+    ] = None,
+    with_stats: Annotated[bool, typer.Option("--stats", help="Show statistics and a histogram.")] = False,
+    show_all: Annotated[bool, typer.Option("--all", help="Show every value, however many.")] = False,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE", help="Save as .npy, .csv or .txt.")
+    ] = None,
+    force: ForceFlag = False,
+    as_json: JsonFlag = False,
+    model_option: ModelOption = None,
+    graph: GraphOption = None,
+    follow_links: FollowLinksFlag = False,
+    jobs: JobsOption = None,
+    scheduler: SchedulerOption = None,
+) -> None:
+    """Show a tensor's values or statistics, or save it."""
+    path, name = _model_and_name(words or [], model_option)
+    with open_chosen(path, model_option, graph=graph, follow_links=follow_links) as model:
+        if name is None:
+            raise _name_needed(model)
+        selection = select(model, name)
+        tensor = selection.tensor
+        tensor.check_readable()
+        warn_of_problems(model)
+        result: dict[str, Any] = {"name": tensor.name, "dtype": tensor.dtype.name, "shape": tensor.shape}
+        if output is not None:
+            _save(tensor, output, model, force=force)
+            result["output"] = output
+        if with_stats:
+            with scanning("Reading", jobs, scheduler) as scanner:
+                result["stats"] = stats(tensor, scanner=scanner)
+        with_values = show_all or not (with_stats or output)
+        if as_json:
+            print_json(result | ({"values": _json_values(tensor, show_all)} if with_values else {}))
+        elif with_stats or with_values:
+            panel = stats_panel(result["stats"], output_width()) if with_stats else ()
+            print_lines(sections([tensor_heading(tensor)], _values(tensor, show_all, with_values), panel))
+        _note_what_is_unverified(selection, edges_only=with_values and not (show_all or as_json))
+
+
+def _model_and_name(words: list[str], model_option: str | None) -> tuple[str | None, str | None]:
+    if len(words) > 2:
+        raise UsageError(
+            f"expected a model and one name, found {quote_names(words)}",
+            hint="Put quotes around a name with an index: 'fc1/W[0, :5]'.",
+        )
+    if len(words) == 2:
+        return words[0], words[1]
+    if words and model_option is None and _is_model(words[0]) and not _is_in_default_model(words[0]):
+        return words[0], None
+    return None, words[0] if words else None
+
+
+def _is_model(word: str) -> bool:
+    with suppress(CkptscopeError):
+        open_model(word).close()
+        return True
+    return os.path.isfile(word)
+
+
+def _is_in_default_model(word: str) -> bool:
+    with suppress(CkptscopeError), open_model(chosen_path(None)) as model:
+        select(model, word)
+        return True
+    return False
+
+
+def _name_needed(model: Model) -> UsageError:
+    entries = sorted(entries_of(model), key=lambda entry: entry.role is not Role.PARAMETER)
+    names = quote_names(entry.name for entry in entries)
+    hint = f"It has {names}; `{command_line('inspect', model.path)}` lists them."
+    return UsageError("a tensor's name is needed", where=model.path, hint=hint if entries else "It has none.")
+
+
+def _save(tensor: Tensor, path: str, model: Model, *, force: bool) -> None:
+    with progress_bar("Saving") as on_progress:
+        notes = save_tensor(tensor, path, force=force, inputs=model.sources, on_progress=on_progress)
+    for text in (*notes, f"saved {tensor.name} to {path}"):
+        note(text)
+
+
+def _json_values(tensor: Tensor, show_all: bool) -> Any:
+    if tensor.size > _MOST_JSON_VALUES and not show_all:
+        raise UsageError(
+            f"has {tensor.size:,} values, which is a lot of JSON",
+            where=f"tensor {tensor.name!r}",
+            hint="Pass --all for all of them, index a part, or ask for --stats.",
+        )
+    return tensor.numpy().tolist()
+
+
+def _values(tensor: Tensor, show_all: bool, wanted: bool) -> Iterable[Line]:
+    if not wanted:
+        return ()
+    return (
+        all_value_lines(tensor.numpy(), output_width()) if show_all else value_lines(tensor, output_width())
+    )
+
+
+def _note_what_is_unverified(selection: Selection, *, edges_only: bool) -> None:
+    tensor = selection.tensor
+    skips_middle = edges_only and is_elided(tensor) and not tensor.slices_are_read_whole
+    if selection.skips_checksum or (skips_middle and tensor.storage.has_checksum):
+        note("these values are unverified: the checksum covers the whole tensor, and only a part was read")

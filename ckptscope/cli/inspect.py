@@ -1,0 +1,182 @@
+"""`ckptscope inspect`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from enum import StrEnum
+from itertools import chain
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ckptscope.analysis.scopes import Scope, scope_tree
+from ckptscope.analysis.summary import Entry, entries_of, matching, totals_by_role
+from ckptscope.cli.opening import open_chosen
+from ckptscope.cli.options import (
+    FollowLinksFlag,
+    GraphOption,
+    JobsOption,
+    JsonFlag,
+    MatchOption,
+    ModelArgument,
+    ModelOption,
+    SchedulerOption,
+)
+from ckptscope.cli.output import (
+    ExitCode,
+    note,
+    output_width,
+    print_error,
+    print_json,
+    print_lines,
+    screen_height,
+)
+from ckptscope.cli.progress import scanning
+from ckptscope.errors import CkptscopeError, UsageError, quote_names
+from ckptscope.model import Kind, Model, Role
+from ckptscope.render.lines import Line, dim, sections
+from ckptscope.render.scopes import Fold, fold_to_fit, scope_table
+from ckptscope.render.summary import about_lines, heading, problem_lines, totals_table
+
+if TYPE_CHECKING:
+    from ckptscope.render.scopes import StatsByName
+
+EXAMPLES = (
+    "ckptscope inspect model-330000",
+    "ckptscope inspect runs/today --depth 1 --sort size",
+    "ckptscope inspect model.onnx --match '*bias*' --stats",
+)
+_FEWEST_ROWS = 8
+_TOLERATED_ROWS = 80
+"""A list this long is easier to scroll than to unfold."""
+_MOST_ERRORS = 5
+
+
+class Sort(StrEnum):
+    NAME = "name"
+    SIZE = "size"
+
+
+def inspect(
+    model: ModelArgument = None,
+    match: MatchOption = None,
+    depth: Annotated[
+        int | None, typer.Option("--depth", metavar="N", min=1, help="Show only N levels of scopes.")
+    ] = None,
+    sort: Annotated[Sort, typer.Option("--sort", help="The order within each scope.")] = Sort.NAME,
+    with_stats: Annotated[
+        bool, typer.Option("--stats", help="Read the tensors, for their statistics.")
+    ] = False,
+    show_all: Annotated[bool, typer.Option("--all", help="Do not fold a long list to the screen.")] = False,
+    interactive: Annotated[bool, typer.Option("--interactive", "-i", help="Open the browser.")] = False,
+    as_json: JsonFlag = False,
+    model_option: ModelOption = None,
+    graph: GraphOption = None,
+    follow_links: FollowLinksFlag = False,
+    jobs: JobsOption = None,
+    scheduler: SchedulerOption = None,
+) -> None:
+    """Summarize a model: its totals, tensors, graph and problems."""
+    if interactive:
+        if as_json:
+            raise UsageError("--json does not go with -i", hint="Leave one out.")
+        from ckptscope.cli.browse import browse
+
+        browse(model=model, model_option=model_option, graph=graph, follow_links=follow_links)
+        return
+    with open_chosen(model, model_option, graph=graph, follow_links=follow_links) as opened:
+        entries = entries_of(opened)
+        tree = scope_tree(matching(entries, match), "size" if sort is Sort.SIZE else "name")
+        if match and not tree.children:
+            note(f"no tensor matches {quote_names(match)}; a part of a name needs * around it")
+        stats = _read_stats(tree, jobs, scheduler, distribution=as_json) if with_stats else None
+    if as_json:
+        print_json(_as_json(opened, entries, tree, stats, by_size=sort is Sort.SIZE))
+    else:
+        fold = Fold(depth) if depth or show_all or with_stats else None
+        print_lines(_report(opened, entries, tree, fold, stats))
+    if stats is not None:
+        _fail_if_unreadable(tree, stats)
+
+
+def _read_stats(tree: Scope, jobs: int | None, scheduler: str | None, *, distribution: bool) -> StatsByName:
+    from ckptscope.analysis.stats import stats_of_each
+
+    tensors = [entry.tensor for entry in tree.entries()]
+    with scanning("Reading", jobs, scheduler) as scanner:
+        results = stats_of_each(tensors, distribution=distribution, scanner=scanner)
+        return {tensor.name: result for tensor, result in zip(tensors, results, strict=True)}
+
+
+def _fail_if_unreadable(tree: Scope, stats: StatsByName) -> None:
+    results = (stats[e.tensor.name] for e in tree.entries() if e.tensor.dtype.kind is not Kind.OPAQUE)
+    errors = [result for result in results if isinstance(result, CkptscopeError)]
+    for error in errors[:_MOST_ERRORS]:
+        print_error(error)
+    if len(errors) > _MOST_ERRORS:
+        note(f"{len(errors):,} tensors in all cannot be read")
+    if errors:
+        raise typer.Exit(ExitCode.FAILED)
+
+
+def _report(
+    model: Model, entries: list[Entry], tree: Scope, fold: Fold | None, stats: StatsByName | None
+) -> Iterator[Line]:
+    """With no fold given, the list is folded if it is long and is shown on a terminal."""
+    width, height = output_width(), screen_height()
+    matched = tree.totals if tree.totals.tensors < len(entries) else None
+    above = list(sections(heading(model), totals_table(totals_by_role(entries), matched)))
+    below = list(sections(about_lines(model, width), problem_lines(model.problems)))
+    advice: list[Line] = []
+    if fold is None and height is not None:
+        screenful = max(height - len(above) - len(below) - 6, _FEWEST_ROWS)
+        fold = fold_to_fit(tree, screenful, max(screenful, _TOLERATED_ROWS))
+        if fold != Fold():
+            advice.append(dim("Folded. See more with --all, --depth N or --match GLOB, or browse with -i."))
+    table = scope_table(tree, fold or Fold(), width=width if height else None, stats=stats)
+    return sections(above, chain(table, advice), below)
+
+
+def _as_json(
+    model: Model, entries: list[Entry], tree: Scope, stats: StatsByName | None, *, by_size: bool
+) -> dict[str, Any]:
+    totals = totals_by_role(entries)
+    listed = sorted(tree.entries(), key=lambda entry: -entry.tensor.nbytes) if by_size else tree.entries()
+    return {
+        "path": model.path,
+        "format": model.format,
+        "producer": model.producer,
+        "step": model.step,
+        "global_step": model.global_step,
+        "parameters": totals[Role.PARAMETER].elements if Role.PARAMETER in totals else 0,
+        "totals": {
+            role: {"tensors": each.tensors, "elements": each.elements, "bytes": each.nbytes}
+            for role, each in totals.items()
+        },
+        "tensors": [_entry_as_json(entry, stats) for entry in listed],
+        "collections": {key: len(items) for key, items in model.collections.items()},
+        "graph": model.graph and {"nodes": len(model.graph.nodes), "functions": len(model.graph.functions)},
+        "signatures": list(model.signatures),
+        "metadata": model.metadata,
+        "problems": model.problems,
+    }
+
+
+def _entry_as_json(entry: Entry, stats: StatsByName | None) -> dict[str, Any]:
+    tensor = entry.tensor
+    described: dict[str, Any] = {
+        "name": tensor.name,
+        "dtype": tensor.dtype.name,
+        "shape": tensor.shape,
+        "bytes": tensor.nbytes,
+        "role": entry.role,
+    }
+    if entry.alias:
+        described["variable"] = entry.alias
+    if entry.owner:
+        described["owner"] = entry.owner
+    if stats is not None:
+        result = stats[tensor.name]
+        failed = isinstance(result, CkptscopeError)
+        described |= {"stats": None, "error": str(result)} if failed else {"stats": result}
+    return described

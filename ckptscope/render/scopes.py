@@ -1,0 +1,171 @@
+"""The scope tree as a table, folded to fit where asked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
+
+from ckptscope.analysis.scopes import Leaf, Scope
+from ckptscope.analysis.summary import Entry, Totals
+from ckptscope.errors import CkptscopeError
+from ckptscope.model import Kind, Role
+from ckptscope.render.columns import columns
+from ckptscope.render.lines import Line, Piece, bad, bold, dim, pieces, to_plain
+from ckptscope.render.numbers import format_bytes, format_count, format_shape
+from ckptscope.render.stats import STATS_TITLES, non_finite_mark, stats_cells
+from ckptscope.render.text import plural
+
+if TYPE_CHECKING:
+    from ckptscope.analysis.stats import Stats
+
+    StatsByName = Mapping[str, Stats | CkptscopeError]
+
+_FEWEST_CHILDREN = 3
+_DEEPEST_FOLD = 8
+
+
+class Fold(NamedTuple):
+    """How much of the tree to show. The default is all of it."""
+
+    depth: int | None = None
+    most_children: int | None = None
+    shows_slots: bool = True
+
+
+class _Rest(NamedTuple):
+    """The children of a scope that are left out."""
+
+    totals: Totals
+
+
+class _Row(NamedTuple):
+    level: int
+    item: Scope | Leaf | Entry | _Rest
+    """A bare entry is a slot of the leaf above it."""
+    within: str
+    """The name of the row that it stands under."""
+    is_open: bool = True
+
+
+def fold_to_fit(root: Scope, screenful: int, tolerated: int) -> Fold:
+    """Show every tensor if that takes at most `tolerated` rows; else as much as fits a screenful."""
+    for fold in (Fold(), Fold(shows_slots=False)):
+        if _row_count(root, fold, tolerated) <= tolerated:
+            return fold
+
+    def merit(fold: Fold) -> float:
+        count = _row_count(root, fold, screenful)
+        return 0 if count > screenful else count if fold.most_children is None else count / 2
+
+    limits = (None, *range(screenful - 1, _FEWEST_CHILDREN - 1, -1))
+    return max((Fold(depth, most, False) for depth in range(1, _DEEPEST_FOLD) for most in limits), key=merit)
+
+
+def scope_table(
+    root: Scope, fold: Fold, *, width: int | None = None, stats: StatsByName | None = None
+) -> Iterator[Line]:
+    """Names are given in full, unless they would overflow a `width`: then relative to their scope."""
+    rows = list(_rows(root, fold))
+    if not rows:
+        return iter(())
+    figures = [_figures(row, stats) for row in rows]
+    titles = ("name", "dtype", "shape", *(("params", "size") if stats is None else STATS_TITLES))
+
+    def table(*, relative: bool) -> Iterator[Line]:
+        cells = ([_name(row, relative), *rest] for row, rest in zip(rows, figures, strict=True))
+        return columns(cells, header=titles, align="<<<" + ">" * (len(titles) - 3))
+
+    is_too_wide = width is not None and any(len(to_plain(line)) > width for line in table(relative=False))
+    return table(relative=is_too_wide)
+
+
+def _row_count(root: Scope, fold: Fold, most: int) -> int:
+    return sum(1 for _ in islice(_rows(root, fold), most + 1))
+
+
+def _rows(scope: Scope, fold: Fold, level: int = 0) -> Iterator[_Row]:
+    most = fold.most_children
+    is_cut = most is not None and len(scope.children) > most + 1
+    for child in islice(scope.children, most if is_cut else None):
+        if isinstance(child, Scope):
+            is_open = fold.depth is None or level + 1 < fold.depth
+            yield _Row(level, child, scope.name, is_open)
+            if is_open:
+                yield from _rows(child, fold, level + 1)
+        else:
+            yield _Row(level, child, scope.name, fold.shows_slots)
+            if fold.shows_slots:
+                for slot in child.slots:
+                    yield _Row(level + 1, slot, child.name + "/")
+    if is_cut:
+        yield _Row(level, _Rest(_totals_beyond(scope, most)), scope.name, is_open=False)
+
+
+def _totals_beyond(scope: Scope, shown: int | None) -> Totals:
+    """By subtraction, as the rest may be 100,000 tensors."""
+    whole, head = scope.totals, Totals()
+    for child in islice(scope.children, shown):
+        head.add(child.totals)
+    return Totals(*(getattr(whole, name) - getattr(head, name) for name in Totals.__slots__))
+
+
+def _name(row: _Row, relative: bool) -> Line:
+    indent = "  " * row.level
+    if isinstance(row.item, _Rest):
+        return dim(f"{indent}... and more")
+    name = row.item.name
+    if relative:
+        name = name.removeprefix(row.within) or name
+    if isinstance(row.item, Scope):
+        return [indent, bold(name)]
+    return dim(indent + name) if isinstance(row.item, Entry) else indent + name
+
+
+def _figures(row: _Row, stats: StatsByName | None) -> list[Line]:
+    """The cells after the name."""
+    item = row.item
+    if isinstance(item, Scope | _Rest):
+        totals = item.totals
+        cells: list[Line] = ["", "" if row.is_open else dim(plural(totals.tensors, "tensor"))]
+        if stats is None:
+            cells += [bold(_parameters(totals.parameters)), bold(format_bytes(totals.nbytes))]
+            cells.append(bad(f"{totals.damaged:,} damaged") if totals.damaged and not row.is_open else "")
+        return cells
+    entry = item if isinstance(item, Entry) else item.entry
+    tensor = entry.tensor
+    kind = [tensor.dtype.name, format_shape(tensor.shape)]
+    if stats is not None:
+        return [*kind, *_stats_figures(entry, stats[tensor.name])]
+    hidden = item.slots if isinstance(item, Leaf) and not row.is_open else ()
+    totals = item.totals if isinstance(item, Leaf) and hidden else None
+    parameters = _parameters(tensor.size) if entry.role is Role.PARAMETER else ""
+    size = format_bytes(totals.nbytes if totals else tensor.nbytes)
+    return [
+        *kind,
+        parameters,
+        size,
+        _remarks(entry, len(hidden), totals.damaged if totals else entry.is_damaged),
+    ]
+
+
+def _stats_figures(entry: Entry, stats: Stats | CkptscopeError) -> list[Line]:
+    blank = [dim("-")] * len(STATS_TITLES)
+    if isinstance(stats, CkptscopeError):
+        return [*blank, "" if entry.tensor.dtype.kind is Kind.OPAQUE else bad("unreadable")]
+    if stats.of == "length":
+        return [*blank]
+    return [*stats_cells(stats), non_finite_mark(stats) or dim("magnitudes" if stats.of != "value" else "")]
+
+
+def _parameters(count: int) -> str:
+    return format_count(count) if count else ""
+
+
+def _remarks(entry: Entry, hidden_slots: int, damaged: int) -> Line:
+    remarks: list[Piece] = [bad("damaged")] if damaged else []
+    if entry.role is not Role.PARAMETER:
+        remarks.append(dim(entry.role.value))
+    if hidden_slots:
+        remarks.append(dim("+" + plural(hidden_slots, "slot")))
+    return [piece for remark in remarks for piece in (" ", *pieces(remark))][1:]
