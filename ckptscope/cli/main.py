@@ -20,6 +20,7 @@ COMMANDS = (
     "inspect",
     "get-tensor",
     "collections",
+    "graph",
 )
 """In the order of the help. `get-tensor` is the function `get_tensor` of `cli/get_tensor.py`, beside which
 `EXAMPLES` lists some command lines. A module is imported only to run its command or to show help."""
