@@ -126,6 +126,13 @@ def true_coordinates(xp: ArrayModule, x: Array) -> Array:
     return xp.argwhere(x.astype(bool, copy=False)).astype(np.int64, copy=False)
 
 
+def rows_under(x: Array, ids: Array) -> Array:
+    """`x` as one row for each of `ids`, whose shape is the start of its own."""
+    if x.shape[: ids.ndim] != ids.shape:
+        raise OpError(f"shape {list(x.shape)} does not start with that of the indices, {list(ids.shape)}")
+    return x.reshape(ids.size, *x.shape[ids.ndim :])
+
+
 def _check_batch(x: Array, indices: Array, batch_dims: int, *, most: int) -> None:
     if not 0 <= batch_dims <= most:
         raise OpError(f"batch_dims={batch_dims} does not fit the ranks of the values and the indices")

@@ -24,7 +24,7 @@ def top_k(xp: ArrayModule, x: Array, k: int, axis: int = -1, *, largest: bool = 
 
 
 def unique(x: HostArray, axis: int, *, in_order_of_value: bool) -> tuple[HostArray, ...]:
-    """The distinct slices along `axis`, where each first occurs, which one each slice is, and their counts."""
+    """The distinct slices along `axis`, where each first occurs, which each slice is, and their counts."""
     axis = normalize_axis(axis, x.ndim)
     keys = x
     if x.ndim > 1:

@@ -14,21 +14,50 @@ from ckptscope.runtime.registry import onnx_op
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 for _op, _function in {
-    "Abs": "abs", "Neg": "negative", "Sign": "sign", "Ceil": "ceil", "Floor": "floor", "Round": "rint",
-    "Exp": "exp", "Expm1": "expm1", "Log": "log", "Log1p": "log1p", "Sqrt": "sqrt",
-    "Sin": "sin", "Cos": "cos", "Tan": "tan", "Asin": "arcsin", "Acos": "arccos", "Atan": "arctan",
-    "Sinh": "sinh", "Cosh": "cosh", "Asinh": "arcsinh", "Acosh": "arccosh", "Atanh": "arctanh",
-    "IsNaN": "isnan", "Not": "logical_not", "BitwiseNot": "invert",
+    "Abs": "abs",
+    "Neg": "negative",
+    "Sign": "sign",
+    "Ceil": "ceil",
+    "Floor": "floor",
+    "Round": "rint",
+    "Exp": "exp",
+    "Expm1": "expm1",
+    "Log": "log",
+    "Log1p": "log1p",
+    "Sqrt": "sqrt",
+    "Sin": "sin",
+    "Cos": "cos",
+    "Tan": "tan",
+    "Asin": "arcsin",
+    "Acos": "arccos",
+    "Atan": "arctan",
+    "Sinh": "sinh",
+    "Cosh": "cosh",
+    "Asinh": "arcsinh",
+    "Acosh": "arccosh",
+    "Atanh": "arctanh",
+    "IsNaN": "isnan",
+    "Not": "logical_not",
+    "BitwiseNot": "invert",
 }.items():
     onnx_op(_op)(unary(_function))
 
 # Before opset 7 these broadcast only when an attribute said so, and a node with that attribute is refused.
 for _op, _function in {
-    "Add": "add", "Sub": "subtract", "Mul": "multiply",
-    "Equal": "equal", "Less": "less", "LessOrEqual": "less_equal",
-    "Greater": "greater", "GreaterOrEqual": "greater_equal",
-    "And": "logical_and", "Or": "logical_or", "Xor": "logical_xor",
-    "BitwiseAnd": "bitwise_and", "BitwiseOr": "bitwise_or", "BitwiseXor": "bitwise_xor",
+    "Add": "add",
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "Equal": "equal",
+    "Less": "less",
+    "LessOrEqual": "less_equal",
+    "Greater": "greater",
+    "GreaterOrEqual": "greater_equal",
+    "And": "logical_and",
+    "Or": "logical_or",
+    "Xor": "logical_xor",
+    "BitwiseAnd": "bitwise_and",
+    "BitwiseOr": "bitwise_or",
+    "BitwiseXor": "bitwise_xor",
 }.items():
     onnx_op(_op)(binary(_function))
 
