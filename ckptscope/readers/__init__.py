@@ -1,1 +1,7 @@
-"""Files to a `Model`: locating, detecting, and one module or package a format."""
+"""Files to the common model: locating what a user named, detecting its format, and reading it."""
+
+from ckptscope.readers.locate import AmbiguousModelError, find_models, run_checkpoints
+from ckptscope.readers.opening import open_model
+from ckptscope.readers.tensorflow.files import Checkpoint
+
+__all__ = ["AmbiguousModelError", "Checkpoint", "find_models", "open_model", "run_checkpoints"]

@@ -20,7 +20,7 @@ _SETTINGS = frozenset(
     momentum rho""".split()  # noqa: SIM905
 )
 _STATISTICS = frozenset(
-    """EMA ExponentialMovingAverage biased moving_mean moving_stddev moving_var moving_variance pop_mean
+    """EMA ExponentialMovingAverage biased moving_avg moving_mean moving_stddev moving_var moving_variance pop_mean
     pop_var pop_variance renorm_mean renorm_stddev running_mean running_var""".split()  # noqa: SIM905
 )
 _COUNTERS = frozenset(
@@ -29,7 +29,7 @@ _COUNTERS = frozenset(
 )
 _SCALARS = _SETTINGS | _COUNTERS
 _KNOWN = _SLOTS | _SLOTS_IF_OWNED | _STATISTICS | _SCALARS
-_OPTIMIZER_SCOPE = re.compile(r"(?:optimizer|optim|opt)(?:s|_states?|_state_dict|_weights)?[./]")
+_OPTIMIZER_SCOPE = re.compile(r"(?:optimizer|optim)(?:s|_states?|_state_dict|_weights)?[./]")
 _MAX_SCOPES = 8
 _USAGES = {role: Usage(role) for role in Role}
 
@@ -61,10 +61,10 @@ def _role(name: str, word: str, dtype: DType, shape: tuple[int | None, ...]) -> 
     is_scalar = shape in ((), (1,))
     if word in _SLOTS or (is_scalar and word in _SETTINGS):
         return Role.OPTIMIZER
-    if _OPTIMIZER_SCOPE.match(name):
-        return Role.OPTIMIZER
     if is_scalar and word in _COUNTERS:
         return Role.COUNTER
+    if _OPTIMIZER_SCOPE.match(name):
+        return Role.OPTIMIZER
     if word in _STATISTICS:
         return Role.STATISTIC
     # Narrow integers are quantized weights; wide ones are ids and sizes, unless weights are packed in them.

@@ -1,0 +1,160 @@
+"""The models in a folder, and which checkpoint of a run to open."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+
+from ckptscope.errors import CkptscopeError, quote_names
+from ckptscope.model import Problem
+from ckptscope.readers.detect import format_by_content, format_by_name
+from ckptscope.readers.diagnose import impostor
+from ckptscope.readers.folder import Folder
+from ckptscope.readers.tensorflow.files import Checkpoint, checkpoint_named, checkpoints_in, unfinished_saves
+from ckptscope.readers.tensorflow.state_file import State, state_in
+from ckptscope.sources import Location
+
+_HUGGING_FACE_NAMES = (
+    *("model.safetensors.index.json", "model.safetensors"),
+    *("pytorch_model.bin.index.json", "pytorch_model.bin"),
+)
+"""Beside a `config.json`, these hold the same weights, and the first is preferred."""
+_SHARD_NUMBER = re.compile(r"-[0-9]{5}(?=-of-[0-9]{5}\.)")
+_SKIPPED_FOLDER = re.compile(r"\..*|__\w+__|__MACOSX|node_modules|site-packages|.*_temp(_[0-9a-f]{32})?")
+_MAX_SNIFFED = 200
+_MAX_DEPTH = 4
+_MAX_FOLDERS = 500
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    file: Location
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A model that can be opened, with what the user should know of its choice."""
+
+    target: Checkpoint | SavedModel | Location
+    notes: tuple[str, ...] = ()
+    problems: tuple[Problem, ...] = ()
+
+    @property
+    def path(self) -> str:
+        if isinstance(self.target, Checkpoint):
+            return self.target.path
+        return str(self.target.file.parent if isinstance(self.target, SavedModel) else self.target)
+
+
+def saved_model_in(folder: Folder) -> Candidate | None:
+    file = folder.file("saved_model.pb") or folder.file("saved_model.pbtxt")
+    return None if file is None else Candidate(SavedModel(file))
+
+
+def candidates_below(top: Folder) -> list[Candidate]:
+    """The best of the folder's own models, or else those of its subfolders, to a bounded depth."""
+    if found := candidates_in(top, state_in(top), by_content=True):
+        return found
+    queue = deque((folder, 1) for folder in _subfolders(top))
+    for _ in range(_MAX_FOLDERS):
+        if not queue:
+            break
+        folder, depth = queue.popleft()
+        if inner := candidates_in(folder, state_in(folder), by_content=False):
+            found += inner
+        elif depth < _MAX_DEPTH:
+            queue.extend((each, depth + 1) for each in _subfolders(folder))
+    return found
+
+
+def _subfolders(folder: Folder) -> list[Folder]:
+    entries = (folder.location / name for name in folder.names if not _SKIPPED_FOLDER.fullmatch(name))
+    return [Folder(entry) for entry in entries if entry.is_dir()]
+
+
+def candidates_in(folder: Folder, state: State | None, *, by_content: bool) -> list[Candidate]:
+    """The folder's models of the best rank. `by_content` also looks into files with unusual names."""
+    saved_model = saved_model_in(folder)
+    found = [*([saved_model] if saved_model else []), *run_candidates(folder, state)]
+    return found or [Candidate(file) for file in model_files(folder, by_content=by_content)]
+
+
+def run_candidates(folder: Folder, state: State | None) -> list[Candidate]:
+    """The checkpoint that the state file names, or else the newest of each run."""
+    name = state.base_name if state else None
+    named = checkpoint_named(folder, name) if name else None
+    if state and named and named.is_listable:
+        return [_with_unfinished(named, _why_named(state, named))]
+    runs: dict[str, list[Checkpoint]] = {}
+    for checkpoint in checkpoints_in(folder):
+        runs.setdefault(checkpoint.series, []).append(checkpoint)
+    if not runs:
+        return [Candidate(named)] if named else []
+    if len(runs) > 1:  # Such as a renamed index, and the shard that it will be paired with.
+        runs = {series: run for series, run in runs.items() if any(c.is_listable for c in run)} or runs
+    found = [newest_of(run) for run in runs.values()]
+    if state and name:
+        return [_with_stale_state(each, state) for each in found]
+    return found
+
+
+def newest_of(run: list[Checkpoint]) -> Candidate:
+    """The highest-numbered complete checkpoint of one run, which is given in order."""
+    newest_first = sorted(reversed(run), key=lambda each: not each.is_listable)
+    if len(run) == 1:
+        return _with_unfinished(run[0], None)
+    chosen = next((each for each in newest_first if each.is_complete), newest_first[0])
+    later = [each.name for each in run[run.index(chosen) + 1 :] if each.step != chosen.step]
+    skipped = f" Incomplete: {quote_names(later)}." if later else ""
+    kind = "newest complete" if chosen.is_complete else "newest"
+    return _with_unfinished(chosen, f"Opened {chosen.path}, the {kind} of {len(run):,} checkpoints.{skipped}")
+
+
+def _why_named(state: State, named: Checkpoint) -> str:
+    elsewhere = (
+        f" (as {state.latest}; the files beside it come first)" if state.latest != state.base_name else ""
+    )
+    return f"Opened {named.path}, which the `{state.file.name}` file names{elsewhere}."
+
+
+def _with_unfinished(checkpoint: Checkpoint, why: str | None) -> Candidate:
+    notes = [why or f"Opened {checkpoint.path}."]
+    if unfinished := unfinished_saves(checkpoint.folder):
+        notes.append(f"The save of {quote_names(unfinished)} never finished, or is still being written.")
+    return Candidate(checkpoint, tuple(notes))
+
+
+def _with_stale_state(candidate: Candidate, state: State) -> Candidate:
+    message = f"{state.file}: names {state.base_name}, which is missing; opened {candidate.path} instead"
+    hint = "That checkpoint was deleted, renamed or never copied."
+    return replace(candidate, problems=(Problem("stale-state", message, hint, is_warning=True),))
+
+
+def model_files(folder: Folder, *, by_content: bool) -> list[Location]:
+    """The single-file models of the best rank. A sharded one is given by its index or first shard."""
+    if not folder.is_listed or folder.file("config.json"):
+        for name in _HUGGING_FACE_NAMES:
+            if format_by_name(name) and (file := folder.file(name)):
+                return [file]
+    names = list({_SHARD_NUMBER.sub("", name): name for name in reversed(folder.names)}.values())[::-1]
+    ranks = _ranks(folder, [name for name in names if format_by_name(name)])
+    if not ranks and by_content:
+        ranks = _ranks(folder, [name for name in names if not format_by_name(name)][:_MAX_SNIFFED])
+    best = min(ranks.values(), default=None)
+    return [folder.location / name for name, rank in ranks.items() if rank == best]
+
+
+def _ranks(folder: Folder, names: list[str]) -> dict[str, int]:
+    ranks = {}
+    for name in names:
+        file, row = folder.location / name, format_by_name(name)
+        if row is not None and row.owns_suffixes and not file.is_dir():
+            ranks[name] = row.rank
+            continue
+        with suppress(CkptscopeError), closing(file.open()) as source:
+            # A pointer or a page under a model's name is opened, so that the error can say what it is.
+            if row := format_by_content(source) or (row if row and impostor(source) else None):
+                ranks[name] = row.rank
+    return ranks

@@ -1,0 +1,211 @@
+"""The data files of a V2 checkpoint: finding each, and telling what is wrong with it."""
+
+from __future__ import annotations
+
+import heapq
+import struct
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from ckptscope.errors import ChecksumError, CkptscopeError, CorruptFileError, NotFoundError
+from ckptscope.model import RawStorage, Storage
+from ckptscope.model.storage import Values
+from ckptscope.readers.diagnose import AGAIN, Diagnosis, diagnose, impostor, text_mode, zero_tail, zeros_from
+from ckptscope.readers.folder import Folder
+from ckptscope.readers.tensorflow.files import Checkpoint, prefix_of, without_copy_mark
+from ckptscope.readers.tensorflow.schema import parse
+from ckptscope.readers.tensorflow.table import crc_of, read_blocks, unmask
+from ckptscope.readers.wire import WireError, read_varint
+from ckptscope.sources import Location, Source, Span
+from ckptscope.sources.checksum import Crc, Digest
+
+_WITNESSES = 8
+_MAX_WITNESS_NBYTES = 16 << 20
+_MAX_PADDING_NBYTES = 4096
+_MAX_SIBLINGS = 32
+
+
+class Extent(NamedTuple):
+    """Some bytes of a shard, and their CRC by the index."""
+
+    offset: int
+    nbytes: int
+    crc: int
+
+
+def pick_witnesses(extents: Sequence[Extent]) -> tuple[Extent, ...]:
+    """A few tensors that tell whether a file is the right one: large ones, since small ones seldom change."""
+    cheap = [extent for extent in extents if 0 < extent.nbytes <= _MAX_WITNESS_NBYTES and extent.offset >= 0]
+    return tuple(heapq.nlargest(_WITNESSES, cheap, key=lambda extent: extent.nbytes))
+
+
+@dataclass
+class Shard:
+    source: Source
+    expected_nbytes: int
+    witnesses: tuple[Extent, ...]
+    index: Location
+
+    def inspect(self) -> tuple[Diagnosis | None, int]:
+        """What its size shows to be wrong, and how many of its first bytes may still be sound."""
+        source, excess = self.source, self.source.size - self.expected_nbytes
+        if excess == 0 or (0 < excess < _MAX_PADDING_NBYTES and not any(self._excess())):
+            return None, source.size
+        found = diagnose(source, self.expected_nbytes)
+        if found is None or found.kind == "zero-tail":
+            message = f"has {source.size:,} bytes, where its index accounts for {self.expected_nbytes:,}"
+            return Diagnosis("long-file", message, "The two may be from different saves."), source.size
+        if found.kind == "text-mode":
+            return found, max(min(len(source.head.partition(b"\n")[0]), source.size) - 1, 0)
+        return found, source.size if found.kind == "cut-file" else 0
+
+    def _excess(self) -> bytes:
+        return Span(self.source, self.expected_nbytes, self.source.size - self.expected_nbytes).read()
+
+    def mismatch(self, span: Span, name: str) -> ChecksumError:
+        """The error for a tensor that fails its checksum, with the cause if one shows."""
+        in_zeros = self._zeros_from is not None and span.offset + span.nbytes > self._zeros_from
+        cause = zero_tail(self.source) if in_zeros else self._cause
+        message = f"the {span.nbytes:,} bytes at offset {span.offset:,} fail their checksum"
+        return ChecksumError(
+            f"{message}: the file {cause.message}" if cause else message,
+            where=f"{self.source.path}, tensor {name!r}",
+            hint=cause.hint if cause else f"{AGAIN} `ckptscope check` lists all that is affected.",
+        )
+
+    @cached_property
+    def _zeros_from(self) -> int | None:
+        return zeros_from(self.source)
+
+    @cached_property
+    def _cause(self) -> Diagnosis | None:
+        found = self.as_found()
+        failed = len(set(found) - set(self.witnesses))
+        if 2 * failed > len(found) and (cause := impostor(self.source) or text_mode(self.source)):
+            return cause
+        if failed and (other := self._fitting_index(found)):
+            message = f"is from another save: it fits {other.name}, not {self.index.name}"
+            return Diagnosis("mixed-saves", message, "Put each index with the data that was saved with it.")
+        if failed >= 2 and 2 * failed > len(found) and self.source.size == self.expected_nbytes:
+            message = f"has the right size, but {failed} of {len(found)} tensors tried fail: is it from another save?"
+            return Diagnosis("mixed-saves", message, "Copy the index and the data of one save together.")
+        return None
+
+    def as_found(self) -> tuple[Extent, ...]:
+        """The witnesses, with the CRCs that their bytes have."""
+        present = [each for each in self.witnesses if each.offset + each.nbytes <= self.source.size]
+        return tuple(e._replace(crc=crc_of(Span(self.source, e.offset, e.nbytes))) for e in present)
+
+    def _fitting_index(self, found: tuple[Extent, ...]) -> Location | None:
+        folder = Folder(self.index.parent)
+        names = [name for name in folder.names if name.lower().endswith(".index") and name != self.index.name]
+        for name in names[-_MAX_SIBLINGS:]:
+            with suppress(CkptscopeError), closing((folder.location / name).open()) as source:
+                values = (value for block in read_blocks(source) for key, value in block.entries() if key)
+                entries = (parse("BundleEntryProto", value, where=source.path) for value in values)
+                if set(found) <= {(entry.offset, entry.size, unmask(entry.crc32c)) for entry in entries}:
+                    return folder.location / name
+        return None
+
+
+def open_shard(
+    checkpoint: Checkpoint, index: Location, suffix: str, nbytes: int, witnesses: tuple[Extent, ...]
+) -> Shard:
+    """The shard whose name ends in `suffix`, or else a renamed file whose size and checksums fit."""
+    name = checkpoint.name + suffix
+    if file := checkpoint.folder.file(name):
+        return Shard(file.open(), nbytes, witnesses, index)
+    for other in _strays(checkpoint, suffix) if witnesses else ():
+        with suppress(CkptscopeError):
+            shard = Shard((checkpoint.folder.location / other).open(), nbytes, witnesses, index)
+            if shard.source.size == nbytes and shard.as_found() == witnesses:
+                return shard
+            shard.source.close()
+    raise NotFoundError(
+        f"is missing ({nbytes:,} bytes are expected)",
+        where=str(checkpoint.folder.location / name),
+        hint="The values are in this file; copy it from where the checkpoint was saved.",
+    )
+
+
+def _strays(checkpoint: Checkpoint, suffix: str) -> list[str]:
+    """Shards that are named as a copy of this checkpoint's, or that have no index of their own."""
+    folder, own = checkpoint.folder, without_copy_mark(checkpoint.name)
+    prefixes = {name: prefix_of(name) or name for name in folder.names if suffix in name.lower()}
+    return [
+        name
+        for name, prefix in prefixes.items()
+        if without_copy_mark(prefix) == own or not folder.file(f"{prefix}.index")
+    ][:_MAX_SIBLINGS]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BundleStorage(RawStorage):
+    shard: Shard
+
+    def mismatch(self, name: str) -> ChecksumError:
+        return self.shard.mismatch(self.span, name)
+
+    @property
+    def stored_nbytes(self) -> int:
+        return self.span.nbytes
+
+    def number(self) -> int | float | None:
+        """A scalar's value without numpy, or None if it is damaged or of an unusual type."""
+        code = {"int32": "i", "int64": "q", "float32": "f", "float64": "d"}.get(self.dtype.name)
+        data = self.span.read()
+        if code is None or self.checksum is None or Crc.CASTAGNOLI.of(data) != self.checksum.value:
+            return None
+        value: int | float = struct.unpack(("<" if self.byteorder == "little" else ">") + code, data)[0]
+        return value
+
+
+@dataclass(frozen=True, slots=True)
+class StringStorage(Storage):
+    """Layout: each length as a varint, a checksum of the lengths (4 bytes), then the strings."""
+
+    name: str
+    stored: BundleStorage
+    count: int
+
+    def strings(self) -> list[bytes]:
+        data = self.stored.span.read()
+        lengths, at = [], 0
+        with suppress(WireError):
+            for _ in range(self.count):
+                length, at = read_varint(data, at)
+                lengths.append(length)
+        # The CRC is not of the stored bytes: it takes each length as a uint32, or a uint64 if it needs one.
+        fixed = b"".join(n.to_bytes(8 if n >> 32 else 4, self.stored.byteorder) for n in lengths)
+        crc = Crc.CASTAGNOLI.of(memoryview(data)[at:], Crc.CASTAGNOLI.of(fixed))
+        if self.stored.checksum is None or crc != self.stored.checksum.value:
+            raise self.stored.mismatch(self.name)
+        at += 4
+        if self.count and (len(lengths) != self.count or at + sum(lengths) != len(data)):
+            where = f"{self.stored.span.source.path}, tensor {self.name!r}"
+            raise CorruptFileError(f"its bytes are not {self.count:,} strings", where=where, hint=AGAIN)
+        return [data[at : (at := at + length)] for length in lengths]
+
+    def read(self, start: int, stop: int, digest: Digest | None = None, out: Values | None = None) -> Values:
+        import numpy as np
+
+        return np.array(self.strings()[start:stop], object)
+
+    @property
+    def has_checksum(self) -> bool:
+        return True
+
+    @property
+    def granule(self) -> int:
+        return max(self.count, 1)
+
+    @property
+    def stored_nbytes(self) -> int:
+        return self.stored.span.nbytes
+
+    @property
+    def is_remote(self) -> bool:
+        return self.stored.is_remote
