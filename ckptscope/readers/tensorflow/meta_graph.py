@@ -45,7 +45,7 @@ class MetaGraph:
         kind = collection.WhichOneof("kind")
         values = list(getattr(collection, kind).value) if kind else []
         if kind == "node_list":
-            names = map(text, values)
+            names = [text(name) for name in values]
             return [variables.get(n) or Reference(n, "tensor" if ":" in n else "operation") for n in names]
         if kind == "any_list":
             return [Reference(text(item.type_url).rpartition("/")[2], "message") for item in values]
@@ -53,7 +53,7 @@ class MetaGraph:
             return values
         # Only the key tells what the bytes are.
         if key in VARIABLE_COLLECTIONS:
-            names = (value_name(text(item.variable_name)) for item in self._parse("VariableDef", key, values))
+            names = [value_name(text(item.variable_name)) for item in self._parse("VariableDef", key, values)]
             return [variables.get(name) or Reference(name, "variable") for name in names]
         if key in _NAMED_MESSAGES:
             return [

@@ -1,6 +1,6 @@
 """Protobuf's text format -> its binary form, several times faster than protobuf's own parser.
 
-The text is taken a statement at a time: `name: value`, `name {`, `name: [`, a list's item, or a closing bracket.
+The text is taken a statement at a time: `name: value`, `name {`, `name: [`, an item, or a closing bracket.
 A graph repeats a few hundred statements over and over, so each is translated once and then looked up.
 Fields that the schema lacks are skipped.
 """
@@ -27,13 +27,15 @@ _STATEMENT = re.compile(
     (?P<body>
         (?P<close>[}}>\]])
       | (?:(?P<name>\w++|\[[\w./]++\]){_GAP}(?::{_GAP}|(?=[{{<\[])))?+
-        (?:(?P<open>[{{<\[]) | (?P<strings>{STRING}(?:{_GAP}{STRING})*+) | (?P<word>(?:-\ *+)?+[\w.+-]++))
+        (?:(?P<open>[{{<\[]) | (?P<strings>{STRING}(?:{_GAP}{STRING})*+) | (?P<word>(?:-\ ++)?+[\w.+-]++))
       | (?P<end>\Z)
       | .
     )""",
     re.VERBOSE | re.ASCII,
 )
-_UNFINISHED = re.compile(r"""\w*+\s*+:?+\s*+(?:["'](?:[^"'\\\n]++|\\.?+)*+)?+\s*+\Z""", re.ASCII)
+_UNFINISHED = re.compile(
+    r"""\w*+\s*+:?+\s*+(?:"(?:[^"\\\n]++|\\.?+)*+|'(?:[^'\\\n]++|\\.?+)*+)?+\s*+\Z""", re.ASCII
+)
 
 
 class _Open(NamedTuple):
