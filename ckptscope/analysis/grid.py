@@ -12,6 +12,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from ckptscope.analysis.scratch import converted, scratch
 from ckptscope.model.storage import Values
 
 _CELL_BITS = 12
@@ -50,19 +51,19 @@ class Grid:
         return self.low == self.high or self.exponent == _spacing_exponent(nearest_zero, self.dtype)
 
     def cells_of(self, values: Values) -> Values:
-        """The cell of each value, all of which lie between `low` and `high`."""
+        """The cell of each value, all of which lie between `low` and `high`, in a scratch array."""
+        cells = scratch("multiples", len(values), self.dtype)
         if self.dtype.kind != "f":
-            shifted: Values = (values >> self.exponent) - self.first
-            return shifted.astype(np.intp, copy=False)
-        if abs(self.exponent) <= _FLOAT32_EXPONENT:
-            cells: Values = values * 2.0**-self.exponent
+            np.right_shift(values, self.exponent, out=cells)
+        elif abs(self.exponent) <= _FLOAT32_EXPONENT:
+            np.floor(np.multiply(values, 2.0**-self.exponent, out=cells), out=cells)
         else:
-            cells = np.ldexp(values, -self.exponent)
-        np.floor(cells, out=cells)
-        if self.exponent > 0:  # A tiny negative value may have been scaled to zero.
+            np.floor(np.ldexp(values, -self.exponent, out=cells), out=cells)
+        if self.dtype.kind == "f" and self.exponent > 0:  # Scaling may make a tiny negative value zero.
             cells -= (cells == 0) & (values < 0)
         cells -= self.first
-        return cells.astype(np.int32)
+        # By way of int32, as few CPUs convert floats straight to int64 quickly.
+        return converted("cells", converted("narrow cells", cells, np.int32), np.intp)
 
     def starts(self) -> Values:
         """The least value that each cell can hold."""

@@ -8,6 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from ckptscope.analysis.scratch import converted, scratch
 from ckptscope.model.storage import Values
 
 _SAFE_EXPONENT = 400
@@ -75,14 +76,11 @@ def real_values(block: Values) -> Values:
         return block.view(np.uint8)
     if kind in "iu" or block.itemsize >= 4:
         return block
-    return block.astype(np.float32 if "float" in block.dtype.name else np.int8)
+    return converted("real", block, np.float32 if "float" in block.dtype.name else np.int8)
 
 
-def measure(values: Values, start: int, scratch: Values) -> tuple[Moments, Values]:
-    """The moments of real values that begin at `start`, and those of them that are finite.
-
-    `scratch` is float64, and at least as long as the values.
-    """
+def measure(values: Values, start: int) -> tuple[Moments, Values]:
+    """The moments of real values that begin at `start`, and those of them that are finite."""
     moments = Moments(len(values))
     low_at, high_at = int(values.argmin()), int(values.argmax())  # Either finds a NaN if there is one.
     finite = values
@@ -99,7 +97,7 @@ def measure(values: Values, start: int, scratch: Values) -> tuple[Moments, Value
     moments.high, moments.high_at = values[high_at].item(), start + high_at
     if moments.low <= 0 <= moments.high:
         moments.zeros = int(np.count_nonzero(finite == 0))
-    moments.total, moments.squares = _sums(finite, moments.low, moments.high, scratch[: len(finite)])
+    moments.total, moments.squares = _sums(finite, moments.low, moments.high)
     return moments, finite
 
 
@@ -108,16 +106,18 @@ def _count_and_first(mask: Values, start: int) -> tuple[int, int | None]:
     return count, start + int(mask.argmax()) if count else None
 
 
-def _sums(values: Values, low: float, high: float, wide: Values) -> tuple[Fraction, Fraction]:
+def _sums(values: Values, low: float, high: float) -> tuple[Fraction, Fraction]:
     """The sum and the sum of squares, precise enough for their difference to give the variance.
 
     Where the values lie close together far from zero, float64 sums their distances from the lowest, and
-    the rest is done exactly. Elsewhere their spread is at least a part in 1,000 of their size, which costs
-    few of float64's digits.
+    the rest is done exactly. Elsewhere their spread is at least a thousandth of their size, which leaves
+    the variance ten of float64's digits or more.
     """
     magnitude = max(-low, high)
     is_clustered = high - low < magnitude / 2  # Which also makes each subtraction exact.
-    np.copyto(wide, values - values.dtype.type(low) if is_clustered else values)
+    if is_clustered:
+        values = np.subtract(values, low, out=scratch("distances", len(values), values.dtype))
+    wide = converted("wide", values, np.float64)
     exponent = math.frexp(magnitude)[1]
     is_extreme = abs(exponent) > _SAFE_EXPONENT
     if is_extreme:

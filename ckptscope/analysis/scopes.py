@@ -32,7 +32,7 @@ class Leaf(NamedTuple):
 @dataclass(slots=True, eq=False)
 class Scope:
     name: str
-    """The start that all names in it share, with its last separator: `fc1/`, `layers.0.`, or "" at the root."""
+    """How all names in it start, with its last separator: `fc1/`, `layers.0.`, or "" at the root."""
     children: list[Scope | Leaf] = field(default_factory=list)
     """At least two, except at the root: a scope with one child gives way to it."""
     totals: Totals = field(default_factory=Totals)

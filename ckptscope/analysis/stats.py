@@ -14,7 +14,6 @@ from ckptscope.analysis.scan import Blocks, Job, Reducer, Scanner
 from ckptscope.analysis.tallies import Tally, tally_for
 from ckptscope.errors import CkptscopeError, UsageError
 from ckptscope.model import Kind, Tensor
-from ckptscope.model.tensor import BLOCK_SIZE
 
 BINS = 20
 
@@ -98,10 +97,9 @@ class _Describe(Reducer[_Partial]):
     def map(self, blocks: Blocks, start: int) -> _Partial:
         moments = Moments()
         tally = tally_for(self.tensor, start) if self.with_distribution else None
-        scratch = np.empty(min(self.tensor.size, BLOCK_SIZE), np.float64)
         with np.errstate(all="ignore"):
             for (block,) in blocks:
-                measured, finite = measure(real_values(block), start + moments.count, scratch)
+                measured, finite = measure(real_values(block), start + moments.count)
                 moments.extend(measured)
                 if tally is not None and len(finite):
                     tally.add(block, finite, moments)

@@ -10,6 +10,7 @@ import numpy as np
 from ckptscope.analysis.distribution import Distribution, Ranked, exact_distribution, grid_distribution
 from ckptscope.analysis.grid import Grid
 from ckptscope.analysis.moments import Moments, real_values
+from ckptscope.analysis.scratch import converted
 from ckptscope.model import Tensor
 from ckptscope.model.storage import Values
 
@@ -68,7 +69,7 @@ class _Patterns(Tally):
         self.counts = np.zeros(1 << 8 * dtype.itemsize, np.int64)
 
     def add(self, block: Values, finite: Values, so_far: Moments) -> None:
-        counts = np.bincount(block.view(f"u{block.itemsize}"))
+        counts = np.bincount(converted("cells", block.view(f"u{block.itemsize}"), np.intp))
         self.counts[: len(counts)] += counts
 
     def extend(self, later: Self) -> None:
