@@ -1,0 +1,145 @@
+"""Non-maximum suppression."""
+
+import math
+
+import numpy as np
+
+from ckptscope.runtime.arrays import HostArray, OpError
+from ckptscope.runtime.context import OpContext
+from ckptscope.runtime.kernels.axes import scalar
+from ckptscope.runtime.kernels.detection import intersection_over_union, suppress
+from ckptscope.runtime.registry import tf_op
+
+_THRESHOLD_TYPE = ("T_threshold",)
+
+
+@tf_op("NonMaxSuppression", cpu_only=True)
+def non_max_suppression(
+    ctx: OpContext, boxes: HostArray, scores: HostArray, most: HostArray, *, iou_threshold: float = 0.5
+) -> HostArray:
+    return non_max_suppression_v4(ctx, boxes, scores, most, np.array(iou_threshold))[0]
+
+
+@tf_op(
+    "NonMaxSuppressionV2", "NonMaxSuppressionV3", "NonMaxSuppressionV4", cpu_only=True, ignore=_THRESHOLD_TYPE
+)
+def non_max_suppression_v4(
+    ctx: OpContext,
+    boxes: HostArray,
+    scores: HostArray,
+    most: HostArray,
+    iou_threshold: HostArray,
+    score_threshold: HostArray | None = None,
+    *,
+    pad_to_max_output_size: bool = False,
+) -> tuple[HostArray, HostArray]:
+    least = np.array(-math.inf) if score_threshold is None else score_threshold
+    kept, _, count = non_max_suppression_v5(
+        ctx,
+        boxes,
+        scores,
+        most,
+        iou_threshold,
+        least,
+        np.array(0),
+        pad_to_max_output_size=pad_to_max_output_size,
+    )
+    return kept, count
+
+
+@tf_op("NonMaxSuppressionV5", cpu_only=True)
+def non_max_suppression_v5(
+    ctx: OpContext,
+    boxes: HostArray,
+    scores: HostArray,
+    most: HostArray,
+    iou_threshold: HostArray,
+    score_threshold: HostArray,
+    soft_nms_sigma: HostArray,
+    *,
+    pad_to_max_output_size: bool = False,
+) -> tuple[HostArray, HostArray, HostArray]:
+    if scores.ndim != 1 or boxes.shape != (len(scores), 4):
+        raise OpError("it takes boxes [count, 4] and scores [count]")
+    limit, sigma = scalar(most, "max_output_size"), scalar(soft_nms_sigma, "soft_nms_sigma")
+    if limit < 0 or sigma < 0:
+        raise OpError("max_output_size and soft_nms_sigma cannot be negative")
+    kept, kept_scores = suppress(
+        scores,
+        intersection_over_union(boxes),
+        most=limit,
+        threshold=_fraction(iou_threshold),
+        least_score=scalar(score_threshold, "score_threshold"),
+        sigma=sigma,
+    )
+    margin = (0, limit - len(kept) if pad_to_max_output_size else 0)
+    return np.pad(kept, margin).astype(np.int32), np.pad(kept_scores, margin), np.array(len(kept), np.int32)
+
+
+@tf_op("NonMaxSuppressionWithOverlaps", cpu_only=True)
+def non_max_suppression_with_overlaps(
+    ctx: OpContext,
+    overlaps: HostArray,
+    scores: HostArray,
+    most: HostArray,
+    threshold: HostArray,
+    least: HostArray,
+) -> HostArray:
+    if scores.ndim != 1 or overlaps.shape != (len(scores), len(scores)):
+        raise OpError("it takes overlaps [count, count] and scores [count]")
+    kept, _ = suppress(
+        scores,
+        lambda box, others: overlaps[others, box],
+        most=scalar(most, "max_output_size"),
+        threshold=scalar(threshold, "overlap_threshold"),
+        least_score=scalar(least, "score_threshold"),
+    )
+    return kept.astype(np.int32)
+
+
+@tf_op("CombinedNonMaxSuppression", cpu_only=True)
+def combined_non_max_suppression(
+    ctx: OpContext,
+    boxes: HostArray,
+    scores: HostArray,
+    most_per_class: HostArray,
+    most_in_all: HostArray,
+    iou_threshold: HostArray,
+    score_threshold: HostArray,
+    *,
+    pad_per_class: bool = False,
+    clip_boxes: bool = True,
+) -> tuple[HostArray, ...]:
+    """For each image, the best boxes of all classes, their scores and classes, and how many there are."""
+    if scores.ndim != 3 or boxes.shape not in ((*scores.shape, 4), (*scores.shape[:2], 1, 4)):
+        raise OpError("it takes boxes [batch, count, classes or 1, 4] and scores [batch, count, classes]")
+    most, size = scalar(most_per_class, "max_output_size_per_class"), scalar(most_in_all, "max_total_size")
+    if min(most, size) < 1:
+        raise OpError("both limits on the number of boxes must be positive")
+    threshold, least = _fraction(iou_threshold), scalar(score_threshold, "score_threshold")
+    size = min(size, most * scores.shape[2]) if pad_per_class else size
+    boxes = np.broadcast_to(boxes, (*scores.shape, 4))
+    table, counts = np.zeros((len(scores), size, 6), np.float32), np.zeros(len(scores), np.int32)
+    for image in range(len(scores)):
+        rows = []
+        for label in range(scores.shape[2]):
+            own, values = boxes[image, :, label], scores[image, :, label]
+            kept, _ = suppress(
+                values, intersection_over_union(own), most=most, threshold=threshold, least_score=least
+            )
+            rows += [(*own[box], values[box], label) for box in kept]
+        rows = sorted(rows, key=lambda row: -row[4])[:size]
+        counts[image] = len(rows)
+        table[image, : len(rows)] = np.reshape(rows, (-1, 6))
+    return (
+        np.clip(table[..., :4], 0, 1) if clip_boxes else table[..., :4],
+        table[..., 4],
+        table[..., 5],
+        counts,
+    )
+
+
+def _fraction(iou_threshold: HostArray) -> float:
+    if not 0 <= (threshold := scalar(iou_threshold, "iou_threshold")) <= 1:
+        raise OpError(f"iou_threshold must be between 0 and 1, not {threshold}")
+    return threshold
