@@ -44,9 +44,14 @@ class _Ranking:
     def __init__(self, graph: Graph, anatomy: Anatomy) -> None:
         self._graph, self._nodes, self._wiring = graph, graph.nodes, anatomy.wiring
         self._model = {at for at, part in enumerate(anatomy.parts) if part is Part.MODEL}
+        self._parts = anatomy.parts
         self._sources = {at for at in anatomy.live if is_source(graph.nodes[at])}
         self._live = (anatomy.live & self._model) | self._sources
+        self._updates = {at for at, part in enumerate(anatomy.parts) if part is Part.OPTIMIZER}
         self._layers = self._find_layers()
+        self._hidden = reach(
+            (at for layer in self._layers for at in self._wiring.reads[layer]), self._wiring.reads
+        )
         self._depths, self._lengths = self._measure()
         self._losses = self._find_losses()
 
@@ -58,13 +63,24 @@ class _Ranking:
         deepest = max((self._depths[self._wiring.maker[value]] for value in found), default=0)
         ranked = sorted(found.items(), key=lambda item: self._score(*item, deepest), reverse=True)
         losses = [at for at in ends if at in self._losses]
-        losses.sort(key=lambda at: (self._nodes[at].op in _DECISIONS, -self._lengths[at]))
+        losses.sort(key=lambda at: (not _LOSS_NAME.search(self._nodes[at].name), -self._lengths[at]))
         ranked += [(self._nodes[at].outputs[0], LOSS) for at in losses]
         return ranked or [(self._nodes[at].outputs[0], UNREAD) for at in self._last_resorts(ends)]
 
     def _last_resorts(self, ends: list[int]) -> list[int]:
         """In a graph that computes nothing from an input."""
+        ends = [at for at in ends if not self._is_side_effect(at)] or self._variables()
         return sorted(ends, key=lambda at: (self._nodes[at].op == "Const", -self._lengths[at]))
+
+    def _variables(self) -> list[int]:
+        return self._wiring.where(lambda node: node.op in VARIABLE_OPS and node.outputs)
+
+    def _is_side_effect(self, at: int) -> bool:
+        """Whether the value is there to update a variable, to log an input, or to be waited for."""
+        wiring = self._wiring
+        updates = any(other in self._updates for other in wiring.readers[at])
+        is_logged_input = self._layers and wiring.readers[at] and not self._depths[at]
+        return updates or bool(is_logged_input) or any(other in self._model for other in wiring.awaiters[at])
 
     def _is_end(self, at: int) -> bool:
         node, reads = self._nodes[at], self._wiring.reads[at]
@@ -78,9 +94,12 @@ class _Ranking:
     def _find_layers(self) -> set[int]:
         """The nodes that apply weights to values that come from an input."""
         wiring, nodes = self._wiring, self._nodes
-        variables = [at for at in self._model if nodes[at].op in VARIABLE_OPS and self._is_float(at)]
+        # Weights are updated from gradients; counters, moving averages and metrics are not.
+        setters = (wiring.reads[at] for at in self._updates if nodes[at].op.startswith("Assign"))
+        averages = {reads[0] for reads in setters if reads and self._parts[reads[-1]] is not Part.GRADIENT}
+        stored = self._variables() or wiring.where(_is_frozen_weight)
         weights = reach(
-            variables,
+            (at for at in stored if at in self._model and at not in averages and self._is_float(at)),
             wiring.readers,
             lambda at: at in self._model and at not in self._live and nodes[at].op not in _REDUCTIONS,
         )
@@ -107,7 +126,7 @@ class _Ranking:
     def _find_losses(self) -> set[int]:
         """The nodes after the last layer that score the result, and all that follow from them."""
         wiring, nodes, live = self._wiring, self._nodes, self._live
-        tail = live - reach(self._layers, wiring.reads)
+        tail = live - self._layers - self._hidden
         reduced = reach((at for at in tail if nodes[at].op in _REDUCTIONS), wiring.reads, tail.__contains__)
         labels = reach(self._sources & tail, wiring.readers, lambda at: at in live and not self._depths[at])
 
@@ -131,9 +150,8 @@ class _Ranking:
 
     def _predictions(self, ends: list[int]) -> Iterator[tuple[str, str]]:
         nodes, maker = self._nodes, self._wiring.maker
-        for at in ends:
-            if at in self._live and at not in self._losses and at not in self._sources:
-                yield nodes[at].outputs[0], UNREAD
+        ends = [at for at in ends if at in self._live and at not in self._losses and at not in self._sources]
+        yield from ((nodes[at].outputs[0], UNREAD) for at in ends if not self._is_side_effect(at))
         traced: set[str] = set()
         for at in sorted(self._losses):
             for value in nodes[at].inputs:
@@ -141,7 +159,7 @@ class _Ranking:
                 if other in self._live and other not in self._losses and self._depths[other]:
                     yield from ((found, SCORED) for found in self._before_plumbing(value, traced))
         for at in ends:
-            if at in self._live and at not in self._losses and nodes[at].op in _DECISIONS:
+            if nodes[at].op in _DECISIONS:
                 yield from ((found, DECIDED) for found in self._before_plumbing(nodes[at].outputs[0], traced))
         yield from ((value, GENERATED) for value in self._generated())
 
@@ -155,7 +173,8 @@ class _Ranking:
             live = [name for name in node.inputs if maker.get(name) in self._live]
             is_offset = node.op in ("Add", "AddV2", "Sub") and len(live) == 1 and at not in self._layers
             if not live or not (node.op in _LOSS_PLUMBING or is_offset) or _is_named_as_output(node):
-                yield value
+                if at not in self._hidden:
+                    yield value
                 return
             value = max(live, key=lambda name: self._depths[maker[name]])
 
@@ -178,3 +197,7 @@ class _Ranking:
 
 def _is_named_as_output(node: Node) -> bool:
     return _OUTPUT_NAME.search(node.name.rpartition("/")[2]) is not None
+
+
+def _is_frozen_weight(node: Node) -> bool:
+    return node.op == "Const" and getattr(node.attributes.get("value"), "ndim", 0) > 1

@@ -23,12 +23,13 @@ __all__ = ["from_proto", "function_from_proto", "read"]
 
 _IN_MEMORY = "<memory>"
 _FIRST_IR_WITH_OPSETS = 3
+_EXTERNAL_FIELD = b"\x70\x01"
+"""`data_location: EXTERNAL`. Without these bytes, the search for external tensors can be spared."""
 
 
 def read(location: Location, source: Source, options: OpenOptions) -> Model:
     proto, outline, problems = load(source)
-    # The key that names a data file; without it, the search for external tensors can be spared.
-    may_be_external = b"location" in outline.data
+    may_be_external = _EXTERNAL_FIELD in outline.data
     external = ExternalData(proto, location, follow_links=options.follow_links) if may_be_external else None
     model = _convert(proto, TensorReader(str(location), outline, external), is_cut=bool(problems))
     sources = [source]
