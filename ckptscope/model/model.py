@@ -108,6 +108,8 @@ class Model:
     """Nodes to run once before the first lookup in a table."""
     assets: Mapping[str, Location] = field(default_factory=dict)
     """Files of the model that its ops read, by the name of the value that carries each one's path."""
+    tables: Mapping[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
+    """The stored keys and values that each mutable lookup table starts with, by the name of its node."""
     producer: str | None = None
     """The framework and version that wrote the files."""
     step: int | None = None

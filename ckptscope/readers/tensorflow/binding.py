@@ -10,7 +10,9 @@ from functools import partial
 from ckptscope.errors import CorruptFileError, quote_names
 from ckptscope.model import DecodedStorage, MissingStorage, Model, Problem, Role, Tensor, Usage, Variable
 from ckptscope.model.storage import Values
+from ckptscope.readers.tensorflow.object_graph import keys_by_object
 from ckptscope.readers.tensorflow.saver import Part, Stored
+from ckptscope.readers.tensorflow.slices import Box, PartitionedStorage
 from ckptscope.readers.tensorflow.variables import Declarations
 
 
@@ -20,6 +22,9 @@ def attach(checkpoint: Model, graph_model: Model) -> Model:
     places, by_saver = declarations.stored(checkpoint.tensors)
     if not by_saver:
         places = _by_other_names(places, checkpoint)
+    if unplaced := {n: at for n, at in declarations.object_ids.items() if not by_saver or n not in places}:
+        keys = keys_by_object(checkpoint.tensors)
+        places |= {name: Stored(keys[at]) for name, at in unplaced.items() if at in keys}
     variables = {name: _bind(name, places.get(name), declarations, checkpoint) for name in declarations.nodes}
     collections = {
         key: tuple(variables[item.node] if isinstance(item, Variable) else item for item in items)
@@ -34,6 +39,7 @@ def attach(checkpoint: Model, graph_model: Model) -> Model:
         signatures=graph_model.signatures,
         setup_ops=graph_model.setup_ops,
         assets=graph_model.assets,
+        tables=dict(_tables(places, checkpoint)),
         producer=graph_model.producer or checkpoint.producer,
         problems=(
             *checkpoint.problems,
@@ -56,6 +62,13 @@ def _by_other_names(places: Mapping[str, Stored], checkpoint: Model) -> dict[str
         choices = (place.key, f"{place.key}:0", *(named if len(named) == 1 else ()))
         found[name] = place._replace(key=next((k for k in choices if k in checkpoint.tensors), place.key))
     return found
+
+
+def _tables(places: Mapping[str, Stored], checkpoint: Model) -> Iterator[tuple[str, tuple[Tensor, Tensor]]]:
+    tensors = checkpoint.tensors
+    for name, place in places.items():
+        if place.key in tensors and place.values_key is not None and place.values_key in tensors:
+            yield name, (tensors[place.key], tensors[place.values_key])
 
 
 def _bind(name: str, place: Stored | None, declarations: Declarations, checkpoint: Model) -> Variable:
@@ -93,13 +106,23 @@ def _lies_within(part: Part, shape: tuple[int, ...]) -> bool:
 def _view(whole: Tensor, part: Part, name: str) -> Tensor:
     if part.shape == whole.shape:
         return whole
-    storage = DecodedStorage(partial(_read_part, whole, part), math.prod(part.shape))
+    box = tuple((at, at + size) for at, size in zip(part.offsets, part.shape, strict=True))
+    for stored in whole.storage.parts if isinstance(whole.storage, PartitionedStorage) else ():
+        if stored.box == box:
+            return Tensor(name, whole.dtype, part.shape, stored.storage)
+    if (fault := whole.storage.fault) is not None:
+        return Tensor(name, whole.dtype, part.shape, MissingStorage(fault))
+    read = partial(_read_box, whole, box)
+    storage = DecodedStorage(read, math.prod(part.shape), checksummed=whole.storage.has_checksum)
     return Tensor(name, whole.dtype, part.shape, storage)
 
 
-def _read_part(whole: Tensor, part: Part) -> Values:
-    box = tuple(slice(at, at + size) for at, size in zip(part.offsets, part.shape, strict=True))
-    values: Values = whole[box].copy()
+def _read_box(whole: Tensor, box: Box) -> Values:
+    """For a variable that is split otherwise than it was saved. Only all values together have a checksum."""
+    if not whole.slices_are_read_whole:
+        for _ in whole.blocks():
+            pass
+    values: Values = whole[tuple(slice(*ends) for ends in box)].copy()
     return values
 
 

@@ -15,6 +15,8 @@ ASSIGN_OPS = frozenset({"Assign", "AssignVariableOp"})
 FORWARDING_OPS = frozenset({"Identity", "RefIdentity", "Switch", "RefSwitch", "Enter", "RefEnter"})
 _ADAPTING_OPS = frozenset({"Identity", "Reshape"})
 _RESTORE_OPS = frozenset({"Restore", "RestoreSlice", "RestoreV2"})
+_RESTORING_ARITY = dict.fromkeys(ASSIGN_OPS, 2) | {"LookupTableImport": 3, "LookupTableImportV2": 3}
+"""These take a variable and its values, or a table, its keys and its values."""
 _MAX_HOPS = 256
 
 
@@ -27,15 +29,17 @@ class Part(NamedTuple):
 
 
 class Stored(NamedTuple):
-    """Where a variable's values are in a checkpoint."""
+    """Where a variable's values, or a table's keys, are in a checkpoint."""
 
     key: str
     part: Part | None = None
     is_reshaped: bool = False
+    values_key: str | None = None
+    """Where a table's values are."""
 
 
 def savers(graph: Graph) -> list[dict[str, Stored]]:
-    """For the file's own saver, or else for each saver in the graph: what it restores, by variable node."""
+    """For the file's own saver, or else for each saver in the graph: what it restores, by node."""
     declared = graph.by_name.get(node_name(text(graph.details[META_GRAPH].saver_def.restore_op_name)))
     groups = (
         [declared] if declared else [n for n in graph.nodes if n.op == "NoOp" and "restore_all" in n.name]
@@ -76,15 +80,15 @@ def _members(graph: Graph, group: Node) -> Iterator[Node]:
 
 def _restored(top: Graph, members: Iterable[Node]) -> Iterator[tuple[str, Stored]]:
     """TensorFlow 2 restores inside a function, which takes the variables' handles as its arguments."""
-    handles = {value: node.name for node in top.nodes if node.op in VARIABLE_OPS for value in node.outputs}
+    handles = {f"{n.name}:0": n.name for n in top.nodes if n.op in VARIABLE_OPS or n.op.startswith("Mutable")}
     pending: list[tuple[Graph, Iterable[Node], Mapping[str, str]]] = [(top, members, handles)]
     entered = set()
     for graph, nodes, variables in pending:
         restores = _Restores(graph)
         for node in nodes:
-            if node.op in ASSIGN_OPS and len(node.inputs) == 2:
+            if len(node.inputs) == _RESTORING_ARITY.get(node.op):
                 variable = variables.get(trace(graph, node.inputs[0], FORWARDING_OPS))
-                if variable and (stored := restores.behind(node.inputs[1])):
+                if variable and (stored := restores.behind(*node.inputs[1:])):
                     yield variable, stored
             elif (name := called_function(node)) not in entered and ("", name, "") in top.functions:
                 entered.add(name)
@@ -107,7 +111,14 @@ class _Restores:
         self._graph = graph
         self._strings: dict[str, list[bytes]] = {}
 
-    def behind(self, value: str) -> Stored | None:
+    def behind(self, value: str, table_values: str | None = None) -> Stored | None:
+        stored = self._behind(value)
+        if stored is None or table_values is None:
+            return stored
+        values = self._behind(table_values)
+        return values and stored._replace(values_key=values.key)
+
+    def _behind(self, value: str) -> Stored | None:
         restored = trace(self._graph, value, _ADAPTING_OPS)
         node = self._graph.producers.get(restored)
         if node is None or node.op not in _RESTORE_OPS or len(node.inputs) < 2:

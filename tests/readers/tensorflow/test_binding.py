@@ -8,8 +8,9 @@ from ckptscope.errors import CorruptFileError
 from ckptscope.model import Model, Role, Tensor, TensorMap, Usage
 from ckptscope.readers.roles import guess_usage
 from ckptscope.readers.tensorflow.graph_files import attach
+from ckptscope.readers.tensorflow.schema import message_class
 from tests.readers.tensorflow.graph_text import node, read_text, saver, variable
-from tests.support import expected, path_of
+from tests.support import copy_of, expected, path_of
 
 GRID = np.arange(12, dtype=np.float32).reshape(3, 4)
 
@@ -103,3 +104,27 @@ def test_collections_hold_the_bound_variables():
     assert all(item.tensor is model.tensors[item.key] for item in model.get_collection("variables"))
     for local in model.get_collection("local_variables"):
         assert (local.key, local.tensor, local.initializer) == (None, None, f"{local.node}/Assign")
+
+
+def test_a_mutable_table_gets_its_stored_keys_and_values(tmp_path):
+    names = 'tensor { dtype: DT_STRING tensor_shape { dim { size: 2 } } string_val: ["values", "keys"] }'
+    text = (
+        node("table", "MutableHashTableV2")
+        + node("names", "Const", value=names)
+        + node("read", "RestoreV2", "names", "names", dtypes="list { type: [DT_FLOAT, DT_INT64] }")
+        + node("fill", "LookupTableImportV2", "table", "read:1", "read")
+        + node("save/restore_all", "NoOp", "^fill")
+    )
+    model = joined(tmp_path, text, keys=np.arange(3), values=GRID)
+    assert model.tables == {"table": (model.tensors["keys"], model.tensors["values"])}
+    assert model.setup_ops == ()
+
+
+def test_a_saved_model_with_no_saver_binds_through_its_object_graph(tmp_path):
+    file = copy_of("savedmodel-keras3", tmp_path) / "saved_model.pb"
+    saved = message_class("SavedModel").FromString(file.read_bytes())
+    saved.meta_graphs[0].ClearField("saver_def")
+    file.write_bytes(saved.SerializeToString())
+    bound = {v.node: v.key for v in ckptscope.open(str(file.parent)).variables if v.tensor is not None}
+    assert "conv2d/kernel" in bound
+    assert bound.items() <= {(name, v.key) for name, v in variables_of("savedmodel-keras3").items()}
