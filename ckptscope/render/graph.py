@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ckptscope.analysis.graph import Overview, Port
-from ckptscope.analysis.graph.overview import Body
+from ckptscope.analysis.graph.summary import Body
 from ckptscope.model import Dialect, ValueType
 from ckptscope.render.columns import columns, fields, flowed
 from ckptscope.render.lines import Line, accent, bold, dim, indented, sections

@@ -187,6 +187,14 @@ def test_types_are_inferred_without_the_weights():
     assert model.graph.type_of("y") == ValueType(DTYPES["float32"], (2, 40))
 
 
+def test_types_are_inferred_past_a_long_list_of_integers():
+    inputs = [helper.make_tensor_value_info("x", TensorProto.INT64, [None, 512])]
+    weights = [from_array(np.arange(512, dtype=np.int64), "positions")]
+    nodes = [helper.make_node("Cast", ["positions"], ["p"], to=7), helper.make_node("Add", ["x", "p"], ["y"])]
+    model = parsed(model_of(nodes, inputs, initializer=weights))
+    assert model.graph.type_of("y") == ValueType(DTYPES["int64"], (None, 512))
+
+
 @pytest.mark.parametrize("case", ["onnx-control-flow", "onnx-dtypes", "onnx-functions", "onnx-external-data"])
 def test_damaged_copies_open_or_raise_our_own_error(case):
     place = location_of(path_of(case))

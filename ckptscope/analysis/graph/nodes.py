@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from ckptscope.analysis.graph.overview import Body, body_of
 from ckptscope.analysis.graph.ports import Port
+from ckptscope.analysis.graph.summary import Body, body_of
 from ckptscope.errors import unknown_name
 from ckptscope.model import Graph, Node
 from ckptscope.model.nesting import Scope, inner_graphs, resolve, scopes

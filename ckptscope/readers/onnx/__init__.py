@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -93,8 +94,18 @@ def _infer_types(proto: ModelProto) -> dict[str, ValueType]:
     """ONNX's own inference. It needs the values of small tensors only, and those were not left out."""
     from onnx import checker, shape_inference
 
-    try:
-        graph = shape_inference.infer_shapes(proto.SerializeToString(), data_prop=True).graph
-    except (shape_inference.InferenceError, checker.ValidationError, ValueError, RuntimeError, IndexError):
-        return {}
-    return stated_types(graph.value_info, graph.output)
+    serialized = proto.SerializeToString()
+    # Following the values of shapes tells more, but fails on a long list of integers that was left out.
+    for data_prop in (True, False):
+        with suppress(shape_inference.InferenceError, checker.ValidationError, ValueError, RuntimeError):
+            graph = shape_inference.infer_shapes(serialized, data_prop=data_prop).graph
+            types = stated_types(graph.value_info, graph.output)
+            return {name: _without_made_up_dims(found) for name, found in types.items()}
+    return {}
+
+
+def _without_made_up_dims(inferred: ValueType) -> ValueType:
+    if not inferred.shape:
+        return inferred
+    dims = (None if isinstance(dim, str) and dim.startswith("unk__") else dim for dim in inferred.shape)
+    return replace(inferred, shape=tuple(dims))
