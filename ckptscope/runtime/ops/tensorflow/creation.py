@@ -3,10 +3,11 @@
 import numpy as np
 
 from ckptscope.model import DType
-from ckptscope.runtime.arrays import Array, HostArray, OpError
+from ckptscope.runtime.arrays import Array, HostArray, OpError, Value
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import creation
 from ckptscope.runtime.kernels.axes import scalar, sizes
+from ckptscope.runtime.ops.tensorflow.tensor_lists import Variant
 from ckptscope.runtime.registry import tf_op
 
 
@@ -21,8 +22,8 @@ def empty(ctx: OpContext, shape: HostArray, *, dtype: DType) -> HostArray:
 
 
 @tf_op("ZerosLike", widen=False)
-def zeros_like(ctx: OpContext, x: Array) -> Array:
-    return creation.zeros(ctx.xp, x.shape, x.dtype)
+def zeros_like(ctx: OpContext, x: Value) -> Value:
+    return x.zeros_like(ctx) if isinstance(x, Variant) else creation.zeros(ctx.xp, x.shape, x.dtype)
 
 
 @tf_op("OnesLike", widen=False)

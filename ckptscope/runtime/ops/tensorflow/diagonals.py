@@ -45,8 +45,6 @@ class _Band:
     def __init__(self, k: HostArray | None, matrix: tuple[int, ...], align: str) -> None:
         lowest, highest = _span(k)
         height, width = matrix
-        if any(number and not -height < number < width for number in (lowest, highest)):
-            raise OpError(f"a matrix of shape {list(matrix)} has no diagonals {lowest} to {highest}")
         longest = min(height + min(highest, 0), width - max(lowest, 0))
         self.packed_shape = (longest,) if lowest == highest else (highest - lowest + 1, longest)
 
@@ -59,12 +57,30 @@ class _Band:
         self.in_packed = (..., used.reshape(self.packed_shape))
         self.in_matrix = (..., (steps - np.minimum(numbers, 0))[used], (steps + np.maximum(numbers, 0))[used])
 
+    def pack(self, x: HostArray, padding: HostArray | None) -> HostArray:
+        packed = _filled(x.shape[:-2] + self.packed_shape, x, padding)
+        packed[self.in_packed] = x[self.in_matrix]
+        return packed
+
+    def unpack(self, packed: HostArray, *, into: HostArray) -> HostArray:
+        if packed.shape != into.shape[:-2] + self.packed_shape:
+            raise OpError(f"the diagonals must have shape {list(into.shape[:-2] + self.packed_shape)}")
+        into[self.in_matrix] = packed[self.in_packed]
+        return into
+
 
 def _span(k: HostArray | None) -> tuple[int, int]:
     numbers = (0,) if k is None else integers(k)
     if len(numbers) not in (1, 2) or numbers[0] > numbers[-1]:
         raise OpError(f"k must be one diagonal, or the lowest and the highest, but is {list(numbers)}")
     return numbers[0], numbers[-1]
+
+
+def _check_span(x: HostArray, k: HostArray | None) -> None:
+    linalg.check_matrices(x)
+    for number in _span(k):
+        if number and not -x.shape[-2] < number < x.shape[-1]:
+            raise OpError(f"a matrix of shape {list(x.shape[-2:])} has no diagonal {number}")
 
 
 def _alignment(ctx: OpContext, align: _Align) -> _Align:
@@ -88,11 +104,8 @@ def matrix_diag_part(
     *,
     align: _Align = "RIGHT_LEFT",
 ) -> HostArray:
-    linalg.check_matrices(x)
-    band = _Band(k, x.shape[-2:], _alignment(ctx, align))
-    packed = _filled(x.shape[:-2] + band.packed_shape, x, padding)
-    packed[band.in_packed] = x[band.in_matrix]
-    return packed
+    _check_span(x, k)
+    return _Band(k, x.shape[-2:], _alignment(ctx, align)).pack(x, padding)
 
 
 @tf_op(*_versions("MatrixSetDiag"), widen=False, cpu_only=True)
@@ -104,13 +117,8 @@ def matrix_set_diag(
     *,
     align: _Align = "RIGHT_LEFT",
 ) -> HostArray:
-    linalg.check_matrices(x)
-    band = _Band(k, x.shape[-2:], _alignment(ctx, align))
-    if packed.shape != x.shape[:-2] + band.packed_shape:
-        raise OpError(f"the diagonals must have shape {list(x.shape[:-2] + band.packed_shape)}")
-    result = x.copy()
-    result[band.in_matrix] = packed[band.in_packed]
-    return result
+    _check_span(x, k)
+    return _Band(k, x.shape[-2:], _alignment(ctx, align)).unpack(packed, into=x.copy())
 
 
 @tf_op(*_versions("MatrixDiag"), widen=False, cpu_only=True)
@@ -134,4 +142,6 @@ def matrix_diag(
         given = [max(least)] * 2
     matrix = tuple(enough if size == -1 else size for size, enough in zip(given, least, strict=True))
     batch = packed.shape[: -1 if lowest == highest else -2]
-    return matrix_set_diag(ctx, _filled(batch + matrix, packed, padding), packed, k, align=align)
+    return _Band(k, matrix, _alignment(ctx, align)).unpack(
+        packed, into=_filled(batch + matrix, packed, padding)
+    )

@@ -5,19 +5,43 @@ from functools import reduce
 
 import numpy as np
 
-from ckptscope.runtime.arrays import Array, ArrayModule, HostArray, OpError
+from ckptscope.runtime.arrays import Array, ArrayModule, HostArray, OpError, Value
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import arithmetic, special
 from ckptscope.runtime.ops.direct import binary, unary
+from ckptscope.runtime.ops.tensorflow.tensor_lists import Variant
 from ckptscope.runtime.registry import tf_op
 
 for _op, _function in {
-    "Abs": "abs", "Neg": "negative", "Sign": "sign", "Ceil": "ceil", "Floor": "floor", "Rint": "rint",
-    "Exp": "exp", "Expm1": "expm1", "Log": "log", "Log1p": "log1p", "Sqrt": "sqrt", "Square": "square",
-    "Sin": "sin", "Cos": "cos", "Tan": "tan", "Asin": "arcsin", "Acos": "arccos", "Atan": "arctan",
-    "Sinh": "sinh", "Cosh": "cosh", "Asinh": "arcsinh", "Acosh": "arccosh", "Atanh": "arctanh",
-    "IsNan": "isnan", "IsInf": "isinf", "IsFinite": "isfinite", "Conj": "conj",
-    "LogicalNot": "logical_not", "Invert": "invert",
+    "Abs": "abs",
+    "Neg": "negative",
+    "Sign": "sign",
+    "Ceil": "ceil",
+    "Floor": "floor",
+    "Rint": "rint",
+    "Exp": "exp",
+    "Expm1": "expm1",
+    "Log": "log",
+    "Log1p": "log1p",
+    "Sqrt": "sqrt",
+    "Square": "square",
+    "Sin": "sin",
+    "Cos": "cos",
+    "Tan": "tan",
+    "Asin": "arcsin",
+    "Acos": "arccos",
+    "Atan": "arctan",
+    "Sinh": "sinh",
+    "Cosh": "cosh",
+    "Asinh": "arcsinh",
+    "Acosh": "arccosh",
+    "Atanh": "arctanh",
+    "IsNan": "isnan",
+    "IsInf": "isinf",
+    "IsFinite": "isfinite",
+    "Conj": "conj",
+    "LogicalNot": "logical_not",
+    "Invert": "invert",
 }.items():
     tf_op(_op)(unary(_function))
 
@@ -25,10 +49,22 @@ for _op, _function in {"ComplexAbs": "abs", "Real": "real", "Imag": "imag", "Ang
     tf_op(_op, ignore=("Tout",))(unary(_function))
 
 for _op, _function in {
-    "Add": "add", "AddV2": "add", "Sub": "subtract", "Mul": "multiply", "Atan2": "arctan2",
-    "Maximum": "maximum", "Minimum": "minimum", "LogicalAnd": "logical_and", "LogicalOr": "logical_or",
-    "Less": "less", "LessEqual": "less_equal", "Greater": "greater", "GreaterEqual": "greater_equal",
-    "BitwiseAnd": "bitwise_and", "BitwiseOr": "bitwise_or", "BitwiseXor": "bitwise_xor",
+    "Add": "add",
+    "AddV2": "add",
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "Atan2": "arctan2",
+    "Maximum": "maximum",
+    "Minimum": "minimum",
+    "LogicalAnd": "logical_and",
+    "LogicalOr": "logical_or",
+    "Less": "less",
+    "LessEqual": "less_equal",
+    "Greater": "greater",
+    "GreaterEqual": "greater_equal",
+    "BitwiseAnd": "bitwise_and",
+    "BitwiseOr": "bitwise_or",
+    "BitwiseXor": "bitwise_xor",
     "NextAfter": "nextafter",
 }.items():
     tf_op(_op)(binary(_function))
@@ -89,7 +125,9 @@ tf_op("Xlog1py")(_zero_where_zero(0, lambda xp, x, y: x * xp.log1p(y)))
 
 @tf_op("AddN")
 @tf_op("AccumulateNV2", ignore=("shape",))
-def add_n(ctx: OpContext, first: Array, *others: Array) -> Array:
+def add_n(ctx: OpContext, first: Value, *others: Value) -> Value:
+    if isinstance(first, Variant):
+        return reduce(lambda total, other: total.add(ctx, other), others, first)
     if any(other.shape != first.shape for other in others):
         raise OpError("its inputs must all have the same shape")
     return reduce(ctx.xp.add, others, first)

@@ -72,9 +72,9 @@ def _register_sorted(how: str) -> None:
         return _reduce_sorted(ctx.xp, x, ids, _count_sorted(x, ids, None), how)
 
 
-def _register_counted(how: str) -> None:
+def _register_unsorted(how: str) -> None:
     # These widen narrow floats by themselves, as an empty segment's value goes by the type.
-    @tf_op(f"UnsortedSegment{how}", f"Segment{how}V2", host=("count",), widen=False)
+    @tf_op(f"UnsortedSegment{how}", host=("count",), widen=False)
     def segment(ctx: OpContext, x: Array, ids: Array, count: HostArray) -> Array:
         rows, ids = indexing.rows_under(x, ids), ids.reshape(-1)
         if is_narrow_float(x.dtype):
@@ -112,7 +112,7 @@ def _register_sparse(how: str) -> None:
 
 
 for _how in _REDUCTIONS:
-    _register_counted(_how)
+    _register_unsorted(_how)
 for _how in (*_REDUCTIONS, "Mean"):
     _register_sorted(_how)
 for _how in ("Sum", "Mean", "SqrtN"):
