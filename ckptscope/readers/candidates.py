@@ -102,7 +102,7 @@ def run_candidates(folder: Folder, state: State | None) -> list[Candidate]:
 
 def newest_of(run: list[Checkpoint]) -> Candidate:
     """The highest-numbered complete checkpoint of one run, which is given in order."""
-    newest_first = sorted(reversed(run), key=lambda each: not each.is_listable)
+    newest_first = sorted(run, key=lambda each: each.is_listable)[::-1]
     if len(run) == 1:
         return _with_unfinished(run[0], None)
     chosen = next((each for each in newest_first if each.is_complete), newest_first[0])

@@ -67,7 +67,7 @@ def _read_single(file: Location, options: OpenOptions) -> Model:
 def _read_owner(file: Location, options: OpenOptions) -> Model | None:
     """The model beside `file` that keeps its values there."""
     siblings = model_files(Folder(file.parent), by_content=False)
-    siblings.sort(key=lambda other: -len(os.path.commonprefix([other.name, file.name])))
+    siblings.sort(key=lambda other: not file.name.startswith(other.name.rpartition(".")[0]))
     for other in siblings[:_MAX_OWNERS_TRIED]:
         with suppress(CkptscopeError):
             model = read_file(other, options)

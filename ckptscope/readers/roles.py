@@ -20,8 +20,9 @@ _SETTINGS = frozenset(
     momentum rho""".split()  # noqa: SIM905
 )
 _STATISTICS = frozenset(
-    """EMA ExponentialMovingAverage biased moving_avg moving_mean moving_stddev moving_var moving_variance pop_mean
-    pop_var pop_variance renorm_mean renorm_stddev running_mean running_var""".split()  # noqa: SIM905
+    """EMA ExponentialMovingAverage biased moving_avg moving_mean moving_stddev moving_var
+    moving_variance pop_mean pop_var pop_variance renorm_mean renorm_stddev running_mean
+    running_var""".split()  # noqa: SIM905
 )
 _COUNTERS = frozenset(
     """Global_Step Training_step epoch global_step globalStep iter iteration iterations local_step

@@ -1,4 +1,4 @@
-"""safetensors. Layout: the header's size (u64, little-endian), the header as JSON, then the tensors' bytes."""
+"""safetensors. Layout: the header's size (u64, little-endian), the header as JSON, the tensors' bytes."""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ _METRIC = re.compile(r"(?:^|/)_?(?:metrics|compile_metrics|loss_tracker)/")
 
 
 def keys_by_object(tensors: Mapping[str, Tensor]) -> dict[int, str]:
-    """Each variable's key by its object id, which a SavedModel shares. Empty with no readable object graph."""
+    """Each variable's key by its object id, which a SavedModel shares. Empty with no object graph."""
     return {number: key for number, (key, _) in _variables(_read_objects(tensors)).items()}
 
 

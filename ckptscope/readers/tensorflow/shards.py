@@ -90,7 +90,7 @@ class Shard:
             message = f"is from another save: it fits {other.name}, not {self.index.name}"
             return Diagnosis("mixed-saves", message, "Put each index with the data that was saved with it.")
         if failed >= 2 and 2 * failed > len(found) and self.source.size == self.expected_nbytes:
-            message = f"has the right size, but {failed} of {len(found)} tensors tried fail: is it from another save?"
+            message = f"has the right size, yet {failed} of {len(found)} tensors tried fail: another save?"
             return Diagnosis("mixed-saves", message, "Copy the index and the data of one save together.")
         return None
 
