@@ -33,7 +33,7 @@ def select(model: Model, text: str) -> Selection:
     try:
         tensor = find_tensor(model, text)
     except UnknownNameError:
-        name, index = _split(text)
+        name, index = split_index(text)
         if index is None:
             raise
     else:
@@ -56,7 +56,7 @@ def find_tensor(model: Model, name: str) -> Tensor:
         raise
 
 
-def _split(text: str) -> tuple[str, str | None]:
+def split_index(text: str) -> tuple[str, str | None]:
     """Cut off the brackets at the end, with any that are nested in them."""
     text = text.rstrip()
     depth = 0

@@ -13,6 +13,7 @@ from typing import Annotated
 import typer
 
 from ckptscope import __version__
+from ckptscope.cli.help import Command, Program
 from ckptscope.cli.output import ExitCode, prepare_streams, print_error, print_lines
 from ckptscope.errors import CkptscopeError, NotFoundError, UsageError, nearest_names, quote_names
 
@@ -21,6 +22,7 @@ COMMANDS = (
     "get-tensor",
     "collections",
     "graph",
+    "run",
 )
 """In the order of the help. `get-tensor` is the function `get_tensor` of `cli/get_tensor.py`, beside which
 `EXAMPLES` lists some command lines. A module is imported only to run its command or to show help."""
@@ -101,20 +103,17 @@ def _refuse_misspelt_command(word: str) -> None:
 
 def _application(names: Iterable[str], *, with_completion: bool) -> typer.Typer:
     application = typer.Typer(
+        cls=Program,
         add_completion=with_completion,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
-    application.callback(epilog=_epilog(_EXAMPLES))(_ckptscope)
+    application.callback(epilog="\n".join(_EXAMPLES))(_ckptscope)
     for name in names:
         identifier = name.replace("-", "_")
         module = import_module(f"ckptscope.cli.{identifier}")
-        application.command(name, epilog=_epilog(module.EXAMPLES))(getattr(module, identifier))
+        application.command(name, cls=Command, epilog="\n".join(module.EXAMPLES))(getattr(module, identifier))
     return application
-
-
-def _epilog(examples: Iterable[str]) -> str:
-    return "\b\nExamples:\n" + "\n".join(f"  {example}" for example in examples)  # \b: do not rewrap.
 
 
 def _print_version(wanted: bool) -> None:

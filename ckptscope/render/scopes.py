@@ -11,7 +11,7 @@ from ckptscope.analysis.summary import Entry, Totals
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Kind, Role
 from ckptscope.render.columns import columns
-from ckptscope.render.lines import Line, Piece, bad, bold, dim, pieces, to_plain
+from ckptscope.render.lines import Line, Piece, bad, bold, dim, to_plain
 from ckptscope.render.numbers import format_bytes, format_count, format_shape
 from ckptscope.render.stats import STATS_TITLES, non_finite_mark, stats_cells
 from ckptscope.render.text import plural
@@ -49,10 +49,11 @@ class _Row(NamedTuple):
 
 
 def fold_to_fit(root: Scope, screenful: int, tolerated: int) -> Fold:
-    """Show every tensor if that takes at most `tolerated` rows; else as much as fits a screenful."""
-    for fold in (Fold(), Fold(shows_slots=False)):
-        if _row_count(root, fold, tolerated) <= tolerated:
-            return fold
+    """First the slots fold away. If more than `tolerated` rows remain, scopes fold to fit a screenful."""
+    unfolded = _row_count(root, Fold(), tolerated)
+    without_slots = _row_count(root, Fold(shows_slots=False), tolerated)
+    if without_slots <= tolerated:
+        return Fold(shows_slots=unfolded <= max(screenful, without_slots))
 
     def merit(fold: Fold) -> float:
         count = _row_count(root, fold, screenful)
@@ -65,11 +66,17 @@ def fold_to_fit(root: Scope, screenful: int, tolerated: int) -> Fold:
 def scope_table(
     root: Scope, fold: Fold, *, width: int | None = None, stats: StatsByName | None = None
 ) -> Iterator[Line]:
-    """Names are given in full, unless they would overflow a `width`: then relative to their scope."""
+    """Names are in full, unless they would overflow a `width`: then they are relative to their scope.
+
+    With no width to keep to, a row that shows a variable's name ends with the stored name.
+    """
     rows = list(_rows(root, fold))
     if not rows:
         return iter(())
     figures = [_figures(row, stats) for row in rows]
+    if width is None:
+        for row, cells in zip(rows, figures, strict=True):
+            cells.extend(_stored_name(row))
     titles = ("name", "dtype", "shape", *(("params", "size") if stats is None else STATS_TITLES))
 
     def table(*, relative: bool) -> Iterator[Line]:
@@ -88,14 +95,15 @@ def _rows(scope: Scope, fold: Fold, level: int = 0) -> Iterator[_Row]:
     most = fold.most_children
     is_cut = most is not None and len(scope.children) > most + 1
     for child in islice(scope.children, most if is_cut else None):
+        is_open = fold.depth is None or level + 1 < fold.depth
         if isinstance(child, Scope):
-            is_open = fold.depth is None or level + 1 < fold.depth
             yield _Row(level, child, scope.name, is_open)
             if is_open:
                 yield from _rows(child, fold, level + 1)
         else:
-            yield _Row(level, child, scope.name, fold.shows_slots)
-            if fold.shows_slots:
+            is_open = is_open and fold.shows_slots
+            yield _Row(level, child, scope.name, is_open)
+            if is_open:
                 for slot in child.slots:
                     yield _Row(level + 1, slot, child.name + "/")
     if is_cut:
@@ -122,31 +130,32 @@ def _name(row: _Row, relative: bool) -> Line:
     return dim(indent + name) if isinstance(row.item, Entry) else indent + name
 
 
+def _stored_name(row: _Row) -> list[Line]:
+    entry = row.item.entry if isinstance(row.item, Leaf) else row.item
+    return [dim(entry.tensor.name)] if isinstance(entry, Entry) and entry.name != entry.tensor.name else []
+
+
 def _figures(row: _Row, stats: StatsByName | None) -> list[Line]:
     """The cells after the name."""
     item = row.item
     if isinstance(item, Scope | _Rest):
-        totals = item.totals
-        cells: list[Line] = ["", "" if row.is_open else dim(plural(totals.tensors, "tensor"))]
-        if stats is None:
-            cells += [bold(_parameters(totals.parameters)), bold(format_bytes(totals.nbytes))]
-            cells.append(bad(f"{totals.damaged:,} damaged") if totals.damaged and not row.is_open else "")
-        return cells
+        count = "" if row.is_open else dim(plural(item.totals.tensors, "tensor"))
+        return ["", count, *(_scope_sizes(item.totals, row.is_open) if stats is None else ())]
     entry = item if isinstance(item, Entry) else item.entry
     tensor = entry.tensor
     kind = [tensor.dtype.name, format_shape(tensor.shape)]
     if stats is not None:
         return [*kind, *_stats_figures(entry, stats[tensor.name])]
-    hidden = item.slots if isinstance(item, Leaf) and not row.is_open else ()
-    totals = item.totals if isinstance(item, Leaf) and hidden else None
     parameters = _parameters(tensor.size) if entry.role is Role.PARAMETER else ""
-    size = format_bytes(totals.nbytes if totals else tensor.nbytes)
-    return [
-        *kind,
-        parameters,
-        size,
-        _remarks(entry, len(hidden), totals.damaged if totals else entry.is_damaged),
-    ]
+    if isinstance(item, Leaf) and not row.is_open:
+        remarks = _remarks(entry, len(item.slots), item.totals.damaged)
+        return [*kind, parameters, format_bytes(item.totals.nbytes), remarks]
+    return [*kind, parameters, format_bytes(tensor.nbytes), _remarks(entry, 0, entry.is_damaged)]
+
+
+def _scope_sizes(totals: Totals, is_open: bool) -> list[Line]:
+    damage = bad(f"{totals.damaged:,} damaged") if totals.damaged and not is_open else ""
+    return [bold(_parameters(totals.parameters)), bold(format_bytes(totals.nbytes)), damage]
 
 
 def _stats_figures(entry: Entry, stats: Stats | CkptscopeError) -> list[Line]:
@@ -154,7 +163,7 @@ def _stats_figures(entry: Entry, stats: Stats | CkptscopeError) -> list[Line]:
     if isinstance(stats, CkptscopeError):
         return [*blank, "" if entry.tensor.dtype.kind is Kind.OPAQUE else bad("unreadable")]
     if stats.of == "length":
-        return [*blank]
+        return [*blank, ""]
     return [*stats_cells(stats), non_finite_mark(stats) or dim("magnitudes" if stats.of != "value" else "")]
 
 
@@ -168,4 +177,4 @@ def _remarks(entry: Entry, hidden_slots: int, damaged: int) -> Line:
         remarks.append(dim(entry.role.value))
     if hidden_slots:
         remarks.append(dim("+" + plural(hidden_slots, "slot")))
-    return [piece for remark in remarks for piece in (" ", *pieces(remark))][1:]
+    return [piece for remark in remarks for piece in (" ", remark)][1:]

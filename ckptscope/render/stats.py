@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -52,13 +53,12 @@ def non_finite_mark(stats: Stats) -> Line:
 def histogram_lines(histogram: Histogram, width: int = 80) -> Iterator[Line]:
     """A bar for each bin, with its range and count. A run of empty bins takes one line."""
     edges, counts = list(histogram.edges), list(histogram.counts)
-    step = min(float(high - low) for low, high in pairwise(edges))
-    digits = digits_to_resolve(max(abs(edges[0]), abs(edges[-1])), step, least=3)
+    spelt = _edge_format(edges)
     for at in range(len(counts) - 1, 0, -1):
         if counts[at] == counts[at - 1] == 0:
             del counts[at], edges[at]
     rows: list[list[Line]] = [
-        [*_bin_label(low, high, digits), f"{count:,}" if count else dim("0")]
+        [*_bin_label(low, high, spelt), f"{count:,}" if count else dim("0")]
         for (low, high), count in zip(pairwise(edges), counts, strict=True)
     ]
     labels = list(columns(rows, align="><>>", gap=1))
@@ -67,10 +67,21 @@ def histogram_lines(histogram: Histogram, width: int = 80) -> Iterator[Line]:
         yield [*pieces(label), " ", accent(bar(count / max(counts), room))] if count else label
 
 
-def _bin_label(low: float, high: float, digits: int) -> list[Line]:
+def _edge_format(edges: list[float]) -> str:
+    """A format that tells the edges apart, with their decimal points in line."""
+    magnitude = max(abs(edges[0]), abs(edges[-1])) or 1
+    step = min(float(high - low) for low, high in pairwise(edges))
+    digits = digits_to_resolve(magnitude, step, least=3)
+    whole_digits = math.floor(math.log10(magnitude)) + 1
+    if not -3 < whole_digits <= max(digits, 7):
+        return f"z.{digits - 1}e"
+    return f"z.{max(digits - whole_digits, 0)}f"
+
+
+def _bin_label(low: float, high: float, spelt: str) -> list[Line]:
     if isinstance(low, int):
         return [f"{low} ", "", ""] if high - low == 1 else [str(low), dim("to"), f"{high - 1} "]
-    return [format_number(low, digits), dim("to"), format_number(high, digits) + " "]
+    return [format(low, spelt), dim("to"), format(high, spelt) + " "]
 
 
 def _level_digits(stats: Stats, least: int = 6) -> int:

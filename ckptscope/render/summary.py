@@ -1,6 +1,5 @@
 """The parts of a model's summary that stand around its list of tensors."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from ckptscope.analysis.summary import Totals
@@ -17,8 +16,10 @@ _ROLE_TITLES = {
     Role.COUNTER: "counters",
     Role.OTHER: "other",
 }
-_LABEL_WIDTH = len("collections  ")
-_MOST_OPS = 4
+_LABEL_WIDTH = len("likely outputs  ")
+_MOST_PORTS = 4
+_MOST_NODES_TO_RANK = 2000
+"""Finding the ends of a larger graph would slow a listing down; `ckptscope graph` does it."""
 _MOST_METADATA = 8
 
 
@@ -52,15 +53,10 @@ def totals_table(by_role: Mapping[Role, Totals], matched: Totals | None = None) 
         count = f"{totals.elements:,}"
         number, noun = plural(totals.tensors, "tensor").split()
         emphasised = bold(count) if title == _ROLE_TITLES[Role.PARAMETER] else count
-        rows.append([dim(title), emphasised, format_bytes(totals.nbytes), [number, dim(f" {noun:<7}")]])
-    if not rows:
-        return iter([dim("No stored tensors.")])
-    return (_trimmed(line) for line in columns(rows, align="<>>>"))
-
-
-def _trimmed(line: Line) -> Line:
-    *head, last = pieces(line)
-    return [*head, last.rstrip() if isinstance(last, str) else last._replace(text=last.text.rstrip())]
+        rows.append(
+            [[dim(title), " "], emphasised, f" {format_bytes(totals.nbytes)}", f" {number}", dim(noun)]
+        )
+    return columns(rows, align="<>>>", gap=1) if rows else iter([dim("No stored tensors.")])
 
 
 def about_lines(model: Model, width: int) -> Iterator[Line]:
@@ -68,6 +64,7 @@ def about_lines(model: Model, width: int) -> Iterator[Line]:
     room = width - _LABEL_WIDTH
     if model.graph is not None:
         yield from _labelled("graph", flowed(_graph_facts(model.graph), room))
+        yield from _port_lines(model, model.graph, room)
     yield from _labelled("signatures", flowed(model.signatures, room))
     counts: list[Line] = [[key, dim(f" ({len(items):,})")] for key, items in model.collections.items()]
     yield from _labelled("collections", flowed(counts, room))
@@ -87,17 +84,36 @@ def _labelled(label: str, lines: Iterable[Line]) -> Iterator[Line]:
 
 
 def _graph_facts(graph: Graph) -> Iterator[Line]:
-    ops = Counter(node.op for node in graph.nodes)
+    ops = {node.qualified_op for node in graph.nodes}
     yield f"{plural(len(graph.nodes), 'node')} of {plural(len(ops), 'op type')}"
     if graph.functions:
         yield plural(len(graph.functions), "function")
 
 
+def _port_lines(model: Model, graph: Graph, room: int) -> Iterator[Line]:
+    if len(graph.nodes) > _MOST_NODES_TO_RANK and not graph.outputs:
+        return
+    from ckptscope.analysis.graph.ports import likely_outputs, model_inputs
+
+    for label, ports in (("inputs", model_inputs(graph)), ("outputs", likely_outputs(model))):
+        items: list[Line] = [
+            [port.name, dim("" if port.type.shape is None else f" {format_shape(port.type.shape)}")]
+            for port in ports[:_MOST_PORTS]
+        ]
+        if len(ports) > len(items):
+            items.append(dim(f"and {len(ports) - len(items):,} more"))
+        is_guess = not all(port.is_declared for port in ports)
+        yield from _labelled("likely outputs" if is_guess else label, flowed(items, room))
+
+
 def _metadata_lines(metadata: Mapping[str, object], room: int) -> Iterator[Line]:
     shown = list(metadata.items())[:_MOST_METADATA]
     for key, value in shown:
-        is_long = isinstance(value, list | tuple) and len(value) > _MOST_METADATA
-        text = f"{len(value):,} items" if is_long and isinstance(value, list | tuple) else str(value)
+        text = (
+            f"{len(value):,} items"
+            if isinstance(value, list | tuple) and value[_MOST_METADATA:]
+            else str(value)
+        )
         yield [key, dim(" = "), shorten(text, max(room - len(key) - 3, 20))]
     if len(metadata) > len(shown):
         yield dim(f"and {len(metadata) - len(shown):,} more, which --json lists")

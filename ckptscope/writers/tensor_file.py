@@ -35,7 +35,7 @@ def save_tensor(
     blocks = _reported(tensor, on_progress)
     with atomic_file(path, force=force, inputs=inputs) as file:
         if suffix == ".npy":
-            return _write_npy(file, tensor, blocks)
+            return write_npy(file, tensor, blocks)
         return _write_text(file, tensor, blocks, is_csv=suffix == ".csv")
 
 
@@ -55,7 +55,7 @@ def _reported(tensor: Tensor, on_progress: Callable[[int, int], None] | None) ->
             on_progress(done, tensor.size)
 
 
-def _write_npy(file: BinaryIO, tensor: Tensor, blocks: Iterable[Values]) -> list[str]:
+def write_npy(file: BinaryIO, tensor: Tensor, blocks: Iterable[Values]) -> list[str]:
     stored = tensor.dtype.to_numpy()
     if tensor.dtype.kind is Kind.STRING:
         dtype = _padded_dtype(tensor)
@@ -64,7 +64,7 @@ def _write_npy(file: BinaryIO, tensor: Tensor, blocks: Iterable[Values]) -> list
         dtype = portable_dtype(stored)
         notes = [f".npy has no {tensor.dtype}, so it is saved as {dtype}, with no loss"] * (dtype != stored)
     header = {"descr": dtype.str, "fortran_order": False, "shape": tensor.shape}
-    np.lib.format.write_array_header_1_0(file, header)  # type: ignore[no-untyped-call]
+    np.lib.format.write_array_header_1_0(file, header)
     for block in blocks:
         file.write(block.astype(dtype, copy=False).tobytes())
     return notes
