@@ -1,0 +1,1 @@
+"""Running a model for a person: choosing feeds, watching the run, and judging its results."""

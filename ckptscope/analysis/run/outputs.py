@@ -1,0 +1,56 @@
+"""A run's results as tensors, which every view and writer takes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ckptscope.analysis.run.request import Fetch
+from ckptscope.analysis.selection import select_part
+from ckptscope.analysis.stats import Stats, stats
+from ckptscope.model import Tensor
+from ckptscope.runtime.session import Iterations
+
+
+@dataclass(frozen=True)
+class Output:
+    tensor: Tensor
+    """Under the name that was asked for."""
+    source: str
+    """The full name of the graph's value."""
+    stats: Stats
+    note: str = ""
+    """How a result that is no plain array was made into one."""
+
+
+def outputs_of(fetch: Fetch, value: Any) -> Iterator[Output]:
+    """One output, or one for each item of a list whose shapes differ; none for an empty list or optional."""
+    for name, array, note in _arrays(fetch.label, value):
+        tensor = Tensor.from_array(name, array)
+        if fetch.index is not None:
+            tensor = select_part(tensor, fetch.index, name).tensor
+        yield Output(tensor, fetch.tensor, stats(tensor), note)
+
+
+def _arrays(name: str, value: Any) -> Iterator[tuple[str, Any, str]]:
+    if isinstance(value, dict):
+        keys = ", ".join(
+            key.decode(errors="backslashreplace") if isinstance(key, bytes) else str(key) for key in value
+        )
+        yield name, np.array(list(value.values())), f"the last axis is a map's keys: {keys}"
+    elif isinstance(value, list):
+        items = [item for number, part in enumerate(value) for item in _arrays(f"{name}/{number}", part)]
+        if (
+            len(items) == len(value)
+            and len({(array.shape, array.dtype, note) for _, array, note in items}) == 1
+        ):
+            first_axis = "the loop's iterations" if isinstance(value, Iterations) else "the sequence's items"
+            note = "; ".join(filter(None, [f"the first axis is {first_axis}", items[0][2]]))
+            yield name, np.stack([array for _, array, _ in items]), note
+        else:
+            yield from items
+    elif value is not None:
+        yield name, value, ""

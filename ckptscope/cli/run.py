@@ -1,0 +1,149 @@
+"""`ckptscope run`."""
+
+from typing import Annotated
+
+import typer
+
+from ckptscope.analysis.run.execute import RunReport, run_model
+from ckptscope.analysis.run.expectation import DEFAULT_ATOL, DEFAULT_RTOL
+from ckptscope.analysis.run.feed_values import load_arrays
+from ckptscope.analysis.run.request import RunRequest
+from ckptscope.cli.opening import open_chosen, warn_of_problems
+from ckptscope.cli.options import (
+    FollowLinksFlag,
+    ForceFlag,
+    GraphOption,
+    JsonFlag,
+    ModelArgument,
+    ModelOption,
+)
+from ckptscope.cli.output import ExitCode, note, output_width, print_json, print_lines
+from ckptscope.cli.progress import progress_bar
+from ckptscope.cli.run_options import (
+    DeviceOption,
+    DimOption,
+    FeedOption,
+    FeedsOption,
+    RandomInputsFlag,
+    SeedOption,
+    SignatureOption,
+    chosen_inputs,
+    parse_size,
+)
+from ckptscope.errors import UsageError
+from ckptscope.render.run import random_input_text, run_json, run_lines
+from ckptscope.render.text import plural
+from ckptscope.runtime.session import DEFAULT_MAX_ITERATIONS
+from ckptscope.writers.atomic import Inputs, atomic_file, check_target
+
+EXAMPLES = (
+    "ckptscope run model-330000 --fetch fc1/Relu --random-inputs",
+    "ckptscope run model.onnx --feed x=batch.npy --first-nan",
+    "ckptscope run model.ckpt --feeds data.npz --target train_op --steps 100",
+)
+
+
+def run(
+    model: ModelArgument = None,
+    fetch: Annotated[
+        list[str] | None,
+        typer.Option("--fetch", metavar="T", help="A tensor to compute. Default: the model's outputs."),
+    ] = None,
+    feed: FeedOption = None,
+    feeds: FeedsOption = None,
+    random_inputs: RandomInputsFlag = False,
+    seed: SeedOption = 0,
+    dim: DimOption = None,
+    signature: SignatureOption = None,
+    target: Annotated[
+        list[str] | None,
+        typer.Option("--target", metavar="OP", help="An operation to run, such as a training step."),
+    ] = None,
+    steps: Annotated[int, typer.Option("--steps", metavar="N", min=1, help="How many times to run.")] = 1,
+    trace: Annotated[
+        bool, typer.Option("--trace", help="List each node's shape, statistics and time.")
+    ] = False,
+    first_nan: Annotated[
+        bool, typer.Option("--first-nan", help="Find the first Inf and the first NaN.")
+    ] = False,
+    expect: Annotated[
+        str | None, typer.Option("--expect", metavar="F.npz", help="Compare with these arrays, by name.")
+    ] = None,
+    rtol: Annotated[
+        float, typer.Option("--rtol", metavar="R", min=0, help="Relative tolerance.")
+    ] = DEFAULT_RTOL,
+    atol: Annotated[
+        float, typer.Option("--atol", metavar="A", min=0, help="Absolute tolerance.")
+    ] = DEFAULT_ATOL,
+    init: Annotated[
+        bool, typer.Option("--init", help="Initialize variables that the checkpoint lacks.")
+    ] = False,
+    device: DeviceOption = "cpu",
+    device_memory: Annotated[
+        str | None,
+        typer.Option("--device-memory", metavar="SIZE", help="The most GPU memory to use, such as 8G."),
+    ] = None,
+    max_iterations: Annotated[
+        int, typer.Option("--max-iterations", metavar="N", min=1, help="Stop a loop that runs for longer.")
+    ] = DEFAULT_MAX_ITERATIONS,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="F.npz", help="Save the outputs.")
+    ] = None,
+    force: ForceFlag = False,
+    as_json: JsonFlag = False,
+    model_option: ModelOption = None,
+    graph: GraphOption = None,
+    follow_links: FollowLinksFlag = False,
+) -> None:
+    """Compute any tensors of the graph, running only what they need."""
+    request = RunRequest(
+        fetches=fetch or (),
+        inputs=chosen_inputs(feed, feeds, random_inputs, seed, dim, signature),
+        targets=target or (),
+        steps=steps,
+        trace=trace,
+        first_nan=first_nan,
+        expected=None if expect is None else load_arrays(expect),
+        rtol=rtol,
+        atol=atol,
+        init=init,
+        device=device,
+        device_memory=None if device_memory is None else parse_size(device_memory),
+        max_iterations=max_iterations,
+    )
+    with open_chosen(model, model_option, graph=graph, follow_links=follow_links) as opened:
+        inputs: Inputs = [*opened.sources, *filter(None, (feeds, expect))]
+        if output is not None:
+            if not output.lower().endswith(".npz"):
+                raise UsageError("outputs are saved as .npz", where=output, hint="End the name with .npz.")
+            check_target(output, force=force, inputs=inputs)
+        warn_of_problems(opened)
+        with progress_bar("Running") as on_progress:
+            report = run_model(opened, request, on_progress)
+    for text in (
+        *report.notes,
+        *(f"random input {random_input_text(item)}" for item in report.random_inputs),
+    ):
+        note(text)
+    if output is not None and report.failure is None:
+        _save(report, output, force=force, inputs=inputs)
+    if as_json:
+        print_json(run_json(report))
+    else:
+        print_lines(run_lines(report, output_width()))
+    if report.failure is not None:
+        raise report.failure
+    raise typer.Exit(ExitCode.FINDING if report.has_finding else ExitCode.OK)
+
+
+def _save(report: RunReport, path: str, *, force: bool, inputs: Inputs) -> None:
+    from ckptscope.writers.npz import write_npz
+
+    if not report.outputs:
+        raise UsageError(
+            "there is nothing to save", where=path, hint="Name tensors or variables with --fetch."
+        )
+    with atomic_file(path, force=force, inputs=inputs) as file:
+        notes = write_npz(file, (output.tensor for output in report.outputs))
+    for text in (*notes, f"saved {plural(len(report.outputs), 'array')} to {path}"):
+        note(text)

@@ -1,0 +1,74 @@
+"""The options by which a run gets its feeds and its device, for `run` and `diff --run`."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from ckptscope.analysis.run.feed_values import load_arrays
+from ckptscope.analysis.run.request import Inputs
+from ckptscope.errors import UsageError
+
+FeedOption = Annotated[
+    list[str] | None,
+    typer.Option("--feed", metavar="T=VALUE", help="Feed any tensor a number, a JSON list or a .npy file."),
+]
+FeedsOption = Annotated[
+    str | None, typer.Option("--feeds", metavar="F.npz", help="Feed each array to the tensor of its name.")
+]
+RandomInputsFlag = Annotated[
+    bool, typer.Option("--random-inputs", help="Make up the inputs that are not fed.")
+]
+SeedOption = Annotated[int, typer.Option("--seed", metavar="N", min=0, help="Seed for all that is random.")]
+DimOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--dim", metavar="NAME=N", help="Size a random input's dimension: its name, batch, or T[AXIS]."
+    ),
+]
+SignatureOption = Annotated[
+    str | None,
+    typer.Option("--signature", metavar="S", help="A SavedModel's signature. Default: serving_default."),
+]
+DeviceOption = Annotated[str, typer.Option("--device", metavar="cpu|cuda[:N]|auto", help="Where to compute.")]
+
+
+def chosen_inputs(
+    feed: list[str] | None,
+    feeds: str | None,
+    random: bool,
+    seed: int,
+    dim: list[str] | None,
+    signature: str | None,
+) -> Inputs:
+    sizes = {}
+    for name, size in _pairs("--dim", dim, "batch=8").items():
+        if not re.fullmatch(r"[0-9]{1,12}", size.strip()):
+            raise UsageError(
+                f"--dim {name} must be a whole number, not {size!r}", hint="For example: batch=8."
+            )
+        sizes[name] = int(size)
+    values = load_arrays(feeds) if feeds is not None else {}
+    return Inputs(values, _pairs("--feed", feed, "'x=[1, 2]'"), random, seed, sizes, signature)
+
+
+def _pairs(option: str, texts: list[str] | None, example: str) -> dict[str, str]:
+    pairs = {}
+    for text in texts or ():
+        name, equals, value = text.partition("=")
+        if not equals or not (name := name.strip()):
+            raise UsageError(
+                f"{option} takes NAME=VALUE, not {text!r}", hint=f"For example: {option} {example}."
+            )
+        if name in pairs:
+            raise UsageError(f"{option} names {name!r} twice", hint="Leave one out.")
+        pairs[name] = value
+    return pairs
+
+
+def parse_size(text: str) -> int:
+    """Bytes from `512M` or `8GiB`."""
+    match = re.fullmatch(r"(?i)\s*(\d{1,15}(?:\.\d+)?)\s*([KMGT]?)(?:i?B)?\s*", text)
+    if match is None or not float(match[1]):
+        raise UsageError(f"{text!r} is not a size", hint="Write it like 512M or 8G.")
+    return int(float(match[1]) * (1 << 10 * " KMGT".index(match[2].upper() or " ")))
