@@ -23,14 +23,16 @@ def zeros(xp: ArrayModule, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Arra
     return np.full(shape, b"", object) if dtype.kind == "O" else xp.zeros(shape, dtype)
 
 
-def arange(start: HostArray, limit: HostArray, delta: HostArray) -> HostArray:
+def arange(start: HostArray, limit: HostArray, delta: HostArray, *, count_in_float64: bool) -> HostArray:
+    """From 0 to 0.3 by 0.1 in float32 is three values, or four if the steps are counted in float64."""
     first, end, step = scalar(start, "start"), scalar(limit, "limit"), scalar(delta, "delta")
     if step == 0:
         raise OpError("delta cannot be 0")
     if start.dtype.kind in "iu":
-        return np.arange(max(-((first - end) // step), 0)).astype(start.dtype) * delta.flat[0] + start.flat[0]
-    # The count is rounded in the values' own type: in float32, 0.3 / 0.1 is 3 and no more.
-    count = math.ceil((limit.flat[0] - start.flat[0]) / delta.flat[0])
+        count = -((first - end) // step)
+    else:
+        span = limit.flat[0] - start.flat[0]
+        count = math.ceil(float(span) / step if count_in_float64 else span / delta.flat[0])
     return np.arange(max(count, 0)).astype(start.dtype) * delta.flat[0] + start.flat[0]
 
 

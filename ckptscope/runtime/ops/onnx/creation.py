@@ -55,7 +55,7 @@ def constant_of_shape(ctx: OpContext, shape: HostArray, *, value: Tensor | None 
 def range_(
     ctx: OpContext, start: HostArray, limit: HostArray, delta: HostArray, *, stash_type: Literal[1] = 1
 ) -> HostArray:
-    return creation.arange(start, limit, delta)
+    return creation.arange(start, limit, delta, count_in_float64=True)
 
 
 @onnx_op("EyeLike", raw=True)

@@ -36,7 +36,7 @@ def range_(ctx: OpContext, start: HostArray, limit: HostArray, delta: HostArray)
     first, end, step = scalar(start, "start"), scalar(limit, "limit"), scalar(delta, "delta")
     if (end - first) * step < 0:
         raise OpError(f"steps of {step} do not lead from {first} to {end}")
-    return creation.arange(start, limit, delta)
+    return creation.arange(start, limit, delta, count_in_float64=False)
 
 
 @tf_op("LinSpace", cpu_only=True)
