@@ -9,11 +9,10 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 
-from ckptscope.errors import CkptscopeError, UnsupportedError
+from ckptscope.errors import UnsupportedError
 from ckptscope.model import Model
 from ckptscope.readers.diagnose import diagnose, impostor
 from ckptscope.readers.options import OpenOptions
@@ -147,8 +146,7 @@ def read_file(location: Location, options: OpenOptions) -> Model:
         row = format_by_content(source) or _format_of_damaged(location, source)
         model: Model = import_module(f"ckptscope.readers.{row.module}").read(location, source, options)
     except BaseException:
-        with suppress(CkptscopeError):
-            source.close()
+        source.close()
         raise
     return model
 
@@ -158,7 +156,8 @@ def _format_of_damaged(location: Location, source: Source) -> Format:
     if found := impostor(source):
         raise found.error(source.path)
     row = format_by_name(location.name)
-    if row is not None and row.owns_suffixes:
+    is_all_comment = not _first_words(source)
+    if row is not None and (row.owns_suffixes or is_all_comment):
         return row
     if row is not None and (found := diagnose(source)):
         raise found.error(source.path)

@@ -28,9 +28,10 @@ _COUNTERS = frozenset(
     """Global_Step Training_step epoch global_step globalStep iter iteration iterations local_step
     num_batches_tracked save_counter step steps train_step""".split()  # noqa: SIM905
 )
-_SCALARS = _SETTINGS | _COUNTERS
-_KNOWN = _SLOTS | _SLOTS_IF_OWNED | _STATISTICS | _SCALARS
+_KNOWN = _SLOTS | _SLOTS_IF_OWNED | _STATISTICS | _SETTINGS | _COUNTERS
 _OPTIMIZER_SCOPE = re.compile(r"(?:optimizer|optim)(?:s|_states?|_state_dict|_weights)?[./]")
+_NOT_NUMBERS = frozenset({Kind.STRING, Kind.OPAQUE, Kind.BOOL})
+_INTEGERS = frozenset({Kind.INT, Kind.UINT})
 _MAX_SCOPES = 8
 _USAGES = {role: Usage(role) for role in Role}
 
@@ -57,27 +58,30 @@ def guess_role(name: str, dtype: DType, shape: tuple[int | None, ...]) -> Role:
 
 
 def _role(name: str, word: str, dtype: DType, shape: tuple[int | None, ...]) -> Role:
-    if dtype.kind in (Kind.STRING, Kind.OPAQUE, Kind.BOOL):
+    if dtype.kind in _NOT_NUMBERS:
         return Role.OTHER
-    is_scalar = shape in ((), (1,))
-    if word in _SLOTS or (is_scalar and word in _SETTINGS):
-        return Role.OPTIMIZER
-    if is_scalar and word in _COUNTERS:
-        return Role.COUNTER
+    if word in _KNOWN and (role := _role_by_word(word, is_scalar=shape in ((), (1,)))):
+        return role
     if _OPTIMIZER_SCOPE.match(name):
         return Role.OPTIMIZER
-    if word in _STATISTICS:
-        return Role.STATISTIC
     # Narrow integers are quantized weights; wide ones are ids and sizes, unless weights are packed in them.
-    if dtype.kind in (Kind.INT, Kind.UINT) and dtype.bits > 16 and not word.endswith("weight"):
+    if dtype.kind in _INTEGERS and dtype.bits > 16 and not word.endswith("weight"):
         return Role.OTHER if shape else Role.COUNTER
     return Role.PARAMETER
 
 
+def _role_by_word(word: str, *, is_scalar: bool) -> Role | None:
+    if word in _SLOTS or (is_scalar and word in _SETTINGS):
+        return Role.OPTIMIZER
+    if is_scalar and word in _COUNTERS:
+        return Role.COUNTER
+    return Role.STATISTIC if word in _STATISTICS else None
+
+
 def _last_word(name: str) -> str:
     """`Adam` of `fc/W/Adam_1:0`, and `running_var` of `bn.running_var`."""
-    word = name[max(name.rfind("/"), name.rfind(".")) + 1 :].removesuffix(":0")
-    if word in _KNOWN:
+    word = name.rpartition("/")[2].rpartition(".")[2].removesuffix(":0")
+    if word in _KNOWN or "_" not in word:
         return word
     stem, _, number = word.rpartition("_")
     return stem if number.isdigit() else word

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from ckptscope.errors import CkptscopeError, CorruptFileError, UnsupportedError
 from ckptscope.model import DType, Kind, MissingStorage, Model, Problem, Storage, Tensor, TensorMap
@@ -32,6 +32,7 @@ from ckptscope.sources.checksum import Checksum, Crc
 
 _VERSION = 1
 _BIG_ENDIAN = 1
+_SHAPE_TAG = 0x12
 
 
 class _Layout(NamedTuple):
@@ -44,11 +45,8 @@ class _Layout(NamedTuple):
     fault: CkptscopeError | None = None
 
 
-class _Entry(NamedTuple):
-    layout: _Layout
-    shard: int
-    extent: Extent
-    slices: tuple[Message, ...]
+_Entry: TypeAlias = tuple[_Layout, int, Extent, tuple[Message, ...]]
+"""Layout, shard, bytes and parts. Named tuples would add a fifth to the time of a long listing."""
 
 
 class _Loss(NamedTuple):
@@ -131,10 +129,13 @@ class _Bundle:
 
     def _parse_entry(self, value: bytes) -> _Entry:
         entry = parse("BundleEntryProto", value, where=self._source.path)
-        key = (entry.dtype, entry.shape.SerializeToString())
+        # The type and the shape come first, and their bytes are the quickest key to what they mean.
+        is_usual = len(value) > 4 and value[2] == _SHAPE_TAG and value[3] < 0x80
+        key = (entry.dtype, value[: 4 + value[3]] if is_usual else value)
         layout = self._layouts.get(key) or self._layouts.setdefault(key, self._layout(entry))
-        extent = Extent(entry.offset, entry.size, unmask(entry.crc32c))
-        return _Entry(layout, entry.shard_id, extent, () if extent.nbytes else tuple(entry.slices))
+        nbytes = entry.size
+        extent = (entry.offset, nbytes, unmask(entry.crc32c))
+        return layout, entry.shard_id, extent, () if nbytes else tuple(entry.slices)
 
     def _layout(self, entry: Message) -> _Layout:
         dtype = dtype_of(entry.dtype)
@@ -177,23 +178,23 @@ class _Bundle:
 
     def _tensor(self, key: bytes, entry: _Entry) -> Tensor:
         name = key.decode(errors="surrogateescape")
-        dtype, shape, _, fault = entry.layout
+        (dtype, shape, _, fault), _, _, slices = entry
         try:
             if fault is not None:
                 raise fault
-            storage = self._join(key, name, entry) if entry.slices else self._storage(name, entry)
+            storage = self._join(key, name, entry) if slices else self._storage(name, entry)
         except CkptscopeError as error:
             self._problems.append(problem_of(error, [name]))
             storage = MissingStorage(error)
         return Tensor(name, dtype, shape, storage)
 
     def _join(self, key: bytes, name: str, entry: _Entry) -> Storage:
-        dtype, shape, _, _ = entry.layout
+        (dtype, shape, _, _), _, _, slices = entry
         parts = []
-        for each in entry.slices:
+        for each in slices:
             box = box_of(each.extent, shape, where=self._where(name))
             part = self._entries.get(slice_key(key, each.extent))
-            if part is None or part.slices or part.layout[:2] != (dtype, shape_of(box)):
+            if part is None or part[0][:2] != (dtype, shape_of(box)):
                 raise CorruptFileError(
                     "a part of it is not in the index", where=self._where(name), hint=AGAIN
                 )

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from operator import itemgetter
+from typing import TypeAlias
 
 from ckptscope.errors import ChecksumError, CkptscopeError, CorruptFileError, NotFoundError
 from ckptscope.model import RawStorage, Storage
@@ -28,18 +29,16 @@ _MAX_PADDING_NBYTES = 4096
 _MAX_SIBLINGS = 32
 
 
-class Extent(NamedTuple):
-    """Some bytes of a shard, and their CRC by the index."""
-
-    offset: int
-    nbytes: int
-    crc: int
+Extent: TypeAlias = tuple[int, int, int]
+"""The offset and size of some bytes of a shard, and their CRC by the index."""
 
 
 def pick_witnesses(extents: Sequence[Extent]) -> tuple[Extent, ...]:
     """A few tensors that tell whether a file is the right one: large ones, since small ones seldom change."""
-    cheap = [extent for extent in extents if 0 < extent.nbytes <= _MAX_WITNESS_NBYTES and extent.offset >= 0]
-    return tuple(heapq.nlargest(_WITNESSES, cheap, key=lambda extent: extent.nbytes))
+    cheap = [
+        (at, nbytes, crc) for at, nbytes, crc in extents if at >= 0 and 0 < nbytes <= _MAX_WITNESS_NBYTES
+    ]
+    return tuple(heapq.nlargest(_WITNESSES, cheap, key=itemgetter(1)))
 
 
 @dataclass
@@ -96,8 +95,8 @@ class Shard:
 
     def as_found(self) -> tuple[Extent, ...]:
         """The witnesses, with the CRCs that their bytes have."""
-        present = [each for each in self.witnesses if each.offset + each.nbytes <= self.source.size]
-        return tuple(e._replace(crc=crc_of(Span(self.source, e.offset, e.nbytes))) for e in present)
+        present = [(at, nbytes) for at, nbytes, _ in self.witnesses if at + nbytes <= self.source.size]
+        return tuple((at, nbytes, crc_of(Span(self.source, at, nbytes))) for at, nbytes in present)
 
     def _fitting_index(self, found: tuple[Extent, ...]) -> Location | None:
         folder = Folder(self.index.parent)

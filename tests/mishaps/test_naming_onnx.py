@@ -1,0 +1,42 @@
+"""An ONNX model under the wrong name, and things that are none under the right one."""
+
+import pytest
+
+import ckptscope
+from ckptscope.errors import CkptscopeError
+from tests.support import copy_of, expected, sha256
+
+CASE = "onnx-external-data"
+
+
+@pytest.mark.parametrize(
+    ("folder_name", "file_name", "typed"),
+    [
+        pytest.param("model", "model.onnx", ".", id="O1"),
+        pytest.param("model", "model.onnx", "model.onnx.data", id="O2"),
+        pytest.param("模型 [1]", "model.onnx", "model.onnx", id="O3"),
+        pytest.param("model", "MODEL.ONNX", "MODEL.ONNX", id="O4-upper-case"),
+        pytest.param("model", "model.onnx.txt", "model.onnx.txt", id="O4-txt"),
+        pytest.param("model", "model.onnx.txt", ".", id="O4-txt-by-folder"),
+    ],
+)
+def test_the_model_is_found(tmp_path, folder_name, file_name, typed):
+    folder = copy_of(CASE, tmp_path).rename(tmp_path / folder_name)
+    (folder / "model.onnx").rename(folder / file_name)
+    model = ckptscope.open(folder / typed)
+    found = {name: sha256(tensor.numpy()) for name, tensor in model.tensors.items()}
+    assert found == {name: entry["sha256"] for name, entry in expected(CASE)["tensors"].items()}
+    assert any(file_name in note for note in model.notes) == (typed != file_name)
+
+
+@pytest.mark.parametrize(
+    ("content", "says"),
+    [
+        pytest.param("version https://git-lfs.github.com/spec/v1\nsize 1234\n", "LFS.*1,234", id="O21"),
+        pytest.param("\n<!doctype html><title>Q &amp; A</title>", "web page titled 'Q & A'", id="O22"),
+    ],
+)
+def test_what_stands_in_for_the_model_is_named(tmp_path, content, says):
+    (tmp_path / "model.onnx").write_text(content)
+    with pytest.raises(CkptscopeError, match=says):
+        ckptscope.open(tmp_path / "model.onnx")
