@@ -1,0 +1,78 @@
+"""Recurrent layers: the cells, and running one over a padded batch of sequences."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from ckptscope.runtime.arrays import Array, ArrayModule, HostArray
+
+Map: TypeAlias = Callable[[Array], Array]
+State: TypeAlias = tuple[Array, ...]
+"""What one step hands to the next, each [batch, hidden]. The first is the step's output."""
+Cell: TypeAlias = Callable[[Array, State], State]
+"""From one step's projected input, [batch, gates * hidden], and the state before it, to the state after."""
+
+
+def unroll(
+    xp: ArrayModule, cell: Cell, inputs: Array, state: State, lengths: HostArray | None, *, reverse: bool
+) -> tuple[Array, State]:
+    """Each step's output and the last state. `inputs` is [steps, batch, ...].
+
+    Past a sequence's length its outputs are zero, and so is the last state of an empty one.
+    """
+    steps = len(inputs)
+    outputs = xp.zeros((steps, *state[0].shape), state[0].dtype)
+    if lengths is None:
+        lengths = np.full(inputs.shape[1], steps)
+    shortest, longest = lengths.min(initial=steps), lengths.max(initial=0)
+    ends = xp.asarray(lengths[:, None])
+    for step in reversed(range(longest)) if reverse else range(longest):
+        after = cell(inputs[step], state)
+        if step < shortest:
+            outputs[step], state = after[0], after
+        else:
+            outputs[step] = xp.where(ends > step, after[0], 0)
+            state = tuple(xp.where(ends > step, new, old) for new, old in zip(after, state, strict=True))
+    return outputs, state if shortest else tuple(xp.where(ends > 0, part, 0) for part in state)
+
+
+def simple_cell(recur: Map, activate: Map) -> Cell:
+    return lambda x, state: (activate(x + recur(state[0])),)
+
+
+def gru_cell(weights: Array, bias: Array, activations: Sequence[Map], *, reset_after: bool) -> Cell:
+    """`weights` is [3 * hidden, hidden]: update, reset, candidate. `bias` goes with the candidate's product."""
+    gate, squash = activations
+    size = weights.shape[1]
+    of_gates, of_candidate = weights[: 2 * size].T, weights[2 * size :].T
+
+    def cell(x: Array, state: State) -> State:
+        (h,) = state
+        gates = gate(x[:, : 2 * size] + h @ of_gates)
+        update, reset = gates[:, :size], gates[:, size:]
+        recalled = reset * (h @ of_candidate + bias) if reset_after else (reset * h) @ of_candidate + bias
+        return ((1 - update) * squash(x[:, 2 * size :] + recalled) + update * h,)
+
+    return cell
+
+
+def lstm_cell(recur: Map, peepholes: Array | None, activations: Sequence[Map], *, coupled: bool) -> Cell:
+    """Gates come as input, output, forget, candidate, and `peepholes` as the first three of those."""
+    gate, squash, emit = activations
+
+    def cell(x: Array, state: State) -> State:
+        h, c = state
+        size, sums = h.shape[1], x + recur(h)
+        if peepholes is None:
+            gates = gate(sums[:, : 3 * size])
+            admit, show, keep = gates[:, :size], gates[:, size : 2 * size], gates[:, 2 * size :]
+        else:
+            admit = gate(sums[:, :size] + peepholes[:size] * c)
+            keep = gate(sums[:, 2 * size : 3 * size] + peepholes[2 * size :] * c)
+        c = (1 - admit if coupled else keep) * c + admit * squash(sums[:, 3 * size :])
+        if peepholes is not None:  # This one looks at the new cell.
+            show = gate(sums[:, size : 2 * size] + peepholes[size : 2 * size] * c)
+        return show * emit(c), c
+
+    return cell

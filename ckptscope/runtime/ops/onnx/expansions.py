@@ -1,0 +1,32 @@
+"""Ops that run as the function by which the standard defines them."""
+
+from typing import Any
+
+from ckptscope.model.dtypes import from_numpy
+from ckptscope.runtime.arrays import Array
+from ckptscope.runtime.context import OpContext
+from ckptscope.runtime.registry import onnx_op
+
+_ATTENTION = (
+    *("is_causal", "kv_num_heads", "q_num_heads", "qk_matmul_output_mode", "scale", "softcap"),
+    *("softmax_precision", "left_window_size", "right_window_size"),
+)
+_LINEAR_ATTENTION = ("chunk_size", "kv_num_heads", "q_num_heads", "scale", "update_rule", "v_num_heads")
+_PACKING = ("axis", "bits", "group_size", "radix")
+_WINDOW = ("output_datatype", "periodic")
+
+
+@onnx_op("Attention", since=23, accepts=_ATTENTION)
+@onnx_op("RotaryEmbedding", since=23, accepts=("interleaved", "num_heads", "rotary_embedding_dim"))
+@onnx_op("LinearAttention", since=27, widen=False, accepts=_LINEAR_ATTENTION)
+@onnx_op("CausalConvWithState", since=27, accepts=("activation", "dilation"))
+@onnx_op("BlackmanWindow", "HannWindow", since=17, accepts=_WINDOW)
+@onnx_op("HammingWindow", since=17, accepts=(*_WINDOW, "alpha", "beta"))
+def expand(ctx: OpContext, *inputs: Array, **attributes: Any) -> tuple[Array, ...]:
+    """A definition may depend on its inputs' types and ranks, so there is one for each set of these."""
+    from ckptscope.readers.onnx.standard import standard_function  # It imports onnx, which is slow.
+
+    types = tuple(None if x is None else (from_numpy(x.dtype), x.ndim) for x in inputs)
+    if types not in ctx.cache:
+        ctx.cache[types] = standard_function(ctx.node, attributes, ctx.opsets[ctx.node.domain], types)
+    return ctx.body(ctx.cache[types], attributes)(*inputs)
