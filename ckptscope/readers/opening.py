@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from ckptscope.errors import CkptscopeError, UsageError
@@ -31,9 +33,22 @@ def open_model(
     that a model refers to be links that lead out of its folder.
     """
     options = OpenOptions(None if graph is None else location_of(os.fspath(graph)), follow_links)
-    found = locate(path)
-    model = _read(found.target, options)
+    with _collector_paused():
+        found = locate(path)
+        model = _read(found.target, options)
     return replace(model, notes=(*found.notes, *model.notes), problems=(*found.problems, *model.problems))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A long listing makes many objects and no garbage; searching them for it takes a fifth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _read(target: Checkpoint | SavedModel | Location, options: OpenOptions) -> Model:
