@@ -5,6 +5,8 @@ from typing import Any
 
 from typer.core import TyperArgument, TyperCommand, TyperGroup
 
+from ckptscope.cli.parsing import QuickParsing
+
 
 class _WithExamples:
     epilog: str | None
@@ -16,14 +18,14 @@ class _WithExamples:
                 formatter.write(f"  {example}\n")
 
 
-class Program(_WithExamples, TyperGroup):
+class Program(_WithExamples, QuickParsing, TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         with formatter.section("Commands"):
             summaries = {name: (each.help or "").partition("\n\n")[0] for name, each in self.commands.items()}
             formatter.write_dl(list(summaries.items()))
 
 
-class Command(_WithExamples, TyperCommand):
+class Command(_WithExamples, QuickParsing, TyperCommand):
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return [*(_shown(each) for each in self.params if isinstance(each, TyperArgument)), "[OPTIONS]"]
 

@@ -130,7 +130,7 @@ def _report(
     advice: list[Line] = []
     if fold is None and height is not None:
         screenful = max(height - len(above) - len(below) - 6, _FEWEST_ROWS)
-        fold = fold_to_fit(tree, screenful, max(screenful, _TOLERATED_ROWS))
+        fold = fold_to_fit(tree, width, screenful, max(screenful, _TOLERATED_ROWS))
         if fold != Fold():
             advice.append(dim("Folded. See more with --all, --depth N or --match GLOB, or browse with -i."))
     table = scope_table(tree, fold or Fold(), width=width if height else None, stats=stats)

@@ -1,5 +1,6 @@
 """The entry point: which command was meant, and how its failures are reported."""
 
+import gc
 import os
 import re
 import signal
@@ -32,12 +33,15 @@ _EXAMPLES = (
     "ckptscope get-tensor model-330000 fc1/W --stats",
     "ckptscope model.onnx",
 )
+_OBJECTS_PER_COLLECTION = 100_000
+"""A model is many small objects that all stay alive, so looking for cycles often is wasted time."""
 _OWN_OPTIONS = ("--help", "-h", "--version", "--install-completion", "--show-completion")
 
 
 def main(args: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit status."""
     prepare_streams()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:
         with _clean_exit_on_sigterm():
             return _run(list(sys.argv[1:] if args is None else args))

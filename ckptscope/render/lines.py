@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from ckptscope.render.text import safe
+from ckptscope.render.text import cell_width, safe
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -67,6 +67,12 @@ def sections(*parts: Iterable[Line]) -> Iterator[Line]:
                 yield ""
             started = True
             yield line
+
+
+def line_width(line: Line) -> int:
+    """How many terminal cells a line takes."""
+    text = line if type(line) is str else line.text if type(line) is Styled else to_plain(line)
+    return len(text) if text.isascii() and text.isprintable() else cell_width(safe(text))
 
 
 def to_plain(line: Line) -> str:

@@ -11,7 +11,7 @@ from ckptscope.analysis.summary import Entry, Totals
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Kind, Role
 from ckptscope.render.columns import columns
-from ckptscope.render.lines import Line, Piece, bad, bold, dim, to_plain
+from ckptscope.render.lines import Line, Piece, bad, bold, dim, line_width
 from ckptscope.render.numbers import format_bytes, format_count, format_shape
 from ckptscope.render.stats import STATS_TITLES, non_finite_mark, stats_cells
 from ckptscope.render.text import plural
@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 
     StatsByName = Mapping[str, Stats | CkptscopeError]
 
-_FEWEST_CHILDREN = 3
+_FEWEST_CHILDREN = 2
 _DEEPEST_FOLD = 8
+_NARROWEST_NAMES = 16
 
 
 class Fold(NamedTuple):
@@ -48,16 +49,16 @@ class _Row(NamedTuple):
     is_open: bool = True
 
 
-def fold_to_fit(root: Scope, screenful: int, tolerated: int) -> Fold:
+def fold_to_fit(root: Scope, width: int, screenful: int, tolerated: int) -> Fold:
     """First the slots fold away. If more than `tolerated` rows remain, scopes fold to fit a screenful."""
-    unfolded = _row_count(root, Fold(), tolerated)
-    without_slots = _row_count(root, Fold(shows_slots=False), tolerated)
+    unfolded = _line_count(root, Fold(), tolerated, width)
+    without_slots = _line_count(root, Fold(shows_slots=False), tolerated, width)
     if without_slots <= tolerated:
         return Fold(shows_slots=unfolded <= max(screenful, without_slots))
 
     def merit(fold: Fold) -> float:
-        count = _row_count(root, fold, screenful)
-        return 0 if count > screenful else count if fold.most_children is None else count / 2
+        count = _line_count(root, fold, screenful, width)
+        return -count if count > screenful else count if fold.most_children is None else count / 2
 
     limits = (None, *range(screenful - 1, _FEWEST_CHILDREN - 1, -1))
     return max((Fold(depth, most, False) for depth in range(1, _DEEPEST_FOLD) for most in limits), key=merit)
@@ -78,17 +79,33 @@ def scope_table(
         for row, cells in zip(rows, figures, strict=True):
             cells.extend(_stored_name(row))
     titles = ("name", "dtype", "shape", *(("params", "size") if stats is None else STATS_TITLES))
+    align = "<<<" + ">" * (len(titles) - 3)
+    names = [_name(row, relative=False) for row in rows]
+    if width is not None:
+        without_names = columns((["", *cells] for cells in figures), header=("", *titles[1:]), align=align)
+        room = max(width - max(map(line_width, without_names)) - 2, _NARROWEST_NAMES)
+        if max(map(line_width, names)) > room:
+            names = [_name(row, relative=True) for row in rows]
+            return _table_with_long_names(names, figures, titles, align, room)
+    return columns(
+        ([name, *cells] for name, cells in zip(names, figures, strict=True)), header=titles, align=align
+    )
 
-    def table(*, relative: bool) -> Iterator[Line]:
-        cells = ([_name(row, relative), *rest] for row, rest in zip(rows, figures, strict=True))
-        return columns(cells, header=titles, align="<<<" + ">" * (len(titles) - 3))
 
-    is_too_wide = width is not None and any(len(to_plain(line)) > width for line in table(relative=False))
-    return table(relative=is_too_wide)
+def _table_with_long_names(
+    names: list[Line], figures: list[list[Line]], titles: tuple[str, ...], align: str, room: int
+) -> Iterator[Line]:
+    """A name wider than `room` has a line to itself, above its figures."""
+    own_lines = [name if line_width(name) > room else None for name in names]
+    cells = (["" if own else name, *rest] for name, own, rest in zip(names, own_lines, figures, strict=True))
+    for own, line in zip([None, *own_lines], columns(cells, header=titles, align=align), strict=True):
+        yield from filter(None, (own, line))
 
 
-def _row_count(root: Scope, fold: Fold, most: int) -> int:
-    return sum(1 for _ in islice(_rows(root, fold), most + 1))
+def _line_count(root: Scope, fold: Fold, most: int, width: int) -> int:
+    """About how many lines of a terminal the table takes. Counting stops above `most` rows."""
+    lengths = (line_width(_name(row, relative=True)) for row in islice(_rows(root, fold), most + 1))
+    return sum(1 if length <= width // 2 else 2 + length // width for length in lengths)
 
 
 def _rows(scope: Scope, fold: Fold, level: int = 0) -> Iterator[_Row]:
@@ -118,7 +135,7 @@ def _totals_beyond(scope: Scope, shown: int | None) -> Totals:
     return Totals(*(getattr(whole, name) - getattr(head, name) for name in Totals.__slots__))
 
 
-def _name(row: _Row, relative: bool) -> Line:
+def _name(row: _Row, *, relative: bool) -> Line:
     indent = "  " * row.level
     if isinstance(row.item, _Rest):
         return dim(f"{indent}... and more")
@@ -176,5 +193,5 @@ def _remarks(entry: Entry, hidden_slots: int, damaged: int) -> Line:
     if entry.role is not Role.PARAMETER:
         remarks.append(dim(entry.role.value))
     if hidden_slots:
-        remarks.append(dim("+" + plural(hidden_slots, "slot")))
+        remarks.append(dim("with " + plural(hidden_slots, "slot")))
     return [piece for remark in remarks for piece in (" ", remark)][1:]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ckptscope.render.bars import bar
 from ckptscope.render.columns import columns
-from ckptscope.render.lines import Line, accent, bad, dim, pieces, sections, to_plain
+from ckptscope.render.lines import Line, accent, bad, dim, line_width, pieces, sections
 from ckptscope.render.numbers import digits_to_resolve, format_number, format_shape, format_share
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def stats_panel(stats: Stats, width: int = 80) -> Iterator[Line]:
         for at in range(max(len(left), len(right)))
     ]
     figures = list(columns(beside, gap=6))
-    fits = all(len(to_plain(line)) <= width for line in figures)
+    fits = all(line_width(line) <= width for line in figures)
     return sections(
         figures if fits else sections(left, right),
         histogram_lines(stats.histogram, width) if stats.histogram and stats.min != stats.max else (),
@@ -62,7 +62,7 @@ def histogram_lines(histogram: Histogram, width: int = 80) -> Iterator[Line]:
         for (low, high), count in zip(pairwise(edges), counts, strict=True)
     ]
     labels = list(columns(rows, align="><>>", gap=1))
-    room = min(max(width - len(to_plain(labels[0])) - 2, 8), _WIDEST_BAR)
+    room = min(max(width - line_width(labels[0]) - 2, 8), _WIDEST_BAR)
     for label, count in zip(labels, counts, strict=True):
         yield [*pieces(label), " ", accent(bar(count / max(counts), room))] if count else label
 
