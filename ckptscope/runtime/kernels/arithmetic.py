@@ -9,8 +9,9 @@ def is_integer(x: Array) -> bool:
     return x.dtype.kind in "iu"
 
 
-def _check_divisor(y: Array) -> None:
-    if is_integer(y) and not y.all():
+def _check_divisor(x: Array, y: Array) -> None:
+    # With nothing to divide, 0 is no fault: the gradient of a scalar's sum takes its no axes modulo its rank.
+    if is_integer(y) and x.size and not y.all():
         raise OpError("integer division by zero")
 
 
@@ -22,20 +23,20 @@ def divide(xp: ArrayModule, x: Array, y: Array) -> Array:
 
 
 def floor_divide(xp: ArrayModule, x: Array, y: Array) -> Array:
-    _check_divisor(y)
+    _check_divisor(x, y)
     # numpy floors the exact quotient, so that 1 // 0.1 is 9. The frameworks floor the rounded one.
     return xp.floor_divide(x, y) if is_integer(x) else xp.floor(x / y)
 
 
 def truncated_remainder(xp: ArrayModule, x: Array, y: Array) -> Array:
     """The remainder with the sign of `x`."""
-    _check_divisor(y)
+    _check_divisor(x, y)
     return xp.fmod(x, y)
 
 
 def floor_remainder(xp: ArrayModule, x: Array, y: Array) -> Array:
     """The remainder with the sign of `y`."""
-    _check_divisor(y)
+    _check_divisor(x, y)
     return xp.remainder(x, y)
 
 

@@ -17,6 +17,15 @@ def is_native(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "biufc" and dtype.isbuiltin != 2
 
 
+def float_limits(dtype: np.dtype[Any]) -> Any:
+    """`numpy.finfo`, for ml_dtypes' floats too."""
+    if is_native(dtype):
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+
+
 def cast(x: Array, dtype: np.dtype[Any], *, saturate: bool = False, round_mode: RoundMode = "up") -> Array:
     """`x` must be on the host unless `dtype` is native. `saturate` applies to 8-bit floats."""
     if x.dtype == dtype:
@@ -34,9 +43,7 @@ def cast(x: Array, dtype: np.dtype[Any], *, saturate: bool = False, round_mode: 
     if x.dtype != np.float64:
         x = x.astype(np.float32, copy=False)
     if saturate and dtype.name.startswith("float8"):
-        import ml_dtypes
-
-        largest = float(ml_dtypes.finfo(dtype).max)
+        largest = float(float_limits(dtype).max)
         x = np.asarray(np.clip(x, -largest, largest))
     return x.astype(dtype)
 

@@ -40,7 +40,7 @@ def digamma(x: HostArray) -> HostArray:
     for k, number in enumerate(_BERNOULLI, 1):
         result = result - number / (2 * k) / far ** (2 * k)
     reflected = result - np.pi / np.tan(np.pi * (x - np.rint(x)))
-    return np.where(x > 0, result, np.where(_is_pole(x), np.nan, reflected))
+    return np.select([x > 0, x == 0, _is_pole(x)], [result, -np.inf, np.nan], reflected)
 
 
 def zeta(x: HostArray, q: HostArray) -> HostArray:

@@ -95,10 +95,12 @@ def _floating(x: Array) -> Array:
 
 
 def position_of_extreme(xp: ArrayModule, x: Array, axis: int, *, largest: bool, last: bool = False) -> Array:
-    """Where along `axis` the first, or the `last`, of the largest or smallest values is."""
+    """Where along `axis` the first, or the `last`, of the largest or smallest values is, NaN aside."""
     axis = normalize_axis(axis, x.ndim)
     if x.shape[axis] == 0:
         raise OpError(f"axis {axis} is empty")
+    if x.dtype.kind == "f":
+        x = xp.fmax(x, -np.inf) if largest else xp.fmin(x, np.inf)
     find = xp.argmax if largest else xp.argmin
     return x.shape[axis] - 1 - find(xp.flip(x, axis), axis) if last else find(x, axis)
 

@@ -72,6 +72,11 @@ def remainder(draw, op):
     return Call(op, *(with_edges(draw, dtype, shape) for shape in broadcasting_shapes(draw)))
 
 
+@cases("FloorMod", "Div")
+def nothing_divided_by_zero(draw, op):
+    return Call(op, draw.ints((0,), 0, 0), 0)
+
+
 @cases("RealDiv", "Atan2", "DivNoNan", "MulNoNan", "Xdivy", "Xlogy", "Xlog1py", "NextAfter")
 def binary_float(draw, op):
     dtype = draw.choice("float32", "float64")

@@ -112,6 +112,8 @@ def reduce(draw, op):
 @cases("ArgMax", "ArgMin")
 def arg_extreme(draw, op):
     x = draw.ints(draw.shape(draw.integer(1, 3)), 0, 3, draw.choice(*_NUMBERS))
+    if x.dtype.kind == "f":
+        x[draw.rng.random(x.shape) < 0.3] = np.nan
     return Call(op, x, any_axis(draw, x.ndim), output_type=draw.choice("int32", "int64"))
 
 
@@ -124,7 +126,7 @@ def scan(draw, op):
 @cases("TopK", old=True)
 @cases("TopKV2", "NthElement")
 def top_k(draw, op):
-    x = draw.ints(draw.shape(draw.integer(1, 3), 1, 6), -2, 2, draw.choice(*_NUMBERS))
+    x = draw.ints(draw.shape(draw.integer(1, 2), 1, 12), -2, 2, draw.choice(*_NUMBERS))
     k = draw.integer(0, x.shape[-1])
     if op == "NthElement":
         return Call(op, x, max(k - 1, 0), reverse=draw.flag())

@@ -68,7 +68,7 @@ def of_square(draw, op):
     x = _positive_definite(draw, _batch(draw), draw.integer(1, 4))
     result = Call(op, -x if draw.flag(0.2) else x)
     # Where Cholesky fails, TensorFlow leaves the upper triangle unwritten.
-    return Call("MatrixBandPart", result, np.int64(-1), np.int64(0)) if op == "Cholesky" else result
+    return Call("MatrixBandPart", result, np.int64(-1), np.int64(0)) if "Cholesky" in op else result
 
 
 @cases(*_with_old_name("MatrixInverse", "MatrixSolve", "MatrixTriangularSolve"))

@@ -123,12 +123,6 @@ def tile(draw, op):
     return Call(op, x, draw.ints((x.ndim,), 0, 3))
 
 
-@cases("TileGrad", old=True)
-def tile_grad(draw, op):
-    repeats = draw.ints((draw.integer(1, 3),), 1, 3)
-    return Call(op, draw.floats(tuple(repeats * draw.shape(len(repeats)))), repeats)
-
-
 @cases("Concat", "ConcatV2", "ConcatOffset")
 def concat(draw, op):
     dtype, shape = draw.choice(*TYPES), draw.shape(draw.integer(1, 3))

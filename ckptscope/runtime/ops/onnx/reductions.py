@@ -7,13 +7,15 @@ import numpy as np
 from ckptscope.runtime.arrays import Array, HostArray
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import reductions, sorting
-from ckptscope.runtime.kernels.axes import integers, scalar
+from ckptscope.runtime.kernels.axes import along, integers, scalar
 from ckptscope.runtime.registry import onnx_op
 
 
 def _register_reduction(name: str, reducer: reductions.Reducer, axes_as_input_since: int = 18) -> None:
     @onnx_op(name)
     def with_attribute(ctx: OpContext, x: Array, *, axes: tuple[int, ...] = (), keepdims: int = 1) -> Array:
+        if x.ndim == 0 and axes in ((0,), (-1,)):  # PyTorch allows this, and so does onnxruntime.
+            axes = ()
         return reducer(ctx.xp, x, reductions.distinct_axes(axes or range(x.ndim), x.ndim), bool(keepdims))
 
     @onnx_op(name, since=axes_as_input_since, host=("axes",))
@@ -50,6 +52,8 @@ def arg_extreme(
 ) -> Array:
     largest = ctx.node.op == "ArgMax"
     found = reductions.position_of_extreme(ctx.xp, x, axis, largest=largest, last=bool(select_last_index))
+    if x.dtype.kind == "f":  # onnxruntime starts from the first value, and nothing compares above a NaN.
+        found = found * ~ctx.xp.isnan(x[along(axis % x.ndim, 0)])
     return (ctx.xp.expand_dims(found, axis) if keepdims else found).astype(np.int64, copy=False)
 
 

@@ -75,7 +75,10 @@ def tile(ctx: OpContext, x: Array, repeats: HostArray) -> Array:
 
 @onnx_op("Concat", since=4, widen=False)
 def concat(ctx: OpContext, first: Array, *others: Array, axis: int) -> Array:
-    return shaping.concatenate(ctx.xp, (first, *others), axis)
+    # As in onnxruntime, a part that adds nothing need not match: loops start to collect from such a one.
+    at = normalize_axis(axis, first.ndim)
+    parts = [part for part in (first, *others) if part.ndim != first.ndim or part.shape[at]]
+    return shaping.concatenate(ctx.xp, parts or [first], axis)
 
 
 @onnx_op("Split", since=2, raw=True)

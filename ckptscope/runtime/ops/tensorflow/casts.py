@@ -27,9 +27,7 @@ def cast(ctx: OpContext, x: Array, *, DstT: DType, Truncate: bool = False) -> Ar
 
 def _truncated(x: HostArray, dtype: np.dtype[Any]) -> HostArray:
     """`x` without the low bits of its mantissas, which `dtype` has no room for."""
-    import ml_dtypes
-
-    dropped = max(ml_dtypes.finfo(x.dtype).nmant - ml_dtypes.finfo(dtype).nmant, 0)
+    dropped = max(casting.float_limits(x.dtype).nmant - casting.float_limits(dtype).nmant, 0)
     bits = x.ravel().view(f"u{x.real.itemsize}")
     return np.where(np.isnan(x), x, (bits >> dropped << dropped).view(x.dtype).reshape(x.shape))
 

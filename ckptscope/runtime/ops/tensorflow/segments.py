@@ -11,6 +11,7 @@ from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import indexing
 from ckptscope.runtime.kernels.arithmetic import divide
 from ckptscope.runtime.kernels.axes import scalar, sizes
+from ckptscope.runtime.kernels.casting import float_limits
 from ckptscope.runtime.kernels.reductions import extremes
 from ckptscope.runtime.registry import tf_op
 
@@ -28,9 +29,7 @@ def _finite_start(how: str, dtype: np.dtype[Any]) -> Any:
         return int(how == "Prod")
     if dtype.kind in "iu":
         return extremes(dtype)[how == "Min"]
-    import ml_dtypes
-
-    limits = ml_dtypes.finfo(dtype)
+    limits = float_limits(dtype)
     return float(limits.max if how == "Min" else limits.min)
 
 

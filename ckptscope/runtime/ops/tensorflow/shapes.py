@@ -11,7 +11,6 @@ from ckptscope.runtime.arrays import Array, HostArray, OpError, Value
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import shaping
 from ckptscope.runtime.kernels.axes import along, integers, normalize_axes, normalize_axis, scalar, sizes
-from ckptscope.runtime.kernels.reductions import reduce_sum
 from ckptscope.runtime.registry import tf_op
 
 _INT32 = DTYPES["int32"]
@@ -111,13 +110,6 @@ def broadcast_gradient_args(ctx: OpContext, first: HostArray, second: HostArray)
 @tf_op("Tile", host=("repeats",), widen=False)
 def tile(ctx: OpContext, x: Array, repeats: HostArray) -> Array:
     return shaping.tile(ctx.xp, x, sizes(repeats))
-
-
-@tf_op("TileGrad", host=("repeats",))
-def tile_grad(ctx: OpContext, dy: Array, repeats: HostArray) -> Array:
-    pairs = [(count, size // count) for count, size in zip(sizes(repeats), dy.shape, strict=True)]
-    tiles = shaping.reshape(dy, [size for pair in pairs for size in pair])
-    return reduce_sum(ctx.xp, tiles, tuple(range(0, tiles.ndim, 2)), False)
 
 
 @tf_op("Concat", host=("axis",), widen=False)

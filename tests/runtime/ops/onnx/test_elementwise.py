@@ -12,7 +12,24 @@ WHOLE = np.array([-7, -4, -1, 1, 2, 5, 9])
 
 
 @pytest.mark.parametrize(
-    "op", ["Abs", "Neg", "Ceil", "Floor", "Round", "Exp", "Log", "Sqrt", "Reciprocal", "Erf", "Atan", "Asinh", "Sign", "IsNaN", "IsInf"]
+    "op",
+    [
+        "Abs",
+        "Neg",
+        "Ceil",
+        "Floor",
+        "Round",
+        "Exp",
+        "Log",
+        "Sqrt",
+        "Reciprocal",
+        "Erf",
+        "Atan",
+        "Asinh",
+        "Sign",
+        "IsNaN",
+        "IsInf",
+    ],
 )
 def test_special_values(op, device):
     assert_node_agrees(op, EDGES, opset=13, device=device)

@@ -29,6 +29,10 @@ def test_reduction(name, opset, device):
             assert_node_agrees(f"Reduce{name}", x, axes=list(axes) or None, **options)
 
 
+def test_a_scalar_may_be_reduced_along_its_last_axis(device):
+    assert_node_agrees("ReduceSumSquare", np.float32(3), np.array([-1]), device=device)
+
+
 def test_a_long_mean_over_an_outer_axis_keeps_its_digits():
     (mean,) = run_node("ReduceMean", np.full((500_000, 2), 0.1, np.float32), np.array([0]))
     np.testing.assert_allclose(mean, 0.1, rtol=1e-6)
@@ -41,9 +45,16 @@ def test_ties_in_arg_extremes(op, opset, last, device):
     assert_node_agrees(op, x, axis=1, keepdims=0, select_last_index=last, opset=opset, device=device)
 
 
+@pytest.mark.parametrize("op", ["ArgMax", "ArgMin"])
+@pytest.mark.parametrize("last", [0, 1])
+def test_arg_extremes_pass_over_nan_unless_it_is_first(op, last, device):
+    x = np.float32([[np.nan, 1, 2], [1, np.nan, 2], [3, 1, np.nan]])
+    assert_node_agrees(op, x, axis=-1, select_last_index=last, device=device)
+
+
 @pytest.mark.parametrize("k", [1, 5])
 def test_ties_in_top_k_go_to_the_earlier(k, device):
-    x = _values(np.random.default_rng(0), shape=(9, 2, 7))
+    x = _values(np.random.default_rng(0), shape=(9, 2, 40))
     assert_node_agrees("TopK", x, k=k, opset=9, outputs=2, device=device)
     assert_node_agrees("TopK", x, np.array([k]), axis=0, opset=10, outputs=2, device=device)
     assert_node_agrees("TopK", x, np.array([k]), largest=0, opset=11, outputs=2, device=device)

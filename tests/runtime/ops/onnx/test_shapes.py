@@ -83,3 +83,8 @@ def test_what_numpy_might_let_through_is_refused(op, inputs, options, message, d
 def test_a_scalar_has_no_coordinates(value, device):
     """The standard says so, although onnxruntime gives it one."""
     assert run_node("NonZero", np.float32(value), device=device)[0].shape == (0, value)
+
+
+def test_concat_passes_over_an_empty_start_of_another_width(device):
+    (joined,) = run_node("Concat", np.zeros((0, 0), np.float32), MATRIX, axis=0, device=device)
+    np.testing.assert_array_equal(joined, MATRIX, strict=True)
