@@ -9,7 +9,11 @@ from ckptscope import CkptscopeError
 from tests.runtime.ops.onnx.node_cases import node_cases
 from tests.runtime.ops.onnx.oracle import assert_same, run_ours
 
-REFUSED = {}
+REFUSED = {
+    "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "It counts the cells past the padding, which onnxruntime does not."
+    ),
+}
 """Patterns of the cases that end in an error, each with the reason."""
 RANDOM = {}
 """Those that expect particular random draws. Only their shapes and types can be checked."""
