@@ -7,7 +7,8 @@ from ckptscope.runtime.kernels.special import erf
 
 
 def relu(xp: ArrayModule, x: Array) -> Array:
-    return xp.maximum(x, 0)
+    # With a number as its bound, numpy's `clip` is three times as fast as its `maximum`.
+    return xp.clip(x, 0, math.inf) if x.dtype.kind == "f" else xp.maximum(x, 0)
 
 
 def leaky_relu(xp: ArrayModule, x: Array, slope: Array | float) -> Array:
@@ -44,10 +45,9 @@ def softsign(xp: ArrayModule, x: Array) -> Array:
 
 def gelu(xp: ArrayModule, x: Array, *, approximate: bool = False) -> Array:
     if approximate:
-        scale = math.sqrt(2 / math.pi)
-        y = xp.tanh(x * (scale + scale * 0.044715 * x * x))
-    else:
-        y = erf(xp, x * math.sqrt(0.5))
+        scale = 2 * math.sqrt(2 / math.pi)  # (1 + tanh(u)) / 2 is sigmoid(2 * u), which is faster.
+        return x * sigmoid(xp, x * (scale + scale * 0.044715 * x * x))
+    y = erf(xp, x * math.sqrt(0.5))
     y += 1
     y *= 0.5
     y *= x
@@ -63,7 +63,10 @@ def softmax(xp: ArrayModule, x: Array, *, axes: tuple[int, ...]) -> Array:
 
 def log_softmax(xp: ArrayModule, x: Array, *, axes: tuple[int, ...]) -> Array:
     y = _below_maximum(x, axes)
-    y -= xp.log(xp.exp(y).sum(axis=axes, keepdims=True))
+    # Leaving the maximum's own 1 out of the sum keeps a result near 0, a confident answer, accurate.
+    peaks = y == 0
+    others = (xp.exp(y) - peaks).sum(axis=axes, keepdims=True)
+    y -= xp.log1p(others + (peaks.sum(axis=axes, keepdims=True) - 1).astype(y.dtype))
     return y
 
 

@@ -25,6 +25,7 @@ from ckptscope.runtime.kernels.windows import (
 _HOST_BLOCK_NBYTES = 1 << 23
 _DEVICE_BLOCK_NBYTES = 1 << 29
 """How much of the matrix of patches, which is many times the input's size, exists at once."""
+_MANY_CHANNELS = 32
 
 
 def convolve(
@@ -40,6 +41,10 @@ def convolve(
     """Cross-correlation with zero padding, as every framework defines it. The result has `x`'s type."""
     _check_shapes(x.shape, weights.shape, window, groups)
     shape = (len(x), len(weights), *count_positions(window, x.shape))
+    # A depthwise convolution gains more from adjacent channels than it costs to bring them together.
+    channels_last = channels_last or (
+        len(weights) == groups == x.shape[1] >= _MANY_CHANNELS and window[-1].stride == 1
+    )
     y = allocate(xp, shape, x.dtype, channels_last=channels_last)
     if not (y.size and weights.size):
         y.fill(0)
@@ -74,15 +79,23 @@ def _multiply_channels_last(xp: ArrayModule, cells: Array, weights: Array, group
     if groups == 1:
         xp.matmul(cells.reshape(-1, depth), weights.reshape(depth, -1), out=y.reshape(-1, y.shape[-1]))
     elif weights.shape[-2] == 1:
-        # Depthwise: the products would be too thin for BLAS, and einsum runs along the channels.
-        multiplier, letters = y.shape[-1] // groups, "ijklmnopqr"[:rank]
-        for at in range(multiplier):
-            kernel = xp.ascontiguousarray(weights[..., 0, at::multiplier])
-            y[..., at::multiplier] = xp.einsum(f"...{letters}c,{letters}c->...c", cells, kernel)
+        _multiply_depthwise(xp, cells, weights, y)
     else:
         grouped = xp.moveaxis(cells.reshape(*cells.shape[:-1], groups, -1), -2, 0).reshape(groups, -1, depth)
         product = xp.matmul(grouped, weights.reshape(depth, groups, -1).transpose(1, 0, 2))
         y[...] = product.transpose(1, 0, 2).reshape(y.shape)
+
+
+def _multiply_depthwise(xp: ArrayModule, cells: Array, weights: Array, y: Array) -> None:
+    """All three have channels last. These products would be too thin for BLAS."""
+    multiplier, taps = y.shape[-1] // cells.shape[-1], "ijklmnopqr"[: y.ndim - 2]
+    rows = xp.moveaxis(cells, y.ndim - 2, -2)
+    if rows.strides[-2] == rows.shape[-1] * rows.strides[-1]:
+        # With stride 1, a row of the image is one run in memory, which makes einsum's inner loop long.
+        cells, weights = rows.reshape(*rows.shape[:-2], -1), xp.tile(weights, y.shape[-2])
+    for at in range(multiplier):
+        part, kernel = y[..., at::multiplier], xp.ascontiguousarray(weights[..., 0, at::multiplier])
+        part[...] = xp.einsum(f"...{taps}c,{taps}c->...c", cells, kernel).reshape(part.shape)
 
 
 def convolve_transposed(

@@ -41,7 +41,8 @@ def suppress(
 
     With a positive `sigma` it is soft: overlap lowers a box's score, and `threshold` has no effect.
     """
-    kept, kept_scores = [], []
+    kept: list[int] = []
+    kept_scores = []
     left = np.flatnonzero(scores > least_score)
     scores = scores[left]
     while left.size and len(kept) < most:

@@ -38,7 +38,7 @@ def sample(
             rows, inside = rows * length + indices, valid & inside
         values = xp.where(inside[..., None], cells[rows], xp.asarray(np.array(fill).astype(x.dtype)))
         if kernel is not None:
-            values = values * math.prod(weights for _, _, weights in corner)[..., None]
+            values = values * math.prod(weights[..., None] for _, _, weights in corner)
         total = values if total is None else total + values
     return xp.moveaxis(total, -1, 1)
 

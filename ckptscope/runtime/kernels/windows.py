@@ -41,14 +41,13 @@ class Slide:
         return self.size == self.stride == 1 and self.before == self.after == 0
 
     def padded(self, total: int, *, odd_first: bool = False) -> Slide:
-        """With `total` cells of padding shared between the two ends."""
-        before = (total + odd_first) // 2
+        """With `total` cells of padding shared between the two ends. Negative padding crops."""
+        before = int((total + odd_first) / 2)
         return replace(self, before=before, after=total - before)
 
-    def same(self, length: int, *, odd_first: bool = False) -> Slide:
-        """Padded so that there is a position for every `stride` cells."""
-        last_start = (length - 1) // self.stride * self.stride
-        return self.padded(max(0, last_start + self.span - length), odd_first=odd_first)
+    def shortfall(self, length: int) -> int:
+        """The padding that gives a position for every `stride` cells; negative if cells are left over."""
+        return (length - 1) // self.stride * self.stride + self.span - length
 
     def count(self, length: int) -> int:
         """The number of positions along an axis of this length."""
@@ -121,12 +120,12 @@ def patches(
 
 def _pad(xp: ArrayModule, x: Array, window: Window, counts: Shape, fill: float, channels_last: bool) -> Array:
     lead = x.ndim - len(window)
+    x = x[(..., *(slice(max(0, -slide.before), None) for slide in window))]
     shape, inside = list(x.shape[:lead]), []
     for slide, length, count in zip(window, x.shape[lead:], counts, strict=True):
-        if slide.before < 0 or slide.after < 0:
-            raise OpError(f"padding must not be negative, but is {slide.before} and {slide.after}")
-        shape.append(max(slide.before + length, (count - 1) * slide.stride + slide.span))
-        inside.append(slice(slide.before, slide.before + length))
+        before = max(0, slide.before)
+        shape.append(max(before + length, (count - 1) * slide.stride + slide.span))
+        inside.append(slice(before, before + length))
     if tuple(shape) == x.shape:
         return x
     padded = allocate(xp, tuple(shape), x.dtype, channels_last=channels_last)

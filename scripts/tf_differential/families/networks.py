@@ -31,8 +31,8 @@ def activation_gradient(draw, op):
 
 @cases("SigmoidGrad", "TanhGrad")
 def gradient_from_output(draw, op):
-    dtype, shape = _float_type(draw), draw.shape()
-    return Call(op, draw.floats(shape, -1, 1, dtype), draw.array(dtype, shape))
+    dtype, shape = draw.choice("float32", "float64", "float16", "complex64"), draw.shape()
+    return Call(op, np.asarray(draw.array(dtype, shape) / 2), draw.array(dtype, shape))
 
 
 @cases("Softmax", "LogSoftmax", "L2Loss")
@@ -83,6 +83,8 @@ def fused_batch_norm(draw, op):
     y = Call(
         op, x, scale, draw.floats(vector), *(empty or statistics), exponential_avg_factor=factor, **options
     )
+    if data_format[1] == "C" and not options["is_training"]:  # The CPU has no kernel for this gradient.
+        return y[0], y[1], y[2]
     saved = [y[3], y[4]] if options["is_training"] else statistics
     reserved = [y[5]] if op.endswith("3") else []
     name = op.replace("Norm", "NormGrad")
@@ -131,7 +133,7 @@ def fake_quantization(draw, op):
 @cases("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV3", "QuantizeAndDequantizeV4")
 def quantize_and_dequantize(draw, op):
     x = draw.floats(draw.shape(3, low=2), -4, 4)
-    axis, bits = draw.integer(-1, 2), draw.choice(8, 4)
+    axis, bits = draw.integer(-1, 2) if op.endswith("3") else -1, draw.choice(8, 4)
     shape = () if axis == -1 else (x.shape[axis],)
     inputs = x, draw.floats(shape, -3, -0.1), draw.floats(shape, 0.1, 3)
     options = {name: draw.flag() for name in ("signed_input", "range_given", "narrow_range")}
@@ -155,3 +157,21 @@ def dequantize(draw, op):
     return Call(
         op, Call("Bitcast", x, type=f"q{dtype}"), *ends, mode=mode, axis=axis, narrow_range=draw.flag()
     )
+
+
+@cases("CTCGreedyDecoder", "CTCBeamSearchDecoder")
+def ctc_decoder(draw, op):
+    logits = draw.floats((7, 2, draw.integer(2, 5)))
+    lengths, merge = draw.ints((2,), 0 if draw.flag(0.2) else 3, 7), draw.flag()
+    if op == "CTCGreedyDecoder":
+        return Call(op, logits, lengths, merge_repeated=merge, blank_index=draw.integer(-2, 1))
+    width = draw.choice(2, 3, 10, 100)
+    return Call(op, logits, lengths, merge_repeated=merge, beam_width=width, top_paths=draw.integer(1, 2))
+
+
+@cases("CTCLoss")
+def ctc_loss(draw, op):
+    indices = np.int64([(row, column) for row in range(2) for column in range(draw.integer(1, 4))])
+    flags = "preprocess_collapse_repeated", "ctc_merge_repeated", "ignore_longer_outputs_than_inputs"
+    inputs = draw.floats((7, 2, 4)), indices, draw.ints((len(indices),), 0, 2), draw.ints((2,), 2, 7)
+    return Call(op, *inputs, **{flag: draw.flag() for flag in flags})

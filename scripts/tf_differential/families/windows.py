@@ -1,6 +1,7 @@
 """Convolution and pooling, with their gradients.
 
-TensorFlow's CPU kernels mostly lack channels-first layouts, so the tests check those against these.
+TensorFlow's CPU kernels mostly lack channels-first layouts and dilated gradients, so the tests check those
+against these.
 """
 
 from scripts.tf_differential.cases import Call, cases
@@ -16,6 +17,8 @@ class _Geometry:
         spans = [(size - 1) * dilation + 1 for size, dilation in zip(self.size, self.dilations, strict=True)]
         self.batch, self.lengths = draw.integer(1, 2), [span + draw.integer(0, 6 - rank) for span in spans]
         padding = draw.choice("SAME", "VALID", *(["EXPLICIT"] if explicit else []))
+        if rank == 3 and padding == "SAME":  # With longer strides, the CPU's 3-D pooling pads by less than 0.
+            strides = tuple(map(min, strides, self.size))
         self.options = {"strides": [1, *strides, 1], "padding": padding}
         pads = [(0, 0)] * rank
         if padding == "EXPLICIT":
@@ -33,7 +36,7 @@ class _Geometry:
         return (self.batch, *self.counts, channels)
 
 
-def _convolution(draw, op, *, dilate, groups=1):
+def _convolution(draw, op, *, dilate=False, groups=1):
     """An input, a filter, a gradient of the output, and the attributes."""
     rank, depthwise = 3 if "3D" in op else 2, op.startswith("Depthwise")
     geometry = _Geometry(draw, rank, dilate=dilate, explicit=rank == 2, equal_strides=depthwise)
@@ -50,14 +53,14 @@ def _convolution(draw, op, *, dilate, groups=1):
 @cases("Conv2D", "Conv3D", "DepthwiseConv2dNative", "Conv")
 def convolution(draw, op):
     groups = draw.integer(1, 3) if op == "Conv2D" else 1
-    x, kernel, _, options = _convolution(draw, op, dilate=op != "DepthwiseConv2dNative", groups=groups)
+    x, kernel, _, options = _convolution(draw, op, dilate=op in ("Conv2D", "Conv"), groups=groups)
     return Call(op, x, kernel, **options)
 
 
 @cases("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput")
 @cases("Conv3DBackpropInput", old=True)
 def input_gradient(draw, op):
-    x, kernel, gradient, options = _convolution(draw, op, dilate=op == "Conv2DBackpropInput")
+    x, kernel, gradient, options = _convolution(draw, op)
     sizes = x.shape[1:3] if op == "Conv2DBackpropInput" and draw.flag(0.2) else x.shape
     return Call(op, x if op == "Conv3DBackpropInput" else sizes, kernel, gradient, **options)
 
@@ -65,7 +68,7 @@ def input_gradient(draw, op):
 @cases("Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter")
 @cases("Conv3DBackpropFilter", old=True)
 def filter_gradient(draw, op):
-    x, kernel, gradient, options = _convolution(draw, op, dilate=op == "Conv2DBackpropFilter")
+    x, kernel, gradient, options = _convolution(draw, op)
     return Call(op, x, kernel if op == "Conv3DBackpropFilter" else kernel.shape, gradient, **options)
 
 

@@ -60,7 +60,7 @@ def conv_transpose(
         full = (count - 1) * slide.stride + slide.span + extra
         length = full - slide.before - slide.after
         if output_shape or auto_pad.startswith("SAME"):
-            length = output_shape[axis] if output_shape else count * slide.stride
+            length = output_shape[axis] if output_shape else min(count * slide.stride, full)
             slide = slide.padded(max(0, full - length), odd_first=auto_pad != "SAME_UPPER")
         if length < 1:
             raise OpError(f"axis {axis + 2} of the output would have {length} cells")

@@ -7,7 +7,7 @@ from ckptscope.runtime.arrays import Array, HostArray, OpError
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import pooling
 from ckptscope.runtime.kernels.normalization import mean_over, sum_over, trailing_axes
-from ckptscope.runtime.kernels.windows import Shape, Window
+from ckptscope.runtime.kernels.windows import Shape, Slide, Window
 from ckptscope.runtime.ops.onnx.windows import AutoPad, onnx_window
 from ckptscope.runtime.registry import onnx_op
 
@@ -23,6 +23,7 @@ def _window(
         pads=pads,
         auto_pad=auto_pad,
         ceil_mode=ceil_mode,
+        pooling=True,
     )
 
 
@@ -64,7 +65,17 @@ def average_pool(
     strides: Shape = (),
 ) -> Array:
     window = _window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    if count_include_pad and any(map(_dilated_and_overhangs, window, x.shape[2:])):
+        raise OpError(
+            "count_include_pad is not supported for a dilated window that overhangs the padding: "
+            "the standard's example and onnxruntime divide by different counts"
+        )
     return pooling.average_pool(ctx.xp, x, window, count_padding=bool(count_include_pad))
+
+
+def _dilated_and_overhangs(slide: Slide, length: int) -> bool:
+    end = (slide.count(length) - 1) * slide.stride + slide.span
+    return slide.dilation > 1 and end > slide.before + length + slide.after
 
 
 @onnx_op("LpPool", since=2)

@@ -4,6 +4,7 @@ Coordinates are float32, as in onnxruntime: which cell is the nearest can depend
 """
 
 import math
+from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -25,9 +26,11 @@ _Transformation: TypeAlias = Literal[
 ]
 _Policy: TypeAlias = Literal["stretch", "not_larger", "not_smaller"]
 _OldMode: TypeAlias = Literal["nearest", "linear", "bilinear"]
-_ROUNDINGS = {
-    "round_prefer_floor": lambda at: np.ceil(at.astype(np.float64) - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at.astype(np.float64) + 0.5),
+_TIE = 1e-6
+"""A coordinate this near to halfway between two cells is taken to be halfway."""
+_ROUNDINGS: dict[str, Callable[[HostArray], HostArray]] = {
+    "round_prefer_floor": lambda at: np.ceil(at.astype(np.float64) - 0.5 - _TIE),
+    "round_prefer_ceil": lambda at: np.floor(at.astype(np.float64) + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -42,7 +45,7 @@ class _Axis(NamedTuple):
 
     @property
     def changes(self) -> bool:
-        return (self.new_length, self.scale, self.start, self.end) != (self.length, 1, 0, 1)
+        return (self.new_length, float(self.scale), self.start, self.end) != (self.length, 1, 0, 1)
 
     def coordinates(self, transformation: _Transformation) -> HostArray:
         """Where in the input each cell of the output lies."""

@@ -18,6 +18,7 @@ def onnx_window(
     pads: Shape = (),
     auto_pad: AutoPad = "NOTSET",
     ceil_mode: int = 0,
+    pooling: bool = False,
 ) -> Window:
     """The window that slides over axes of these lengths. `pads` has all beginnings, then all ends."""
     rank = len(lengths)
@@ -32,10 +33,13 @@ def onnx_window(
     if auto_pad not in ("NOTSET", ""):
         pads = (0, 0) * rank
     window = tuple(map(Slide, size, strides, dilations, pads[:rank], pads[rank:], [bool(ceil_mode)] * rank))
-    if auto_pad.startswith("SAME"):
-        odd_first = auto_pad == "SAME_LOWER"
-        return tuple(s.same(length, odd_first=odd_first) for s, length in zip(window, lengths, strict=True))
-    return window
+    if not auto_pad.startswith("SAME"):
+        return window
+    # A stride that is longer than the window can leave cells over. onnxruntime then crops both ends,
+    # by one cell less for a convolution than for pooling.
+    totals = [slide.shortfall(length) for slide, length in zip(window, lengths, strict=True)]
+    totals = [total + (total < 0 and not pooling) for total in totals]
+    return tuple(s.padded(n, odd_first=auto_pad == "SAME_LOWER") for s, n in zip(window, totals, strict=True))
 
 
 def per_axis(name: str, values: Shape, count: int) -> Shape:

@@ -82,7 +82,8 @@ def image_stencils(
 
 
 def _stencil(op: str, length: int, count: int, align_corners: bool, half_pixel: bool) -> Stencil:
-    step = np.float32(length - 1) / (count - 1) if align_corners and count > 1 else np.float32(length) / count
+    ends = int(align_corners and min(length, count) > 1)
+    step = np.float32(length - ends) / (count - ends)
     if "Area" in op:
         return resizing.area_stencil(count, length, float(step))
     at = (np.arange(count, dtype=np.float32) + 0.5 * half_pixel) * step

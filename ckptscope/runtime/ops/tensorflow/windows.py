@@ -48,7 +48,7 @@ def tf_window(
         raise OpError(f"explicit_paddings={list(explicit)} does not suit {padding} padding of {rank} axes")
     window = tuple(map(Slide, size, strides, dilations))
     if padding == "SAME":
-        return tuple(slide.same(length) for slide, length in zip(window, shape, strict=True))
+        return tuple(slide.padded(max(0, slide.shortfall(n))) for slide, n in zip(window, shape, strict=True))
     if padding == "EXPLICIT":
         return tuple(
             replace(s, before=explicit[2 * at], after=explicit[2 * at + 1]) for at, s in enumerate(window)
