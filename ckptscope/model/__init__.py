@@ -13,6 +13,7 @@ from ckptscope.model.graph import (
     ValueType,
 )
 from ckptscope.model.model import (
+    Checker,
     CollectionItem,
     Model,
     Problem,
@@ -28,6 +29,7 @@ from ckptscope.model.tensor import Tensor, TensorMap
 __all__ = [
     "ArrayStorage",
     "AttributeRef",
+    "Checker",
     "CollectionItem",
     "DType",
     "DecodedStorage",

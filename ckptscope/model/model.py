@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Self, TypeAlias
@@ -92,6 +92,15 @@ class Problem:
     """True where nothing is known to be lost or wrong."""
 
 
+@dataclass(frozen=True, slots=True)
+class Checker:
+    """A format's own test of whether a model is well formed."""
+
+    name: str
+    run: Callable[[], Sequence[Problem]]
+    """Gives its objections. The model must still be open."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
     path: str
@@ -119,6 +128,7 @@ class Model:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     """Plain values that the format keeps beside the tensors."""
     problems: tuple[Problem, ...] = ()
+    checker: Checker | None = None
     notes: tuple[str, ...] = ()
     """Choices that were made for the user in opening it."""
     sources: tuple[Source, ...] = ()

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from ckptscope.errors import (
     AccessError,
+    ChecksumError,
     CkptscopeError,
     CorruptFileError,
     NotFoundError,
@@ -52,6 +53,12 @@ class Diagnosis:
 
     def with_loss(self, lost: int, total: int) -> Diagnosis:
         return replace(self, message=f"{self.message}; {lost:,} of {total:,} tensors lost")
+
+
+class ExplainedChecksumError(ChecksumError):
+    """A tensor fails its checksum because of what happened to its whole file."""
+
+    cause: Problem
 
 
 def diagnose(source: Source, expected_nbytes: int | None = None) -> Diagnosis | None:

@@ -7,7 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ckptscope.model import Function, Model, Problem, TensorMap, ValueType
+from ckptscope.model import Checker, Function, Model, Problem, TensorMap, ValueType
+from ckptscope.readers.onnx.checker import NAME, check
 from ckptscope.readers.onnx.external import ExternalData
 from ckptscope.readers.onnx.graphs import GraphReader, opsets_of, stated_types
 from ckptscope.readers.onnx.loading import load
@@ -33,6 +34,8 @@ def read(location: Location, source: Source, options: OpenOptions) -> Model:
     may_be_external = _EXTERNAL_FIELD in outline.data
     external = ExternalData(proto, location, follow_links=options.follow_links) if may_be_external else None
     model = _convert(proto, TensorReader(str(location), outline, external), is_cut=bool(problems))
+    if not problems:  # Of a cut model, the checker would only name the loose ends.
+        model = replace(model, checker=Checker(NAME, partial(check, proto, outline, str(location))))
     sources = [source]
     if external:
         problems += (*external.problems, *external.warnings(model.tensors.values()))

@@ -73,7 +73,7 @@ class ExternalData:
         self._location = location
         self._follow_links = follow_links
         self._files: dict[str, _DataFile] = {}
-        for proto in filter(is_external, _all_tensors(model)):
+        for proto in filter(is_external, all_tensors(model)):
             shape = checked_shape(proto.dims, where=f"{location}, tensor {text(proto.name)!r}")
             nbytes = element_type(proto.data_type).nbytes(math.prod(shape))
             try:
@@ -178,7 +178,7 @@ def _number(stored: str, key: str, where: str) -> int:
     return int(stored)
 
 
-def _all_tensors(model: ModelProto) -> Iterator[TensorProto]:
+def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
     attributes = [default for function in model.functions for default in function.attribute_proto]
     attributes += (item for function in model.functions for node in function.node for item in node.attribute)
     graphs: list[GraphProto] = [model.graph]

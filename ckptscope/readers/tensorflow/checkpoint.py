@@ -38,6 +38,11 @@ def read_values(checkpoint: Checkpoint) -> Model:
     )
 
 
+def read_weights(checkpoint: Checkpoint) -> Model:
+    """The stored tensors, with their roles and the step, but without the graph, which is slower to read."""
+    return _with_step(_describe(read_values(checkpoint)), checkpoint.step)
+
+
 def read_checkpoint(checkpoint: Checkpoint, options: OpenOptions) -> Model:
     try:
         values = _describe(read_values(checkpoint))

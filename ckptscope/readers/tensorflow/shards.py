@@ -14,7 +14,16 @@ from typing import TypeAlias
 from ckptscope.errors import ChecksumError, CkptscopeError, CorruptFileError, NotFoundError
 from ckptscope.model import RawStorage, Storage
 from ckptscope.model.storage import Values
-from ckptscope.readers.diagnose import AGAIN, Diagnosis, diagnose, impostor, text_mode, zero_tail, zeros_from
+from ckptscope.readers.diagnose import (
+    AGAIN,
+    Diagnosis,
+    ExplainedChecksumError,
+    diagnose,
+    impostor,
+    text_mode,
+    zero_tail,
+    zeros_from,
+)
 from ckptscope.readers.folder import Folder
 from ckptscope.readers.tensorflow.files import Checkpoint, prefix_of, without_copy_mark
 from ckptscope.readers.tensorflow.schema import parse
@@ -69,11 +78,14 @@ class Shard:
         in_zeros = self._zeros_from is not None and span.offset + span.nbytes > self._zeros_from
         cause = zero_tail(self.source) if in_zeros else self._cause
         message = f"the {span.nbytes:,} bytes at offset {span.offset:,} fail their checksum"
-        return ChecksumError(
-            f"{message}: the file {cause.message}" if cause else message,
-            where=f"{self.source.path}, tensor {name!r}",
-            hint=cause.hint if cause else f"{AGAIN} `ckptscope check` lists all that is affected.",
-        )
+        where = f"{self.source.path}, tensor {name!r}"
+        if cause is None:
+            return ChecksumError(
+                message, where=where, hint=f"{AGAIN} `ckptscope check` lists all that is affected."
+            )
+        error = ExplainedChecksumError(f"{message}: the file {cause.message}", where=where, hint=cause.hint)
+        error.cause = cause.problem(self.source.path)
+        return error
 
     @cached_property
     def _zeros_from(self) -> int | None:
