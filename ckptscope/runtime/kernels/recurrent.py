@@ -42,7 +42,7 @@ def simple_cell(recur: Map, activate: Map) -> Cell:
 
 
 def gru_cell(weights: Array, bias: Array, activations: Sequence[Map], *, reset_after: bool) -> Cell:
-    """`weights` is [3 * hidden, hidden]: update, reset, candidate. `bias` goes with the candidate's product."""
+    """`weights` is [3 * hidden, hidden]: update, reset, candidate. `bias` is that of the last of these."""
     gate, squash = activations
     size = weights.shape[1]
     of_gates, of_candidate = weights[: 2 * size].T, weights[2 * size :].T

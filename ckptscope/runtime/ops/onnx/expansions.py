@@ -12,14 +12,17 @@ _ATTENTION = (
     *("softmax_precision", "left_window_size", "right_window_size"),
 )
 _LINEAR_ATTENTION = ("chunk_size", "kv_num_heads", "q_num_heads", "scale", "update_rule", "v_num_heads")
-_PACKING = ("axis", "bits", "group_size", "radix")
+_PACKING = ("axis", "bits", "group_size", "output_type", "radix")
 _WINDOW = ("output_datatype", "periodic")
 
 
 @onnx_op("Attention", since=23, accepts=_ATTENTION)
 @onnx_op("RotaryEmbedding", since=23, accepts=("interleaved", "num_heads", "rotary_embedding_dim"))
 @onnx_op("LinearAttention", since=27, widen=False, accepts=_LINEAR_ATTENTION)
-@onnx_op("CausalConvWithState", since=27, accepts=("activation", "dilation"))
+@onnx_op("GeGLU", since=29, accepts=("approximate",))
+@onnx_op("SwiGLU", since=28, accepts=("alpha",))
+@onnx_op("GroupedMatMul", since=29, accepts=("transB",))
+@onnx_op("Pack", "Unpack", since=29, accepts=_PACKING)
 @onnx_op("BlackmanWindow", "HannWindow", since=17, accepts=_WINDOW)
 @onnx_op("HammingWindow", since=17, accepts=(*_WINDOW, "alpha", "beta"))
 def expand(ctx: OpContext, *inputs: Array, **attributes: Any) -> tuple[Array, ...]:

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ckptscope.readers.onnx.types import element_type
 from ckptscope.runtime.arrays import Array, OpError, is_float
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import quantization
 from ckptscope.runtime.kernels.casting import cast, is_native
 from ckptscope.runtime.kernels.quantization import FLOAT32, centred, spread
 from ckptscope.runtime.ops.onnx.convolution import conv
+from ckptscope.runtime.ops.onnx.type_codes import numpy_type
 from ckptscope.runtime.registry import onnx_op
 
 CONV_ATTRIBUTES = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
@@ -31,13 +31,13 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,
 ) -> Array:
-    dtype = element_type(output_dtype).to_numpy() if output_dtype else np.dtype(np.uint8)
+    dtype = numpy_type(output_dtype) if output_dtype else np.dtype(np.uint8)
     if zero is not None:
         if output_dtype and zero.dtype != dtype:
             raise OpError(f"output_dtype is {dtype}, but the zero point is {zero.dtype}")
         dtype, zero = zero.dtype, spread(ctx.xp, zero, x.shape, axis, block_size)
     scale = spread(ctx.xp, scale, x.shape, axis, block_size)
-    exact = element_type(precision).to_numpy() if precision else FLOAT32
+    exact = numpy_type(precision) if precision else FLOAT32
     ratios = _round(ctx, _round(ctx, x, exact) / _round(ctx, scale, exact), exact)
     if not is_float(dtype):
         return _convert(ctx, quantization.round_to_codes(ctx.xp, ratios, zero, dtype), dtype)
@@ -57,7 +57,7 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Array:
-    dtype = element_type(output_dtype).to_numpy() if output_dtype else scale.dtype
+    dtype = numpy_type(output_dtype) if output_dtype else scale.dtype
     scale, zero = (None if v is None else spread(ctx.xp, v, x.shape, axis, block_size) for v in (scale, zero))
     return _convert(ctx, quantization.dequantize(x, scale, zero), dtype)
 

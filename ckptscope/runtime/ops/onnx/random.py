@@ -4,11 +4,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ckptscope.readers.onnx.types import element_type
 from ckptscope.runtime.arrays import Array, HostArray, OpError
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels.activations import softmax
 from ckptscope.runtime.kernels.axes import sizes
+from ckptscope.runtime.ops.onnx.type_codes import numpy_type
 from ckptscope.runtime.registry import onnx_op
 
 _FLOAT = 1
@@ -87,4 +87,4 @@ def _shape(like: Array | None, shape: tuple[int, ...] | None) -> tuple[int, ...]
 
 
 def _type(like: Array | None, code: int) -> np.dtype[Any]:
-    return element_type(code or _FLOAT).to_numpy() if code or like is None else like.dtype
+    return numpy_type(code or _FLOAT) if code or like is None else like.dtype

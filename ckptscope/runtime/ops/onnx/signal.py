@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ckptscope.readers.onnx.types import element_type
 from ckptscope.runtime.arrays import Array, ArrayModule, HostArray, OpError
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels.axes import normalize_axis, scalar
 from ckptscope.runtime.kernels.casting import cast
+from ckptscope.runtime.ops.onnx.type_codes import numpy_type
 from ckptscope.runtime.registry import onnx_op
 
 
@@ -65,10 +65,9 @@ def stft(
 
 
 def _joined(x: Array) -> Array:
-    """Real or complex doubles, so that a result is rounded only once."""
+    """Real or complex numbers, without the axis of their parts."""
     if x.ndim < 2 or x.shape[-1] not in (1, 2):
         raise OpError("the signal's last axis must have 1 or 2 elements")
-    x = x.astype(np.float64)
     return x[..., 0] if x.shape[-1] == 1 else x[..., 0] + 1j * x[..., 1]
 
 
@@ -106,4 +105,4 @@ def mel_weight_matrix(
     bins = np.arange(length // 2 + 1)[:, None]
     slopes = np.where(bins < peak, (bins - left) / (peak - left), (right - bins) / (right - peak))
     weights = np.where(bins == peak, 1, np.fmax(slopes, 0))
-    return cast(weights, element_type(output_datatype).to_numpy())
+    return cast(weights, numpy_type(output_datatype))

@@ -1,0 +1,51 @@
+"""What the models share: samples as rows, class labels, and transforms of scores."""
+
+from collections.abc import Sequence
+from statistics import NormalDist
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from ckptscope.runtime.arrays import HostArray, OpError
+from ckptscope.runtime.kernels.activations import sigmoid, softmax
+from ckptscope.runtime.ops.onnx.strings import strings
+
+DOMAIN = "ai.onnx.ml"
+Transform: TypeAlias = Literal["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]
+
+
+def as_rows(x: HostArray) -> HostArray:
+    """A vector is one sample."""
+    if x.ndim not in (1, 2):
+        raise OpError("its input must be a vector or a matrix")
+    return np.atleast_2d(x)
+
+
+def class_labels(numbers: Sequence[int], names: Sequence[str]) -> HostArray:
+    if bool(numbers) == bool(names):
+        raise OpError("it needs either numbers or strings as labels")
+    return strings(names) if names else np.array(numbers, np.int64)
+
+
+def transform(scores: HostArray, name: Transform) -> HostArray:
+    match name:
+        case "SOFTMAX":
+            return softmax(np, scores, axes=(1,))
+        case "SOFTMAX_ZERO":
+            return softmax(np, np.where(np.abs(scores) <= 1e-7, -np.inf, scores), axes=(1,))
+        case "LOGISTIC":
+            return sigmoid(np, scores)
+        case "PROBIT":
+            return np.array(list(map(_probit, scores.ravel().tolist())), scores.dtype).reshape(scores.shape)
+    return scores
+
+
+def _probit(p: float) -> float:
+    return NormalDist().inv_cdf(p) if 0 < p < 1 else {0.0: -np.inf, 1.0: np.inf}.get(p, np.nan)
+
+
+def both_classes(score: HostArray, name: Transform, *, is_margin: bool) -> HostArray:
+    """Two columns from the second class's alone, which is a margin around zero or else a probability."""
+    if name not in ("NONE", "LOGISTIC") or (name == "LOGISTIC" and not is_margin):
+        raise OpError(f"post_transform={name!r} is not supported with one score for two classes")
+    return transform(np.hstack([-score if is_margin else 1 - score, score]), name)
