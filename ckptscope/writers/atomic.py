@@ -7,10 +7,17 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
 from ckptscope.errors import AccessError, UsageError
+from ckptscope.model import Model
 from ckptscope.sources import Source
 
 Inputs = Iterable[Source | str]
 """Files that must not be replaced, such as `model.sources`."""
+
+
+def inputs_of(model: Model) -> list[Source | str]:
+    """The files that were read for `model`, and those that belong to it though they may not have been."""
+    state_file = os.path.join(os.path.dirname(model.path), "checkpoint")
+    return [*model.sources, model.path, f"{model.path}.meta", state_file]
 
 
 def check_target(path: str, *, force: bool = False, inputs: Inputs = ()) -> None:

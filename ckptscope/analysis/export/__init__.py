@@ -1,0 +1,1 @@
+"""Selecting, renaming and casting a model's tensors into a new file."""

@@ -1,0 +1,194 @@
+"""The formats that weights are exported to: what each can hold, and which files it takes."""
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import BinaryIO, ClassVar
+
+from ckptscope.errors import AccessError, UnsupportedError, UsageError
+from ckptscope.model import DType, Model, Tensor
+from ckptscope.model.dtypes import DTYPES
+from ckptscope.readers.tensorflow.dtypes import code_of, dtype_of
+from ckptscope.readers.tensorflow.files import prefix_of
+from ckptscope.readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
+from ckptscope.writers.atomic import atomic_files, check_target, inputs_of
+from ckptscope.writers.npz import write_npz
+from ckptscope.writers.payload import BlocksOf
+from ckptscope.writers.safetensors import CODES, METADATA_KEY, write_safetensors
+from ckptscope.writers.tensor_file import portable_dtype
+from ckptscope.writers.tensorflow.bundle import DATA_SUFFIX, INDEX_SUFFIX, write_bundle
+from ckptscope.writers.tensorflow.object_graph import fitted_object_graph
+
+BOOKKEEPING = frozenset({OBJECT_GRAPH_KEY})
+"""Stored names of tensors that describe the other tensors, and mean nothing in another format."""
+_FOREIGN_SUFFIX = re.compile(
+    r"\.(bin|csv|ggml|gguf|gz|h5|hdf5|json|keras|mat|msgpack|npy|onnx|ort|pb|pbtxt|pickle|pkl|pt|pth|tar"
+    r"|tflite|txt|zip)"
+)
+_MAX_ZIP_NAME_NBYTES = 0xFFFF - len(".npy")
+
+
+@dataclass(frozen=True)
+class Target(ABC):
+    """A place to write tensors of `model` to."""
+
+    path: str
+    model: Model
+    format: ClassVar[str]
+
+    @abstractmethod
+    def stored_dtype(self, dtype: DType) -> DType | None:
+        """`dtype` as this format stores it, or None if it has no such type."""
+
+    @abstractmethod
+    def allows_name(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def _write(self, files: list[BinaryIO], tensors: Sequence[Tensor], blocks_of: BlocksOf) -> list[str]: ...
+
+    @property
+    def paths(self) -> list[str]:
+        return [self.path]
+
+    def allows_size(self, tensor: Tensor) -> bool:
+        return True
+
+    def bookkeeping(self, stored: Tensor, new_names: Mapping[str, str]) -> Tensor | None:
+        """What a tensor of `BOOKKEEPING` becomes, given the others' names; None if it has no use here."""
+        return None
+
+    def check(self, *, force: bool) -> None:
+        """Refuse a place that must not be written."""
+        for path in self.paths:
+            check_target(path, force=force, inputs=inputs_of(self.model))
+
+    def write(self, tensors: Sequence[Tensor], blocks_of: BlocksOf, *, force: bool) -> list[str]:
+        """Returns what the user should know of the files."""
+        self.check(force=force)
+        with atomic_files(self.paths, force=force, inputs=inputs_of(self.model)) as files:
+            return self._write(files, tensors, blocks_of)
+
+
+class _Safetensors(Target):
+    format = "safetensors"
+
+    def stored_dtype(self, dtype: DType) -> DType | None:
+        return DTYPES[dtype.name] if dtype.name in CODES else None
+
+    def allows_name(self, name: str) -> bool:
+        return name != METADATA_KEY and not re.search("[\ud800-\udfff]", name)
+
+    def allows_size(self, tensor: Tensor) -> bool:
+        return tensor.size * tensor.dtype.bits % 8 == 0
+
+    def _write(self, files: list[BinaryIO], tensors: Sequence[Tensor], blocks_of: BlocksOf) -> list[str]:
+        known = self.model.metadata if self.model.format == self.format else {}
+        metadata = {key: value for key, value in known.items() if isinstance(value, str)}
+        write_safetensors(files[0], tensors, metadata, blocks_of)
+        return []
+
+
+class _Npz(Target):
+    format = "npz"
+
+    def stored_dtype(self, dtype: DType) -> DType | None:
+        return dtype if dtype.read_as in (None, "object") and _is_numpys_own(dtype) else None
+
+    def allows_name(self, name: str) -> bool:
+        return name.isprintable() and len(name.encode()) <= _MAX_ZIP_NAME_NBYTES
+
+    def _write(self, files: list[BinaryIO], tensors: Sequence[Tensor], blocks_of: BlocksOf) -> list[str]:
+        return write_npz(files[0], tensors, blocks_of)
+
+
+def _is_numpys_own(dtype: DType) -> bool:
+    return portable_dtype(dtype.to_numpy()) == dtype.to_numpy()
+
+
+class _Checkpoint(Target):
+    format = "tf-checkpoint"
+
+    @property
+    def paths(self) -> list[str]:
+        return [self.path + DATA_SUFFIX, self.path + INDEX_SUFFIX]
+
+    def stored_dtype(self, dtype: DType) -> DType | None:
+        with suppress(UnsupportedError):
+            return dtype_of(code_of(dtype))
+        return None
+
+    def allows_name(self, name: str) -> bool:
+        """A key that starts with a zero byte is that of a part of a partitioned variable."""
+        return not re.search("^\0|[\ud800-\udc7f\udd00-\udfff]", name) and name not in BOOKKEEPING
+
+    def bookkeeping(self, stored: Tensor, new_names: Mapping[str, str]) -> Tensor | None:
+        return fitted_object_graph(stored, new_names)
+
+    def check(self, *, force: bool) -> None:
+        if os.path.isdir(self.path) or not os.path.basename(self.path):
+            hint = f"Give a prefix in it, such as {os.path.join(self.path, 'model.ckpt')}."
+            raise UsageError("is a folder", where=self.path, hint=hint)
+        super().check(force=force)
+        for path in self._leftovers():
+            # The graph that was given for the input may well be the one that the output is meant for.
+            is_free = path.endswith(".meta") and not _is_same_prefix(self.path, self.model.path)
+            check_target(path, force=True, inputs=() if is_free else inputs_of(self.model))
+            if not force:
+                hint = "Use another name, or pass --force: it removes old shards and keeps other files."
+                raise UsageError("would be taken for a part of the new checkpoint", where=path, hint=hint)
+
+    def write(self, tensors: Sequence[Tensor], blocks_of: BlocksOf, *, force: bool) -> list[str]:
+        return super().write(tensors, blocks_of, force=force) + list(map(self._settle, self._leftovers()))
+
+    def _write(self, files: list[BinaryIO], tensors: Sequence[Tensor], blocks_of: BlocksOf) -> list[str]:
+        write_bundle(files[0], files[1], tensors, blocks_of)
+        return []
+
+    def _leftovers(self) -> list[str]:
+        """The other files under this prefix: shards, a graph, a checkpoint in the older format."""
+        folder, prefix = os.path.split(self.path)
+        own = set(map(os.path.basename, self.paths))
+        try:
+            names = sorted(os.listdir(folder or os.curdir))
+        except OSError as error:
+            raise AccessError(f"cannot be listed: {error.strerror}", where=folder or os.curdir) from error
+        return [os.path.join(folder, n) for n in names if prefix in (n, prefix_of(n)) and n not in own]
+
+    def _settle(self, leftover: str) -> str:
+        if os.path.basename(leftover).startswith(f"{os.path.basename(self.path)}.data-"):
+            with suppress(OSError):
+                os.unlink(leftover)
+                return f"removed {leftover}, a shard of the checkpoint that was replaced"
+        return f"{leftover} was there before and is unchanged: remove it unless it fits the new values"
+
+
+def _is_same_prefix(a: str, b: str) -> bool:
+    return os.path.realpath(a) == os.path.realpath(b)
+
+
+_TARGETS: dict[str, type[Target]] = {each.format: each for each in (_Safetensors, _Npz, _Checkpoint)}
+_BY_SUFFIX = {".safetensors": _Safetensors.format, ".npz": _Npz.format}
+
+
+def target_for(model: Model, path: str, format: str | None = None) -> Target:
+    """In the given format, else the one that the suffix names, else as a TensorFlow checkpoint."""
+    if format is not None and format not in _TARGETS:
+        raise UsageError(f"there is no format {format!r}", hint=f"The formats are {', '.join(_TARGETS)}.")
+    suffix = os.path.splitext(path)[1].lower()
+    named = _BY_SUFFIX.get(suffix)
+    if named and format not in (None, named):
+        raise UsageError(f"is named as {named}, not {format}", where=path, hint="Change one of the two.")
+    if prefix := prefix_of(path):
+        raise UsageError("is one file of a checkpoint", where=path, hint=f"Give its prefix, {prefix}.")
+    is_misspelt = not (named or format) and suffix.startswith(".saf")
+    if is_misspelt or _FOREIGN_SUFFIX.fullmatch(suffix):
+        hint = (
+            "Name a .safetensors file, an .npz file, or a TensorFlow checkpoint's prefix such as model.ckpt."
+        )
+        if suffix in (".onnx", ".pb"):
+            hint += " `ckptscope extract` writes graphs."
+        raise UsageError(f"export does not write {suffix} files", where=path, hint=hint)
+    return _TARGETS[named or format or _Checkpoint.format](path, model)

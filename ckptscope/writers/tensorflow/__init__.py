@@ -1,0 +1,1 @@
+"""TensorFlow's files: V2 checkpoints and frozen graphs."""
