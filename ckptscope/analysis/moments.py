@@ -11,7 +11,7 @@ import numpy as np
 from ckptscope.analysis.scratch import converted, scratch
 from ckptscope.model.storage import Values
 
-_SAFE_EXPONENT = 400
+SAFE_EXPONENT = 400
 """Within 2**±400, a block's float64 squares neither overflow nor vanish."""
 _ROW = 8192
 """OpenBLAS starts threads of its own for a dot product of over 10,000 values."""
@@ -42,10 +42,10 @@ class Moments:
         return min(max(float(self.total / self.finite), float(self.low)), float(self.high))
 
     def std(self) -> float:
-        return _square_root(self.squares / self.finite - (self.total / self.finite) ** 2)
+        return square_root(self.squares / self.finite - (self.total / self.finite) ** 2)
 
     def l2(self) -> float:
-        return _square_root(self.squares)
+        return square_root(self.squares)
 
     def extend(self, later: Moments) -> None:
         """Add the values that come right after these."""
@@ -119,7 +119,7 @@ def _sums(values: Values, low: float, high: float) -> tuple[Fraction, Fraction]:
         values = np.subtract(values, low, out=scratch("distances", len(values), values.dtype))
     wide = converted("wide", values, np.float64)
     exponent = math.frexp(magnitude)[1]
-    is_extreme = abs(exponent) > _SAFE_EXPONENT
+    is_extreme = abs(exponent) > SAFE_EXPONENT
     if is_extreme:
         np.ldexp(wide, -exponent, out=wide)
     total, squares = Fraction(float(np.einsum("i->", wide))), Fraction(sum_of_products(wide, wide))
@@ -138,7 +138,7 @@ def sum_of_products(a: Values, b: Values) -> float:
     return float(rows + a[whole:] @ b[whole:])
 
 
-def _square_root(square: Fraction) -> float:
+def square_root(square: Fraction) -> float:
     """Right even where the square itself is beyond the range of a float."""
     if square <= 0:
         return 0.0

@@ -123,7 +123,7 @@ class _PartStorage(Storage):
     def read(self, start: int, stop: int, digest: Digest | None = None, out: Values | None = None) -> Values:
         boxes = [
             self.source[tuple(slice(a.start, a.stop if a.stop >= 0 else None, a.step) for a in box)]
-            for box in _boxes(self.picks, start, stop)
+            for box in flat_boxes(self.picks, start, stop)
         ]
         return np.concatenate([box.reshape(-1) for box in boxes])
 
@@ -132,7 +132,7 @@ class _PartStorage(Storage):
         return self.source.storage.is_remote
 
 
-def _boxes(picks: tuple[range, ...], start: int, stop: int) -> Iterator[tuple[range, ...]]:
+def flat_boxes(picks: tuple[range, ...], start: int, stop: int) -> Iterator[tuple[range, ...]]:
     """The boxes that make up a flat range of a box: a row's end, whole rows, and a row's start."""
     rows, inner = picks[0], picks[1:]
     row_size = math.prod(map(len, inner))
@@ -143,5 +143,5 @@ def _boxes(picks: tuple[range, ...], start: int, stop: int) -> Iterator[tuple[ra
             start += count * row_size
         else:
             end = min(offset + stop - start, row_size)
-            yield from ((rows[row : row + 1], *box) for box in _boxes(inner, offset, end))
+            yield from ((rows[row : row + 1], *box) for box in flat_boxes(inner, offset, end))
             start += end - offset

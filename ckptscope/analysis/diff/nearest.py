@@ -1,0 +1,78 @@
+"""Finding the tensors that are nearly the same, from their samples."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from ckptscope.analysis.diff.axes import Dims, Permutation, ways_to
+from ckptscope.analysis.diff.side import Side
+from ckptscope.model.storage import Values
+
+_MARGIN = 0.6
+"""A match is at most this share of the distance to the next best."""
+_CHUNK_SIZE = 1 << 20
+"""Distances that are held at once."""
+
+
+def sample_distances(a: Values, b: Values, ways: Sequence[Permutation]) -> list[float]:
+    """For each way to transpose sample `a`, how far it then is from sample `b`."""
+    flat = b.astype(np.float64).reshape(-1)
+    return [float(np.linalg.norm(a.transpose(way).reshape(-1) - flat)) for way in ways]
+
+
+def mutually_nearest(a: Side, keys_a: Sequence[str], b: Side, keys_b: Sequence[str]) -> list[tuple[str, str]]:
+    """Among tensors of one class of shapes, those that are alike, and much more so than any others are."""
+    back = dict(_clear_favourites(b, keys_b, a, keys_a))
+    return [(x, y) for x, y in _clear_favourites(a, keys_a, b, keys_b) if back.get(y) == x]
+
+
+def _clear_favourites(
+    a: Side, keys_a: Sequence[str], b: Side, keys_b: Sequence[str]
+) -> Iterator[tuple[str, str]]:
+    groups = _by_shape(b, keys_b)
+    others = [key for keys in groups.values() for key in keys]
+    rows_b = {shape: _rows([b.sketches[key].sample for key in keys]) for shape, keys in groups.items()}
+    step = max(_CHUNK_SIZE // len(others), 1)
+    for shape, keys in _by_shape(a, keys_a).items():
+        for first in range(0, len(keys), step):
+            chunk = keys[first : first + step]
+            samples = [a.sketches[key].sample for key in chunk]
+            distances = np.hstack(
+                [_distances(samples, ways_to(shape, to), rows) for to, rows in rows_b.items()]
+            )
+            for key, sample, row in zip(chunk, samples, distances, strict=True):
+                at = int(row.argmin())
+                best, row[at] = row[at], np.inf
+                if best < _MARGIN * row.min() and best <= _reach(sample):
+                    yield key, others[at]
+
+
+def _reach(sample: Values) -> float:
+    """How far off a sample may be and still be recognised. Few values are soon alike by chance."""
+    values = sample.astype(np.float64)
+    spread, size = float(np.linalg.norm(values - values.mean())), float(np.linalg.norm(values))
+    return max(spread * min(0.7, values.size / 32), size / 256)
+
+
+def _by_shape(side: Side, keys: Sequence[str]) -> Mapping[Dims, list[str]]:
+    groups: dict[Dims, list[str]] = {}
+    for key in keys:
+        groups.setdefault(side.entries[key].tensor.shape, []).append(key)
+    return groups
+
+
+def _rows(samples: Sequence[Values]) -> Values:
+    return np.array([sample.reshape(-1) for sample in samples], np.float64)
+
+
+def _distances(samples: Sequence[Values], ways: Sequence[Permutation], others: Values) -> Values:
+    """From each sample to each of the others, by the way that brings them closest."""
+    least = np.full((len(samples), len(others)), np.inf)
+    for way in ways:
+        rows = _rows([sample.transpose(way) for sample in samples])
+        squares = np.vecdot(rows, rows)[:, None] + np.vecdot(others, others)
+        # What the subtraction loses to rounding is added, so that twins tie.
+        np.minimum(least, np.maximum(squares - 2 * rows @ others.T, squares * 1e-14), out=least)
+    return np.sqrt(least)

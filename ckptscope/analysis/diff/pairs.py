@@ -1,0 +1,192 @@
+"""Measuring paired tensors, and judging the way round in which they match."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from ckptscope.analysis.diff.axes import (
+    Permutation,
+    aligned,
+    identity,
+    moved_axes,
+    needs_verifying,
+    permuted,
+    squeezed,
+    ways_to,
+)
+from ckptscope.analysis.diff.nearest import sample_distances
+from ckptscope.analysis.diff.pairing import Evidence, Match
+from ckptscope.analysis.diff.side import Side
+from ckptscope.analysis.distance import Distance, DistanceReducer
+from ckptscope.analysis.scan import Blocks, Job, Scanner
+from ckptscope.analysis.summary import Entry
+from ckptscope.errors import CkptscopeError
+
+_MOST_WAYS = 4
+"""That are measured in full, where samples cannot tell them apart."""
+_CLEARLY_CLOSER = 0.6
+_REORDERED_DISTANCE = 1e-3
+"""Closer values may share a fingerprint only because it is taken in float32."""
+
+
+class Status(StrEnum):
+    """From the gravest to the most harmless."""
+
+    UNREADABLE = "unreadable"
+    NON_FINITE = "non-finite"
+    """Values became NaN or Inf."""
+    TRANSPOSED = "transposed"
+    """It matches, but the wrong way round for what uses it."""
+    SHAPE = "shape"
+    REORDERED = "reordered"
+    """The same values, in an order that no transpose gives."""
+    CHANGED = "changed"
+    ROUNDED = "rounded"
+    """One side is the other, cast to a narrower type."""
+    CLOSE = "close"
+    """Within the tolerance."""
+    IDENTICAL = "identical"
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    a: Entry
+    b: Entry
+    by: Evidence
+    status: Status
+    permutation: Permutation | None = None
+    """The distance is from `a.transpose(permutation)` to `b`. None where the shapes do not fit."""
+    distance: Distance | None = None
+    expected: Permutation | None = None
+    """For `Status.TRANSPOSED`, the permutation that would be right."""
+    used_by: str | None = None
+    """For `Status.TRANSPOSED`, the node that expects it; None where the other matrices set the rule."""
+    error: CkptscopeError | None = None
+
+    @property
+    def equal(self) -> bool:
+        return self.status in (Status.IDENTICAL, Status.CLOSE)
+
+
+def measure_pairs(
+    a: Side, b: Side, matches: Sequence[Match], reducer: DistanceReducer, scanner: Scanner
+) -> list[Pair]:
+    """A pair for each match. Transposes are tried for the tensors that have sketches."""
+    ways = [_ways_to_try(a, b, match) for match in matches]
+    jobs = [
+        [_jobs(reducer, a.entries[match.a], b.entries[match.b], way) for way in tried]
+        for match, tried in zip(matches, ways, strict=True)
+    ]
+    results = iter(list(scanner.scan([job for groups in jobs for group in groups for job in group])))
+    pairs = []
+    for match, tried, groups in zip(matches, ways, jobs, strict=True):
+        outcomes = [[next(results) for _ in group] for group in groups]
+        pair = Pair(a.entries[match.a], b.entries[match.b], match.by, Status.SHAPE)
+        if error := next((r for group in outcomes for r in group if isinstance(r, CkptscopeError)), None):
+            pair = replace(pair, status=Status.UNREADABLE, error=error)
+        elif tried:
+            distances = [group[0] for group in outcomes if isinstance(group[0], Distance)]
+            pair = _judged(a, b, pair, dict(zip(tried, distances, strict=True)))
+        pairs.append(pair)
+    return _judged_by_the_others(a, b, pairs)
+
+
+class _Verifier(DistanceReducer):
+    """Computes nothing: the scan itself verifies the checksum."""
+
+    def map(self, blocks: Blocks, start: int) -> Distance:
+        return Distance()
+
+
+def _jobs(reducer: DistanceReducer, a: Entry, b: Entry, way: Permutation) -> list[Job[Distance]]:
+    tensors = aligned(a.tensor, b.tensor, way)
+    unverified = filter(None, map(needs_verifying, tensors))
+    return [Job(reducer, tensors), *(Job(_Verifier(), (tensor,)) for tensor in unverified)]
+
+
+def _ways_to_try(a: Side, b: Side, match: Match) -> list[Permutation]:
+    """The likeliest first."""
+    x, y = a.entries[match.a].tensor, b.entries[match.b].tensor
+    if not (a.sketches or b.sketches):
+        return [identity(x.ndim)] if x.shape == y.shape else []
+    ways = list(ways_to(x.shape, y.shape))
+    if len(ways) < 2 or match.a not in a.sketches or match.b not in b.sketches:
+        return ways[:1]
+    if expected := _expected_way(a, b, match.a, match.b):
+        ways = [expected, *(way for way in ways if moved_axes(x.shape, way) != moved_axes(x.shape, expected))]
+    apart = sample_distances(a.sketches[match.a].sample, b.sketches[match.b].sample, ways)
+    if min(apart) < apart[0] and not min(apart) < _CLEARLY_CLOSER * apart[0]:
+        return ways[:1]
+    return [way for way, distance in zip(ways, apart, strict=True) if distance == min(apart)][:_MOST_WAYS]
+
+
+def _expected_way(a: Side, b: Side, key_a: str, key_b: str) -> Permutation | None:
+    """How the ops that use the two tensors need them to be related."""
+    axes_a, axes_b = _axes(a, key_a), _axes(b, key_b)
+    if axes_a is None or axes_b is None or len(axes_a) != len(axes_b):
+        return None
+    way = tuple(map(axes_a.index, axes_b))
+    return way if permuted(a.entries[key_a].tensor.shape, way) == b.entries[key_b].tensor.shape else None
+
+
+def _axes(side: Side, key: str) -> str | None:
+    use = side.use(key)
+    return (use and use.axes) or None
+
+
+def _judged(a: Side, b: Side, pair: Pair, distances: dict[Permutation, Distance]) -> Pair:
+    way = min(distances, key=lambda way: (distances[way].changed > 0, distances[way].squares_apart))
+    distance, key_a, key_b = distances[way], pair.a.tensor.name, pair.b.tensor.name
+    pair = replace(pair, status=_status(distance), permutation=way, distance=distance)
+    if key_a not in a.sketches or key_b not in b.sketches:
+        return pair
+    shape = pair.a.tensor.shape
+    expected = _expected_way(a, b, key_a, key_b) if len(ways_to(shape, pair.b.tensor.shape)) > 1 else None
+    if expected and moved_axes(shape, way) != moved_axes(shape, expected) and (use := b.use(key_b)):
+        return replace(pair, status=Status.TRANSPOSED, expected=expected, used_by=use.node.name)
+    is_far = pair.status is Status.CHANGED and (distance.rel_l2 or math.inf) > _REORDERED_DISTANCE
+    if is_far and distance.finite and a.sketches[key_a].fingerprint == b.sketches[key_b].fingerprint:
+        return replace(pair, status=Status.REORDERED)
+    return pair
+
+
+def _status(distance: Distance) -> Status:
+    if distance.became_nan or distance.became_inf:
+        return Status.NON_FINITE
+    if not distance.beyond_tolerance:
+        return Status.CLOSE if distance.changed else Status.IDENTICAL
+    return Status.CHANGED if distance.beyond_cast else Status.ROUNDED
+
+
+def _judged_by_the_others(a: Side, b: Side, pairs: list[Pair]) -> list[Pair]:
+    """Where no op says how a square matrix should lie, it should lie as all the oblong ones do."""
+    if not a.sketches:
+        return pairs
+
+    def kind(pair: Pair) -> tuple[str | None, str | None]:
+        return _axes(a, pair.a.tensor.name), _axes(b, pair.b.tensor.name)
+
+    matrices = [
+        p for p in pairs if len(squeezed(p.a.tensor.shape)) == p.a.tensor.ndim == p.b.tensor.ndim == 2
+    ]
+    rules: dict[tuple[str | None, str | None], list[Permutation]] = {}
+    for pair in matrices:
+        if len(set(pair.a.tensor.shape)) == 2 and pair.permutation:
+            rules.setdefault(kind(pair), []).append(pair.permutation)
+    agreed = {key: ways[0] for key, ways in rules.items() if len(ways) > 1 and len(set(ways)) == 1}
+    flagged = {}
+    for pair in matrices:
+        rule, sketch = agreed.get(kind(pair)), a.sketches.get(pair.a.tensor.name)
+        matches = pair.equal or pair.status is Status.ROUNDED
+        if (
+            rule
+            and sketch
+            and matches
+            and pair.permutation != rule
+            and (sketch.sample != sketch.sample.T).any()
+        ):
+            flagged[id(pair)] = replace(pair, status=Status.TRANSPOSED, expected=rule)
+    return [flagged.get(id(pair), pair) for pair in pairs]

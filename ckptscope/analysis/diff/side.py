@@ -1,0 +1,68 @@
+"""One of the two models, with all that is known of its tensors."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+
+from ckptscope.analysis.diff.axes import squeezed
+from ckptscope.analysis.diff.sketch import Sketch
+from ckptscope.analysis.diff.uses import Use, main_use, uses_of
+from ckptscope.analysis.scopes import natural_key
+from ckptscope.analysis.summary import Entry, entries_of
+from ckptscope.model import Model, Role
+
+_SERIAL_NAME = re.compile(r"(onnx::)?[A-Za-z_]*[\W\d_]*\d[\W\d_]*")
+_SCOPE = re.compile(r"(.*)[/.]")
+
+
+def plain_name(name: str) -> str:
+    """Without what TensorFlow adds in reading a variable, which converters keep."""
+    return name.removesuffix(":0").removesuffix("/read").removesuffix("/ReadVariableOp")
+
+
+def is_serial(name: str) -> bool:
+    """Whether a name is only a number in a series, as `17`, `arr_3` and `onnx::Conv_41` are."""
+    return _SERIAL_NAME.fullmatch(plain_name(name)) is not None
+
+
+def is_weight(entry: Entry) -> bool:
+    return entry.role in (Role.PARAMETER, Role.STATISTIC)
+
+
+class Side:
+    """Everything here goes by stored name."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.entries = {entry.tensor.name: entry for entry in entries_of(model)}
+        self.sketches: dict[str, Sketch] = {}
+        """Only where tensors are paired by content."""
+
+    @cached_property
+    def uses(self) -> dict[str, list[Use]]:
+        return uses_of(self.model)
+
+    def use(self, key: str) -> Use | None:
+        return main_use(self.uses[key]) if key in self.uses else None
+
+    @cached_property
+    def ranks(self) -> dict[str, int]:
+        """The order of use, as far as there is a graph, and then that of the names."""
+        used = sorted(self.uses, key=lambda key: main_use(self.uses[key]).position)
+        named = sorted(
+            self.entries.keys() - self.uses.keys(), key=lambda k: natural_key(self.entries[k].name)
+        )
+        return {key: rank for rank, key in enumerate(used + named)}
+
+    @cached_property
+    def layers(self) -> dict[str, str]:
+        """What a tensor shares with the others of its layer: its scope, or else the last matrix up to it."""
+        layers, matrix = {}, ""
+        for key in self.ranks:
+            entry = self.entries[key]
+            if len(squeezed(entry.tensor.shape)) > 1:
+                matrix = key
+            scope = _SCOPE.match(plain_name(entry.name))
+            layers[key] = scope[0] if scope and key not in self.uses else matrix
+        return layers
