@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ckptscope.model.dtypes import Kind, from_numpy
 from ckptscope.runtime.arrays import Array, ArrayModule, OpError
 from ckptscope.runtime.kernels.axes import normalize_axis
-from ckptscope.runtime.kernels.casting import cast, is_native
+from ckptscope.runtime.kernels.casting import cast
 from ckptscope.runtime.kernels.linalg import matmul
 
 FLOAT32 = np.dtype(np.float32)
@@ -46,14 +47,12 @@ def dequantize(codes: Array, scale: Array, zero: Array | None) -> Array:
 
 def round_to_codes(xp: ArrayModule, ratios: Array, zero: Array | None, dtype: np.dtype[Any]) -> Array:
     """Values in units of the scale, as the nearest codes of an integer type. These are still floats."""
-    if is_native(dtype):
-        limits = np.iinfo(dtype)
-    else:
-        import ml_dtypes
-
-        limits = ml_dtypes.iinfo(dtype)
+    described = from_numpy(dtype)
+    if described.kind not in (Kind.INT, Kind.UINT):
+        raise OpError(f"codes of type {described} are not supported")
+    lowest = -(2 ** (described.bits - 1)) if described.kind is Kind.INT else 0
     codes = xp.rint(ratios) if zero is None else xp.rint(ratios) + cast(zero, FLOAT32)
-    return xp.minimum(xp.fmax(codes, int(limits.min)), int(limits.max))  # NaN becomes the lowest code.
+    return xp.minimum(xp.fmax(codes, lowest), lowest + 2**described.bits - 1)  # NaN becomes the lowest code.
 
 
 def quantize(xp: ArrayModule, ratios: Array, zero: Array | None, dtype: np.dtype[Any]) -> Array:

@@ -62,7 +62,7 @@ def couple(table: HostArray) -> HostArray:
         for at in range(classes):
             p[:, at] -= unsettled * _slack(q, p)[:, at] / q[:, at, at]
             p /= p.sum(axis=1, keepdims=True)
-    return np.where(np.isnan(table).any(axis=(1, 2))[:, None], np.nan, p)
+    return np.where(np.isnan(table.sum(axis=(1, 2)))[:, None], np.nan, p)
 
 
 def _slack(q: HostArray, p: HostArray) -> HostArray:

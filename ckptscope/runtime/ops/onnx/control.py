@@ -7,12 +7,13 @@ import numpy as np
 from ckptscope.model import Graph
 from ckptscope.runtime.arrays import Array, HostArray, OpError, Value
 from ckptscope.runtime.context import Body, OpContext
+from ckptscope.runtime.kernels.axes import normalize_axis, scalar
 from ckptscope.runtime.registry import onnx_op
 
 
 @onnx_op("If", raw=True, host=("condition",), prunes=True)
 def if_(ctx: OpContext, condition: HostArray, *, then_branch: Body, else_branch: Body) -> tuple[Value, ...]:
-    return then_branch() if _single(condition, "condition") else else_branch()
+    return then_branch() if scalar(condition, "the condition") else else_branch()
 
 
 @onnx_op("Loop", raw=True, loops=True, host=("trips", "condition"))
@@ -28,11 +29,11 @@ def loop(
     if len(graph.inputs) != len(state) + 2 or len(graph.outputs) <= len(state):
         raise OpError(f"its body's inputs and outputs do not fit {len(state)} carried values")
     number_shape, flag_shape = ((1,) if _declares_axes(graph, name) else () for name in graph.inputs[:2])
-    limit = np.inf if trips is None else _single(trips, "trip count")
-    flag = np.full(flag_shape, condition is None or _single(condition, "condition"))
+    limit = np.inf if trips is None else scalar(trips, "the trip count")
+    flag = np.full(flag_shape, condition is None or scalar(condition, "the condition"), bool)
     carried = len(state)
     rows: list[tuple[Value, ...]] = []
-    while len(rows) < limit and _single(ctx.host(flag), "body's condition"):
+    while len(rows) < limit and scalar(ctx.host(flag), "the body's condition"):
         ctx.check_iterations(len(rows))
         results = body(np.full(number_shape, len(rows), np.int64), flag, *state)
         flag, state = results[0], results[1 : 1 + carried]
@@ -105,12 +106,6 @@ def sequence_map(ctx: OpContext, first: list[Array], *others: Value, body: Body)
     return tuple([row[at] for row in rows] for at in range(ctx.output_count))
 
 
-def _single(value: HostArray, what: str) -> int:
-    if value.size != 1:
-        raise OpError(f"its {what} has {value.size} elements, not 1")
-    return int(value.item())
-
-
 def _body_graph(ctx: OpContext) -> Graph:
     graph = ctx.node.attributes["body"]
     if not isinstance(graph, Graph):
@@ -136,7 +131,7 @@ def _one_each(values: Sequence[int], count: int, name: str) -> Sequence[int]:
 
 def _in_order(x: Array, axis: int, backwards: int) -> Array:
     """A view whose first axis is the one to scan."""
-    axis = np.lib.array_utils.normalize_axis_index(axis, x.ndim)
+    axis = normalize_axis(axis, x.ndim)
     moved = x.transpose((axis, *(other for other in range(x.ndim) if other != axis)))
     return moved[::-1] if backwards else moved
 

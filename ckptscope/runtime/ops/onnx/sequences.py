@@ -7,6 +7,7 @@ import numpy as np
 
 from ckptscope.runtime.arrays import Array, HostArray, OpError, Value
 from ckptscope.runtime.context import OpContext
+from ckptscope.runtime.kernels.axes import normalize_axis
 from ckptscope.runtime.registry import onnx_op
 
 
@@ -55,7 +56,7 @@ def _index(position: HostArray, count: int, last: int) -> int:
 def split_to_sequence(
     ctx: OpContext, x: Array, split: HostArray | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> list[Array]:
-    axis = np.lib.array_utils.normalize_axis_index(axis, x.ndim)
+    axis = normalize_axis(axis, x.ndim)
     size, before = x.shape[axis], (slice(None),) * axis
     if split is None and not keepdims:
         return [x[*before, at, ...] for at in range(size)]

@@ -99,7 +99,8 @@ def mel_weight_matrix(
     edge_bins = np.floor((length + 1) * edges / rate)
     if count < 0 or not 0 <= edge_bins[0] <= edge_bins[1] <= length // 2:
         raise OpError(f"{count} bands from {edges[0]} to {edges[1]} Hz do not fit a sample rate of {rate}")
-    mels = np.linspace(*2595 * np.log10(1 + edges / 700), count + 2, endpoint=False)
+    low, high = 2595 * np.log10(1 + edges / 700)
+    mels = np.linspace(low, high, count + 2, endpoint=False)
     corners = np.floor((length + 1) * 700 * (10 ** (mels / 2595) - 1) / rate)
     left, peak, right = corners[:-2], corners[1:-1], corners[2:]
     bins = np.arange(length // 2 + 1)[:, None]

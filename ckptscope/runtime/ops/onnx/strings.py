@@ -150,7 +150,7 @@ def tf_idf_vectorizer(
     if mode == "IDF":
         counts = np.minimum(counts, 1)
     if mode != "TF" and weights:
-        counts *= np.array(weights, np.float32)
+        counts[:, ngram_indexes] *= np.array(weights, np.float32)
     return counts if x.ndim == 2 else counts[0]
 
 

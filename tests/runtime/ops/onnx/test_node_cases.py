@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import onnx
 import pytest
 
@@ -13,10 +14,18 @@ REFUSED = {
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "It counts the cells past the padding, which onnxruntime does not."
     ),
+    "dequantizepacked_.*": "GGUF's block formats are not decoded.",
 }
 """Patterns of the cases that end in an error, each with the reason."""
-RANDOM = {}
+RANDOM = {"bernoulli.*": "It expects the draws of numpy's old generator."}
 """Those that expect particular random draws. Only their shapes and types can be checked."""
+TOO_PRECISE = {
+    "logsoftmax_small_log_probability_.*_expanded.*": "In its expansion, 1 plus a tiny number rounds to 1.",
+    "attention_4d_causal_fp16_expanded": "Its expansion rounds to float16 at every node.",
+}
+"""Those that expect more precision than their own expansion has. Each is right to within a rounding at 1."""
+_BFLOAT16_RTOL = 2**-6
+"""What ONNX's own runner allows for this type, whatever the case says."""
 
 
 def _cases(config):
@@ -44,4 +53,14 @@ def test_case(name, device, pytestconfig):
             outputs = run_ours(model, inputs, device)
             assert [(y.dtype, y.shape) for y in outputs] == [(y.dtype, y.shape) for y in expected]
         else:
-            assert_same(run_ours(model, inputs, device), expected, case.rtol, case.atol)
+            for actual, wanted in zip(run_ours(model, inputs, device), expected, strict=True):
+                dtype = getattr(wanted, "dtype", None)
+                rtol = _BFLOAT16_RTOL if str(dtype) == "bfloat16" else case.rtol
+                atol = np.finfo(dtype).eps if _listed(name, TOO_PRECISE) else case.atol
+                assert_same(actual, wanted, rtol, atol)
+
+
+def test_at_least_97_percent_pass_and_every_pattern_is_in_use(pytestconfig):
+    names, patterns = _cases(pytestconfig), REFUSED | RANDOM | TOO_PRECISE
+    assert sum(_listed(name, patterns) for name in names) <= 0.03 * len(names)
+    assert [p for p in patterns if not any(_listed(name, [p]) for name in names)] == []

@@ -140,6 +140,8 @@ def _attend(
     if logit_bias is not None:
         logits += logit_bias
     if unidirectional:
+        if keys > before + queries:
+            raise OpError("unidirectional is not supported with more new keys than queries")
         logits = attention.hide(xp, logits, xp.arange(keys) > before + xp.arange(queries)[:, None])
     return join_heads(attention.grouped_product(xp, softmax(xp, logits, axes=(3,)), v))
 
@@ -197,9 +199,8 @@ def group_query_attention(
     if ((starts < 0) | (starts > cached) | (lengths < 1) | (lengths > max(longest, cached))).any():
         raise OpError("seqlens_k does not fit the cache, the new tokens and total_sequence_length")
     positions = xp.asarray(starts[:, None] + np.arange(count))
-    ends = xp.asarray(lengths[:, None])
     if do_rotary:
-        angles = xp.where(positions < ends, positions, 1)  # Padding is given position 1.
+        angles = positions
         if position_ids is not None:
             angles = position_ids.ravel()[:1] + positions if is_prompt else position_ids
         q, k = (
@@ -215,16 +216,23 @@ def group_query_attention(
         logits = softcap * xp.tanh(logits / softcap)
     if logit_bias is not None:
         logits += logit_bias[..., :used]
-    age = xp.minimum(positions, ends - 1)[:, None, :, None] - xp.arange(used)
-    logits = attention.hide(
-        xp, logits, (age < 0) | (age >= local_window_size) if local_window_size >= 0 else age < 0
-    )
+    hidden = _out_of_sight(xp, positions, lengths, local_window_size)
+    logits = attention.hide(xp, logits, hidden)
     if sinks is None and smooth_softmax == 1:
         sinks = xp.zeros(num_heads, q.dtype)
     weights = (
         softmax(xp, logits, axes=(3,)) if sinks is None else attention.softmax_with_sinks(xp, logits, sinks)
     )
+    weights *= ~hidden  # Padding whose window holds no key gives zeros.
     return join_heads(attention.grouped_product(xp, weights, v[:, :, :used])), k, v
+
+
+def _out_of_sight(xp: ArrayModule, positions: Array, lengths: HostArray, window: int) -> Array:
+    """[batch, 1, queries, keys]: the keys that are padding, yet to come, or before a query's window."""
+    keys = xp.arange(int(lengths.max(initial=0)))
+    age = positions[:, None, :, None] - keys
+    hidden = (age < 0) | (keys >= xp.asarray(lengths.reshape(-1, 1, 1, 1)))
+    return hidden if window < 0 else hidden | (age >= window)
 
 
 def _extended(xp: ArrayModule, past: Array | None, new: Array, starts: HostArray, capacity: int) -> Array:

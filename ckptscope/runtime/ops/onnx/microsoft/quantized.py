@@ -8,9 +8,10 @@ import numpy as np
 from ckptscope.runtime.arrays import Array, ArrayModule, OpError
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import activations, quantization
-from ckptscope.runtime.kernels.indexing import checked_indices
+from ckptscope.runtime.kernels.axes import normalize_axis
+from ckptscope.runtime.kernels.indexing import checked_indices, gather
 from ckptscope.runtime.kernels.linalg import matmul
-from ckptscope.runtime.kernels.quantization import dequantize, unpack_bits
+from ckptscope.runtime.kernels.quantization import dequantize, spread, unpack_bits
 from ckptscope.runtime.ops.onnx.pooling import average_pool, global_average_pool
 from ckptscope.runtime.ops.onnx.quantized import per_column
 from ckptscope.runtime.registry import onnx_op
@@ -52,6 +53,35 @@ def matmul_n_bits(
         weights = dequantize(codes, scales[rows].take(block_of, 1), zeros[rows].take(block_of, 1))
         parts.append(matmul(xp, a, weights.T))
     return _plus(xp.concatenate(parts, -1), bias)
+
+
+@onnx_op("GatherBlockQuantized", domain=_DOMAIN)
+def gather_block_quantized(
+    ctx: OpContext,
+    table: Array,
+    indices: Array,
+    scales: Array,
+    zeros: Array | None = None,
+    *,
+    bits: Literal[2, 4, 8] = 4,
+    block_size: int = 128,
+    gather_axis: Literal[0] = 0,
+    quantize_axis: int = 1,
+) -> Array:
+    """Rows of an embedding table. uint8 packs its codes, and its default zero point is the middle one."""
+    xp, axis = ctx.xp, normalize_axis(quantize_axis, table.ndim)
+    if axis == 0:
+        raise OpError("blocks along the gathered axis are not supported")
+    codes, scales = (gather(xp, x, indices.reshape(-1), wrap=True) for x in (table, scales))
+    zeros = None if zeros is None else gather(xp, zeros, indices.reshape(-1), wrap=True)
+    if table.dtype == np.uint8:
+        codes = unpack_bits(xp, codes, bits)
+        middle = xp.full(scales.shape, 2 ** (bits - 1), np.uint8)
+        zeros = middle if zeros is None else unpack_bits(xp, zeros, bits)[..., : scales.shape[-1]]
+    scales, zeros = (
+        None if x is None else spread(xp, x, codes.shape, axis, block_size) for x in (scales, zeros)
+    )
+    return dequantize(codes, scales, zeros).reshape(*indices.shape, *codes.shape[1:])
 
 
 @onnx_op("DynamicQuantizeMatMul", domain=_DOMAIN)

@@ -138,7 +138,5 @@ def svm_classifier(
         logits = scores * _matrix(ctx, "prob_a", prob_a, 1, pairs) + _matrix(ctx, "prob_b", prob_b, 1, pairs)
         scores = svm.couple(svm.pairwise_table(np.clip(sigmoid(np, -logits), 1e-7, 1 - 1e-7), classes))
     elif classes == 2:
-        return winners, both_classes(scores, post_transform, is_margin=post_transform == "NONE").astype(
-            np.float32
-        )
+        return winners, both_classes(scores, post_transform, is_margin=True).astype(np.float32)
     return winners, transform(scores, post_transform).astype(np.float32)

@@ -46,6 +46,6 @@ def _probit(p: float) -> float:
 
 def both_classes(score: HostArray, name: Transform, *, is_margin: bool) -> HostArray:
     """Two columns from the second class's alone, which is a margin around zero or else a probability."""
-    if name not in ("NONE", "LOGISTIC") or (name == "LOGISTIC" and not is_margin):
+    if name not in ("NONE", "LOGISTIC"):
         raise OpError(f"post_transform={name!r} is not supported with one score for two classes")
-    return transform(np.hstack([-score if is_margin else 1 - score, score]), name)
+    return transform(np.hstack([-score if is_margin or name == "LOGISTIC" else 1 - score, score]), name)

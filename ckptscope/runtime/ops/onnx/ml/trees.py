@@ -122,7 +122,7 @@ def tree_ensemble_classifier(
     if len(labels) == 2 and not forest.vote_targets.any() and len(base) < 2:
         # Exporters file the second class's score under the first, and leave the other out.
         score = scores[:, :1] + base.sum()
-        is_margin = post_transform == "LOGISTIC" or bool((forest.vote_weights < 0).any())
+        is_margin = bool((forest.vote_weights < 0).any())
         winners = labels.take(score[:, 0] > (0 if is_margin else 0.5))
         return winners, both_classes(score, post_transform, is_margin=is_margin).astype(np.float32)
     if len(labels) == 2 and (len(base) or forest.vote_targets.all()):
