@@ -20,10 +20,13 @@ from ckptscope.errors import CkptscopeError, NotFoundError, UsageError, nearest_
 
 COMMANDS = (
     "inspect",
+    "browse",
     "get-tensor",
     "collections",
     "graph",
     "run",
+    "timeline",
+    "export",
 )
 """In the order of the help. `get-tensor` is the function `get_tensor` of `cli/get_tensor.py`, beside which
 `EXAMPLES` lists some command lines. A module is imported only to run its command or to show help."""

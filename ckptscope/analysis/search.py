@@ -1,0 +1,37 @@
+"""Narrowing a tree of scopes to the names that hold what was typed."""
+
+from collections.abc import Callable
+
+from ckptscope.analysis.scopes import Leaf, Scope
+from ckptscope.analysis.summary import Totals
+
+NameTest = Callable[[str], bool]
+
+
+def name_test(query: str) -> NameTest:
+    """Whether a name holds every word of the query, in any case. A `*` separates words, as a space does."""
+    words = query.replace("*", " ").lower().split()
+    if len(words) == 1:
+        (word,) = words
+        return lambda name: word in name.lower()
+    return lambda name: all(map(name.lower().__contains__, words))
+
+
+def narrowed(scope: Scope, fits: NameTest) -> Scope:
+    """A scope with only the tensors that fit, in the same order. A slot that fits keeps its owner."""
+    if fits(scope.name):
+        return scope
+    kept: list[Scope | Leaf] = []
+    for child in scope.children:
+        if isinstance(child, Scope):
+            inner = narrowed(child, fits)
+            if inner.children:
+                kept.append(inner if len(inner.children) > 1 else inner.children[0])
+        elif fits(child.entry.name):
+            kept.append(child)
+        elif child.slots and (slots := [slot for slot in child.slots if fits(slot.name)]):
+            kept.append(Leaf(child.entry, slots, Totals.of((child.entry, *slots))))
+    result = Scope(scope.name, kept)
+    for child in kept:
+        result.totals.add(child.totals)
+    return result

@@ -1,0 +1,103 @@
+"""A tensor or a scope, as a row of the browser's tree and as the pane beside it."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeAlias
+
+from ckptscope.analysis.scopes import Leaf, Scope
+from ckptscope.analysis.summary import Entry, Totals, totals_by_role
+from ckptscope.model import Role, Tensor
+from ckptscope.render.bars import bar
+from ckptscope.render.charts import histogram_chart
+from ckptscope.render.columns import flowed
+from ckptscope.render.graph import titled
+from ckptscope.render.lines import Line, Piece, accent, bold, dim, sections
+from ckptscope.render.numbers import format_bytes, format_count, format_shape, format_share
+from ckptscope.render.rows import compact_shape, spread, tail
+from ckptscope.render.stats import stats_panel
+from ckptscope.render.summary import totals_table
+from ckptscope.render.text import plural
+
+if TYPE_CHECKING:
+    from ckptscope.analysis.stats import Stats
+
+Item: TypeAlias = Scope | Leaf | Entry
+"""An entry on its own is an optimizer's slot."""
+
+_ROOM_FOR_COUNTS, _ROOM_FOR_TYPES = 50, 66
+_MOST_LARGEST = 10
+_MOST_VALUES_SHOWN = 16
+
+
+def entry_of(item: Item | None) -> Entry | None:
+    return item.entry if isinstance(item, Leaf) else item if isinstance(item, Entry) else None
+
+
+def size_cells(item: Item, width: int) -> Line:
+    """The right end of a row: type, shape, parameters and bytes, or those of them that there is room for."""
+    totals = Totals.of([item]) if isinstance(item, Entry) else item.totals
+    count = format_count(totals.parameters) if totals.parameters else ""
+    entry = entry_of(item)
+    shape = "" if entry is None else compact_shape(entry.tensor.shape)
+    cells: list[Piece] = [dim(shape) if shape or width >= _ROOM_FOR_COUNTS else count]
+    if width >= _ROOM_FOR_TYPES:
+        cells.append(dim(f"  {entry.tensor.dtype.name:<8}" if entry else ""))
+    if width >= _ROOM_FOR_COUNTS:
+        cells.append(f" {count:>6} ")
+    return [*cells, dim(f" {format_bytes(totals.nbytes):>8}")]
+
+
+def tensor_facts(tensor: Tensor, width: int) -> Iterator[Line]:
+    facts: list[Line] = [tensor.dtype.name, format_shape(tensor.shape), dim(format_bytes(tensor.nbytes))]
+    return flowed(facts, width, " ")
+
+
+def entry_heading(entry: Entry, width: int) -> Iterator[Line]:
+    yield bold(entry.name)
+    yield from tensor_facts(entry.tensor, width)
+    if entry.name != entry.tensor.name:
+        yield dim(f"stored as {entry.tensor.name}")
+    if entry.role is not Role.PARAMETER:
+        yield dim(f"optimizer state of {entry.owner}" if entry.owner else f"role: {entry.role}")
+
+
+def few_values(tensor: Tensor) -> Tensor | None:
+    """A copy in memory, if the tensor is small enough to show whole."""
+    return Tensor.from_array(tensor.name, tensor.numpy()) if 0 < tensor.size <= _MOST_VALUES_SHOWN else None
+
+
+def distribution_lines(stats: Stats, values: Tensor | None, width: int) -> Iterator[Line]:
+    """The histogram over the figures. A single value speaks for itself."""
+    from ckptscope.render.values import value_lines
+
+    shown: list[Line] = [] if values is None else [accent(line) for line in value_lines(values, width)]
+    if shown and stats.count == 1:
+        return iter(shown)
+    chart = histogram_chart(stats.histogram, width) if stats.histogram and stats.min != stats.max else ()
+    return sections(shown, chart, stats_panel(replace(stats, histogram=None), width))
+
+
+def scope_lines(scope: Scope, width: int) -> Iterator[Line]:
+    """Its totals by role, and what takes the most room in it."""
+    entries = list(scope.entries())
+    by_role = totals_by_role(entries)
+    totals = list(totals_table(by_role))
+    if width < _ROOM_FOR_COUNTS and by_role:
+        totals = [dim(plural(len(entries), "tensor"))]
+        for role, each in by_role.items():
+            totals.append(spread(dim(role), f"{each.elements:,}  {format_bytes(each.nbytes):>8}", width))
+    return sections(totals, titled("Largest", _largest(scope, width - 2)))
+
+
+def _largest(scope: Scope, width: int) -> Iterator[Line]:
+    whole = scope.totals.nbytes
+    largest = heapq.nlargest(_MOST_LARGEST, scope.children, key=lambda child: child.totals.nbytes)
+    names = [child.name.removeprefix(scope.name) for child in largest]
+    room = min(max(map(len, names), default=0), width // 2)
+    for child, name in zip(largest, names, strict=True) if whole and len(largest) > 1 else ():
+        share = dim(f" {format_share(child.totals.nbytes, whole):>6} ")
+        length = child.totals.nbytes / largest[0].totals.nbytes
+        yield [tail(name, room).ljust(room), share, accent(bar(length, min(width - room - 8, 40)))]

@@ -1,0 +1,49 @@
+"""The keys, from the bindings themselves, so that the help cannot fall behind."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from ckptscope.render.graph import titled
+from ckptscope.render.lines import Line, accent, sections
+from ckptscope.tui.dialogs.prompt import Dialog
+from ckptscope.tui.widgets.report import Report
+
+_MOVING = (
+    ("↑↓ j k", "Move; ← → h l fold, unfold or move sideways"),
+    ("g G", "Go to the top or the bottom; PgUp PgDn ^u ^d by pages"),
+    ("Tab", "Go to the next pane, to scroll it or follow its links"),
+    ("Enter", "Open the row; the mouse clicks and scrolls too"),
+    ("1 to 7", "Show another view"),
+)
+
+
+class Help(Dialog[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark,q", "dismiss", "Close")]
+
+    def __init__(self, groups: Mapping[str, Sequence[Binding]]) -> None:
+        super().__init__()
+        self._groups = groups
+
+    def compose(self) -> ComposeResult:
+        with self.frame("Keys", "↑↓ scroll · Esc closes"):
+            yield Report()
+
+    def on_mount(self) -> None:
+        self.query_one(Report).show(self._page)
+
+    def _page(self, width: int) -> Iterator[Line]:
+        groups = {
+            title: [(self.app.get_key_display(binding), binding.tooltip) for binding in bindings]
+            for title, bindings in self._groups.items()
+        }
+        return sections(
+            *(
+                titled(title, ([accent(f"{key:<8}"), text] for key, text in keys))
+                for title, keys in {**groups, "Moving": _MOVING}.items()
+            )
+        )

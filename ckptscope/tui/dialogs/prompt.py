@@ -1,0 +1,57 @@
+"""A question with one line for its answer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import ClassVar, TypeVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical
+from textual.screen import ModalScreen
+from textual.widgets import Input, Static
+
+from ckptscope.errors import CkptscopeError
+from ckptscope.render.lines import dim, to_rich
+from ckptscope.render.rows import error_lines
+from ckptscope.tui.background import Task, in_background
+from ckptscope.tui.widgets.strips import literal
+
+_T = TypeVar("_T")
+
+
+class Dialog(ModalScreen[_T]):
+    """Escape closes it with no result, and stops its work."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss", "Close")]
+
+    def frame(self, title: str, keys: str) -> Vertical:
+        frame = Vertical(classes="dialog")
+        frame.border_title, frame.border_subtitle = literal(title), keys
+        return frame
+
+
+class Prompt(Dialog[_T]):
+    """`act` gets the answer, on a thread. The dialog closes with its result, or stays to show its error."""
+
+    def __init__(self, title: str, hint: str, act: Callable[[str, Task], _T], answer: str = "") -> None:
+        super().__init__()
+        self._title, self._act, self._answer = title, act, answer
+        self._status = Static(to_rich([dim(hint)]), id="status")
+
+    def compose(self) -> ComposeResult:
+        with self.frame(self._title, "Enter accepts · Esc cancels"):
+            box = Input(self._answer, compact=True)
+            box.cursor_blink = False
+            yield box
+            yield self._status
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        self._status.update(to_rich([dim("…")]))
+        in_background(self, "answer", lambda task: self._act(event.value, task), self._close, self._refuse)
+
+    def _close(self, result: _T) -> None:
+        self.dismiss(result)
+
+    def _refuse(self, error: CkptscopeError) -> None:
+        self._status.update(to_rich(error_lines(error)))

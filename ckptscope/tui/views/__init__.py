@@ -1,0 +1,1 @@
+"""One module a view. Each is imported when it is first shown."""

@@ -1,0 +1,231 @@
+"""The tree of stored tensors, beside all that is known of the selected one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from ckptscope.analysis.flaws import Flaws
+from ckptscope.analysis.scan import CancelledError
+from ckptscope.analysis.scopes import Leaf, Order, Scope, scope_tree
+from ckptscope.analysis.search import name_test, narrowed
+from ckptscope.analysis.summary import Entry, entries_of
+from ckptscope.errors import CkptscopeError
+from ckptscope.model import Model, Tensor
+from ckptscope.render.lines import Line, Piece, bad, bold, dim, sections
+from ckptscope.render.rows import spread, tail, width_of
+from ckptscope.render.summary import about_lines, heading, problem_lines
+from ckptscope.render.tensor_details import (
+    Item,
+    distribution_lines,
+    entry_heading,
+    entry_of,
+    few_values,
+    scope_lines,
+    size_cells,
+)
+from ckptscope.render.text import plural
+from ckptscope.tui.background import Task, in_background
+from ckptscope.tui.views.base import View
+from ckptscope.tui.widgets.report import GoTo, Link, Page, Report, failure_lines, link_section
+from ckptscope.tui.widgets.search import TreePane
+from ckptscope.tui.workspace import Selected, Workspace
+
+_CHECKED_UNASKED_NBYTES, _CHECKED_UNASKED_TENSORS = 1 << 30, 5000
+_CHECK_DELAY = 0.3
+"""Reading every value waits until the screen has been drawn."""
+_LARGE_SIZE, _LARGE_DELAY = 1 << 20, 0.08
+"""A large tensor is read only once the cursor rests on it."""
+
+
+class VariablesView(View):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("slash", "filter", "Filter", tooltip="Filter the names as you type"),
+        Binding("s", "sort", "Sort", tooltip="Sort by name or by size"),
+        Binding("n", "next_flaw", "NaN", tooltip="Go to the next tensor that is damaged or not finite"),
+        Binding("c", "check", "Check", tooltip="Read every tensor, to mark damage, NaN and Inf", show=False),
+    ]
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self.pane: TreePane[Item] = TreePane(self, "Variables", "part of a name")
+        self.details = Report("Details")
+        self.order: Order = "name"
+        self.flaws = Flaws()
+
+    def compose(self) -> ComposeResult:
+        yield from (self.pane, self.details, self.note)
+
+    def load(self) -> None:
+        model = self.workspace.model
+        self.workers.cancel_group(self, "check")
+        in_background(self, "entries", lambda _: Flaws(entries_of(model)), self._list, self.complain)
+
+    def _list(self, flaws: Flaws) -> None:
+        self.flaws = flaws
+        self._sort()
+        self._show_health()
+        tensors = [entry.tensor for entry in flaws.entries[: _CHECKED_UNASKED_TENSORS + 1]]
+        is_small = len(tensors) <= _CHECKED_UNASKED_TENSORS
+        is_small = is_small and sum(tensor.nbytes for tensor in tensors) <= _CHECKED_UNASKED_NBYTES
+        if tensors and is_small and not any(tensor.storage.is_remote for tensor in tensors):
+            self._check(_CHECK_DELAY)
+
+    def _sort(self) -> None:
+        tree = cache(partial(scope_tree, self.flaws.entries, self.order))
+
+        def roots(query: str) -> list[Item]:
+            root = narrowed(tree(), name_test(query))
+            return [root] if root.children or not query else []
+
+        self.pane.border_title = f"Variables by {self.order}"
+        self.pane.load(roots)
+
+    def reveal(self, target: Tensor) -> None:
+        self.pane.reveal(next((e.name for e in self.flaws.entries if e.tensor is target), target.name))
+        self.focus_first()
+
+    def selected(self) -> Selected | None:
+        item, command = self.pane.list.item, self.workspace.command
+        if item is None:
+            return None
+        if (entry := entry_of(item)) is None:
+            match = ("--match", item.name.rstrip("/.")) if item.name else ()
+            return Selected(item.name or self.workspace.model.path, command("inspect", *match))
+        from ckptscope.analysis.graph.references import graph_values
+
+        fetch = next(iter(graph_values(self.workspace.model, entry.tensor)), None)
+        return Selected(entry.name, command("get-tensor", entry.name, "--stats"), entry.tensor, fetch)
+
+    def children_of(self, item: Item) -> Sequence[Item]:
+        return item.children if isinstance(item, Scope) else item.slots if isinstance(item, Leaf) else ()
+
+    def is_group(self, item: Item) -> bool:
+        return isinstance(item, Scope)
+
+    def draw(self, item: Item, label: str, width: int) -> Line:
+        flaw = self.flaws.of_tensor.get(item.name) or ("!" if item.name in self.flaws.holders else "")
+        mark, cells = f" {flaw}" if flaw else "", size_cells(item, self.pane.list.size.width)
+        name = tail(label.removeprefix("/") or "all tensors", max(width - width_of(cells) - len(mark) - 1, 6))
+        styled: Piece = (
+            bold(name) if isinstance(item, Scope) else dim(name) if isinstance(item, Entry) else name
+        )
+        return spread([styled, bad(mark)], cells, width)
+
+    def on_row_list_moved(self) -> None:
+        item, model = self.pane.list.item, self.workspace.model
+        if (entry := entry_of(item)) is not None:
+            delay = _LARGE_DELAY if entry.tensor.size > _LARGE_SIZE else 0
+            self.details.load(partial(self._tensor_page, entry), partial(entry_heading, entry), delay=delay)
+        elif isinstance(item, Scope):
+            title, width = [bold(item.name)] if item.name else list(heading(model)), self.details.size.width
+            self.details.load(lambda _: _prepared(partial(_scope_page, model, item), width), lambda _: title)
+        else:
+            self.details.show(lambda width: ())
+
+    def on_row_list_chosen(self) -> None:
+        self.post_message(GoTo("values"))
+
+    def _tensor_page(self, entry: Entry, task: Task) -> Page:
+        links, flaws = _reference_links(self.workspace.model, entry.tensor), self.flaws
+        try:
+            stats, values = self.workspace.stats(entry.tensor, task), few_values(entry.tensor)
+        except CancelledError:
+            raise
+        except CkptscopeError as error:
+            task.check()
+            flaws.learn(entry, error)
+            fault = failure_lines(error)
+            return lambda width: [*sections(entry_heading(entry, width), fault), *links]
+        else:
+            flaws.learn(entry, stats)
+            return lambda width: [
+                *sections(entry_heading(entry, width), distribution_lines(stats, values, width)),
+                *links,
+            ]
+        finally:
+            if entry.name in flaws.of_tensor:
+                self.call_later(self._show_health)
+
+    def action_filter(self) -> None:
+        self.pane.search.open()
+
+    def action_sort(self) -> None:
+        self.order = "size" if self.order == "name" else "name"
+        self._sort()
+
+    def action_check(self) -> None:
+        self._check(0)
+
+    def _check(self, delay: float, *, then_go: bool = False) -> None:
+        flaws = self.flaws
+
+        def finish(_: None) -> None:
+            self._show_health()
+            if then_go:
+                self.action_next_flaw()
+
+        def fail(error: CkptscopeError) -> None:
+            self._show_health()
+            self.complain(error)
+
+        self.pane.border_subtitle = "checking values…"
+        in_background(self, "check", lambda task: flaws.read_all(task.scanner), finish, fail, delay=delay)
+
+    def _show_health(self) -> None:
+        flaws = self.flaws
+        if flaws.of_tensor:
+            health = (
+                plural(len(flaws.of_tensor), "tensor") + " flawed" + ("" if flaws.is_complete else " so far")
+            )
+        else:
+            health = "no damage, NaN or Inf" if flaws.is_complete else "c checks every value"
+        self.pane.border_subtitle = health if flaws.entries else ""
+        self.pane.set_class(bool(flaws.of_tensor), "flawed")
+        self.pane.list.refresh()
+
+    def action_next_flaw(self) -> None:
+        names, item = list(self.flaws.of_tensor), self.pane.list.item
+        if names:
+            after = names.index(item.name) + 1 if item is not None and item.name in names else 0
+            self.pane.reveal(names[after % len(names)])
+        elif self.flaws.is_complete:
+            self.tell("No tensor is damaged, or holds a NaN or an Inf.")
+        else:
+            self._check(0, then_go=True)
+
+
+def _prepared(page: Page, pane_width: int) -> Page:
+    """A costly page, with its lines for the pane's present width made beforehand."""
+    lines = cache(lambda width: list(page(width)))
+    lines(max(pane_width - 2, 20))
+    return lines
+
+
+def _scope_page(model: Model, scope: Scope, width: int) -> Iterator[Line]:
+    if scope.name:
+        return sections([bold(scope.name)], scope_lines(scope, width))
+    return sections(
+        [*heading(model), *map(dim, model.notes)],
+        problem_lines(model.problems),
+        scope_lines(scope, width),
+        about_lines(model, width),
+    )
+
+
+def _reference_links(model: Model, tensor: Tensor) -> list[Line | Link]:
+    from ckptscope.analysis.graph.references import references_to
+
+    found = references_to(model, tensor)
+    users = [
+        Link([node.name, dim(f"  {node.op}" + ("" if part == "model" else f", {part}"))], "graph", node.name)
+        for node, part in found.users
+    ]
+    return [
+        *link_section("Collections", [Link(key, "collections", (key, tensor)) for key in found.collections]),
+        *link_section("Used by", users),
+    ]

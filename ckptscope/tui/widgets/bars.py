@@ -1,0 +1,108 @@
+"""The rows above and below a view: the model, the tabs, and the keys."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from textual import events
+from textual.binding import Binding
+from textual.screen import Screen
+from textual.strip import Strip
+from textual.widget import Widget
+
+from ckptscope.model import Model
+from ckptscope.render.lines import Line, Piece, Styled, bad, bold, dim, pieces, warn
+from ckptscope.render.rows import spread, tail, width_of
+from ckptscope.render.text import plural
+from ckptscope.tui.widgets.strips import to_strip
+
+_ALWAYS_SHOWN = ("help", "quit")
+
+
+class TitleBar(Widget):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+
+    def render_line(self, y: int) -> Strip:
+        model, width = self.model, self.size.width
+        facts = [model.format, *([] if model.step is None else [f"step {model.step:,}"])]
+        right: list[Piece] = [dim(" · ".join(facts) + " ")]
+        if model.problems:
+            mark = warn if all(problem.is_warning for problem in model.problems) else bad
+            right[:0] = [mark(plural(len(model.problems), "problem")), dim(" · ")]
+        name = tail(os.path.normpath(model.path), width - width_of(right) - 14)
+        left: Line = [Styled(" ckptscope  ", "bold cyan"), bold(name)]
+        return to_strip(spread(left, right, width), width, self.rich_style)
+
+
+class _ButtonBar(Widget):
+    """A row of labels, each of which presses a key when it is clicked."""
+
+    def buttons(self) -> list[tuple[Line, str]]:
+        raise NotImplementedError
+
+    def render_line(self, y: int) -> Strip:
+        line = [piece for label, _ in self.buttons() for piece in pieces(label)]
+        return to_strip(line, self.size.width, self.rich_style)
+
+    def on_click(self, event: events.Click) -> None:
+        x = event.x
+        for label, key in self.buttons():
+            x -= width_of(label)
+            if x < 0:
+                if key:
+                    self.press(key)
+                return
+
+    def press(self, key: str) -> None:
+        self.app.simulate_key(key)
+
+
+class TabBar(_ButtonBar):
+    def __init__(self, names: Sequence[str]) -> None:
+        super().__init__()
+        self.names = names
+        self.active = ""
+
+    def buttons(self) -> list[tuple[Line, str]]:
+        return [(self._label(number, name), str(number)) for number, name in enumerate(self.names, 1)]
+
+    def _label(self, number: int, name: str) -> Line:
+        if name == self.active:
+            return Styled(f" {number} {name.title()} ", "bold reverse cyan")
+        return [dim(f" {number} "), f"{name.title()} "]
+
+    def press(self, key: str) -> None:
+        self.screen.set_focus(None)  # A search box would take the digit as text.
+        super().press(key)
+
+
+class KeyBar(_ButtonBar):
+    """As many of the keys that work now as there is room for, the nearest first. Help and quit always fit."""
+
+    def on_mount(self) -> None:
+        self.screen.bindings_updated_signal.subscribe(self, self._bindings_changed)
+
+    def _bindings_changed(self, screen: Screen[object]) -> None:
+        self.refresh()
+
+    def buttons(self) -> list[tuple[Line, str]]:
+        shown: dict[str, Binding] = {}
+        for _, binding, enabled, _ in self.screen.active_bindings.values():
+            if binding.show and enabled:
+                shown.setdefault(binding.action, binding)
+        last = [self._button(shown.pop(action)) for action in _ALWAYS_SHOWN if action in shown]
+        room = self.size.width - sum(width_of(label) for label, _ in last)
+        first = []
+        for button in map(self._button, shown.values()):
+            if width_of(button[0]) > room:
+                break
+            first.append(button)
+            room -= width_of(button[0])
+        return [*first, (" " * room, ""), *last]
+
+    def _button(self, binding: Binding) -> tuple[Line, str]:
+        key = Styled(f" {self.app.get_key_display(binding)} ", "bold cyan")
+        return [key, f"{binding.description} "], binding.key

@@ -1,0 +1,164 @@
+"""A pane of lines, some of which lead to other places."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+from rich.text import Text
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.geometry import Region, Size
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+from textual.timer import Timer
+
+from ckptscope.errors import CkptscopeError, FileChangedError
+from ckptscope.render.bars import bar
+from ckptscope.render.lines import Line, Styled, accent, bold, dim, pieces, to_rich
+from ckptscope.render.rows import cut, error_lines, width_of
+from ckptscope.tui.background import Task, in_background
+from ckptscope.tui.widgets.rows import CURSOR_MARK, MOVES
+from ckptscope.tui.widgets.strips import to_strip
+
+_PATIENCE = 0.12
+"""Seconds for which the old lines stay, so that quick work makes no flicker."""
+
+
+class GoTo(Message):
+    """Show a view, and in it the thing that `target` names."""
+
+    def __init__(self, view: str, target: Any = None) -> None:
+        super().__init__()
+        self.view, self.target = view, target
+
+
+class Link(NamedTuple):
+    line: Line
+    view: str
+    target: Any
+
+
+Page: TypeAlias = Callable[[int], Iterable[Line | Link]]
+"""The lines for a width."""
+
+
+def link_section(title: str, lines: Sequence[Line | Link]) -> list[Line | Link]:
+    return ["", bold(title), *lines] if lines else []
+
+
+def failure_lines(error: CkptscopeError) -> list[Line]:
+    lines = error_lines(error)
+    return [*lines, accent("Press R to open it again.")] if isinstance(error, FileChangedError) else lines
+
+
+class Report(ScrollView, can_focus=True):
+    BINDINGS: ClassVar[list[BindingType]] = [*MOVES, Binding("enter", "follow", "Go there")]
+    COMPONENT_CLASSES: ClassVar[set[str]] = {"cursor"}
+
+    def __init__(self, title: str = "", *, id: str | None = None) -> None:
+        super().__init__(id=id, classes="pane" if title else None)
+        self.border_title = title
+        self.lines: list[Line | Link] = []
+        self._page: Page = lambda width: ()
+        self._cursor: int | None = None
+        self._waiting: tuple[Page, Task] | None = None
+        self._is_overdue = False
+        self._timer: Timer | None = None
+
+    def show(self, page: Page) -> None:
+        self.workers.cancel_group(self, "page")
+        if self._timer is not None:
+            self._timer.stop()
+        self._timer, self._waiting, self._is_overdue = None, None, False
+        self._turn_to(page)
+
+    def load(self, work: Callable[[Task], Page], heading: Page, *, delay: float = 0) -> None:
+        """Show the page that `work` makes on a thread. `heading` stands over its progress, or its error."""
+
+        def fail(error: CkptscopeError) -> None:
+            self.show(lambda width: [*heading(width), "", *failure_lines(error)])
+
+        self._waiting = heading, in_background(self, "page", work, self.show, fail, delay=delay)
+        if self._is_overdue:
+            self._show_progress()
+        self._timer = self._timer or self.set_interval(_PATIENCE, self._show_progress)
+
+    def _show_progress(self) -> None:
+        if self._waiting is not None:
+            heading, task = self._waiting
+            done = task.fraction
+            progress: Line = dim("…") if done is None else [dim(f"{done:4.0%} "), accent(bar(done, 20))]
+            self._is_overdue = True
+            self._turn_to(lambda width: [*heading(width), "", progress])
+
+    def _turn_to(self, page: Page) -> None:
+        self._page, self._cursor = page, None
+        self._lay_out()
+        self.scroll_to(y=0, animate=False, immediate=True)
+
+    def _lay_out(self) -> None:
+        width = max(self.size.width - 2, 20)  # Less the cursor's mark and the scrollbar.
+        self.lines = [part for line in self._page(width) for part in self._fitted(line, width)]
+        self.virtual_size = Size(0, len(self.lines))
+        self.refresh()
+
+    def _fitted(self, line: Line | Link, width: int) -> Iterator[Line | Link]:
+        if isinstance(line, Link) or width_of(line) <= width:
+            yield line
+        else:
+            yield from map(self._as_line, to_rich([line]).wrap(self.app.console, width))
+
+    def _as_line(self, text: Text) -> Line:
+        return [Styled(part.text, str(part.style or "none")) for part in text.render(self.app.console)]
+
+    def on_resize(self) -> None:
+        self._cursor = None
+        self._lay_out()
+
+    def on_focus(self) -> None:
+        if self._cursor is None:
+            self._cursor = self._next_link(1)
+
+    def render_line(self, y: int) -> Strip:
+        at, width = self.scroll_offset.y + y, self.scrollable_content_region.width
+        line = self.lines[at] if at < len(self.lines) else ""
+        if not isinstance(line, Link):
+            return to_strip([" ", *pieces(line)], width, self.rich_style)
+        is_cursor = at == self._cursor and self.has_focus
+        style = self.get_component_rich_style("cursor") if is_cursor else self.rich_style
+        return to_strip(
+            [CURSOR_MARK if is_cursor else " ", dim("→ "), *cut(line.line, width - 3)], width, style
+        )
+
+    def _next_link(self, step: int) -> int | None:
+        """The next one that is in sight or just beyond."""
+        top = self.scroll_offset.y
+        near = range(max(top - 1, 0), min(top + self.size.height + 1, len(self.lines)))[::step]
+        ahead = (at for at in near if self._cursor is None or (at - self._cursor) * step > 0)
+        return next((at for at in ahead if isinstance(self.lines[at], Link)), None)
+
+    def action_move(self, rows: int) -> None:
+        link = self._next_link(rows) if abs(rows) == 1 else None
+        if link is None:
+            self.scroll_to(y=self.scroll_offset.y + rows, animate=False, immediate=True)
+        else:
+            self._cursor = link
+            self.scroll_to_region(Region(0, link, 1, 1), animate=False, immediate=True)
+        self.refresh()
+
+    def action_page(self, pages: int) -> None:
+        self.action_move(pages * max(self.size.height - 1, 2))
+
+    def action_follow(self) -> None:
+        if self._cursor is not None:
+            self._follow(self._cursor)
+
+    def on_click(self, event: events.Click) -> None:
+        if (offset := event.get_content_offset(self)) is not None:
+            self._follow(self.scroll_offset.y + offset.y)
+
+    def _follow(self, at: int) -> None:
+        if at < len(self.lines) and isinstance(link := self.lines[at], Link):
+            self.post_message(GoTo(link.view, link.target))

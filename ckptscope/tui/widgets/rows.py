@@ -1,0 +1,117 @@
+"""A list with a cursor, which draws only the rows that are visible."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Generic, TypeVar
+
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.geometry import Region, Size
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from ckptscope.render.lines import Line, accent, dim, pieces
+from ckptscope.tui.widgets.strips import to_strip
+
+_T = TypeVar("_T")
+_FAR = 1 << 62
+
+MOVES: list[BindingType] = [
+    Binding("up,k", "move(-1)", show=False),
+    Binding("down,j", "move(1)", show=False),
+    Binding("pageup,ctrl+u,ctrl+b", "page(-1)", show=False),
+    Binding("pagedown,ctrl+d,ctrl+f", "page(1)", show=False),
+    Binding("home,g", f"move(-{_FAR})", show=False),
+    Binding("end,G", f"move({_FAR})", show=False),
+]
+CURSOR_MARK = accent("▌")
+"""It shows where the cursor is on a terminal with no colour."""
+
+
+class RowList(ScrollView, Generic[_T], can_focus=True):
+    BINDINGS: ClassVar[list[BindingType]] = [*MOVES, Binding("enter", "choose", "Open")]
+    COMPONENT_CLASSES: ClassVar[set[str]] = {"cursor"}
+
+    class Moved(Message):
+        """The cursor is on another row, or the rows are new."""
+
+        def __init__(self, rows: ScrollView) -> None:
+            super().__init__()
+            self.rows = rows
+
+        def can_replace(self, message: Message) -> bool:
+            return isinstance(message, RowList.Moved) and message.rows is self.rows
+
+    class Chosen(Message):
+        """Enter was pressed on a row, or it was clicked twice."""
+
+        def __init__(self, rows: ScrollView) -> None:
+            super().__init__()
+            self.rows = rows
+
+    def __init__(self, draw: Callable[[_T, int], Line], *, id: str | None = None) -> None:
+        """`draw` makes a row's line for a width."""
+        super().__init__(id=id)
+        self._draw = draw
+        self.rows: Sequence[_T] = ()
+        self.cursor = 0
+        self.why_empty = ""
+
+    @property
+    def current(self) -> _T | None:
+        return self.rows[self.cursor] if self.rows else None
+
+    def show(self, rows: Sequence[_T], cursor: int = 0, *, why_empty: str = "") -> None:
+        self.rows, self.why_empty = rows, why_empty
+        self.virtual_size = Size(0, len(rows))
+        self.move_to(cursor)
+        self.call_after_refresh(self._follow_cursor)
+
+    def move_to(self, row: int) -> None:
+        self.cursor = max(min(row, len(self.rows) - 1), 0)
+        self._follow_cursor()
+        self.refresh()
+        self.post_message(self.Moved(self))
+
+    def _follow_cursor(self) -> None:
+        around = Region(0, max(self.cursor - 1, 0), 1, 3)
+        self.scroll_to_region(around, animate=False, force=True, immediate=True, x_axis=False)
+
+    def draw_row(self, at: int, width: int) -> Line:
+        return self._draw(self.rows[at], width)
+
+    def render_line(self, y: int) -> Strip:
+        at, width = self.scroll_offset.y + y, self.scrollable_content_region.width
+        if at >= len(self.rows):
+            return to_strip([" ", dim(self.why_empty if at == 0 else "")], width, self.rich_style)
+        is_cursor = at == self.cursor
+        line = [CURSOR_MARK if is_cursor else " ", *pieces(self.draw_row(at, width - 2))]
+        return to_strip(
+            line, width, self.get_component_rich_style("cursor") if is_cursor else self.rich_style
+        )
+
+    def action_move(self, rows: int) -> None:
+        if self.cursor != max(min(self.cursor + rows, len(self.rows) - 1), 0):
+            self.move_to(self.cursor + rows)
+
+    def action_page(self, pages: int) -> None:
+        self.action_move(pages * max(self.size.height - 1, 1))
+
+    def action_choose(self) -> None:
+        if self.rows:
+            self.post_message(self.Chosen(self))
+
+    def on_resize(self) -> None:
+        self._follow_cursor()
+
+    def on_click(self, event: events.Click) -> None:
+        offset = event.get_content_offset(self)
+        if offset is not None and (at := self.scroll_offset.y + offset.y) < len(self.rows):
+            self.move_to(at)
+            self.row_clicked(offset.x - 1, is_double=event.chain == 2)
+
+    def row_clicked(self, x: int, *, is_double: bool) -> None:
+        if is_double:
+            self.action_choose()

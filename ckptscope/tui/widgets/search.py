@@ -1,0 +1,105 @@
+"""The box that narrows a list as you type, and a tree that has one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical
+from textual.widgets import Input
+
+from ckptscope.errors import CkptscopeError
+from ckptscope.tui.background import Task, in_background
+from ckptscope.tui.widgets.rows import RowList
+from ckptscope.tui.widgets.tree import Branches, Named, Row, TreeList
+
+_T = TypeVar("_T", bound=Named)
+
+
+class SearchBox(Input):
+    """It is in sight only while it is typed in or holds text."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "keep", "Keep the filter"),
+        Binding("escape", "leave", "Clear it"),
+        Binding("up", "move(-1)", show=False),
+        Binding("down", "move(1)", show=False),
+    ]
+
+    def __init__(self, rows: RowList[Any], placeholder: str) -> None:
+        super().__init__(placeholder=placeholder, compact=True, select_on_focus=False)
+        self._rows = rows
+        self.cursor_blink = self.display = False
+
+    def open(self) -> None:
+        self.display = True
+        self.screen.set_focus(self)
+
+    def action_keep(self) -> None:
+        self.screen.set_focus(self._rows)
+
+    def action_leave(self) -> None:
+        self.action_keep()
+        self.value, self.display = "", False
+
+    def action_move(self, rows: int) -> None:
+        self._rows.action_move(rows)
+
+    def on_blur(self) -> None:
+        self.display = bool(self.value) or self.screen.focused is self
+
+
+class TreePane(Vertical, Generic[_T]):
+    def __init__(self, branches: Branches[_T], title: str, placeholder: str) -> None:
+        super().__init__(classes="pane")
+        self.border_title = title
+        self.list = TreeList(branches)
+        self.search = SearchBox(self.list, placeholder)
+        self._branches = branches
+        self._roots: Callable[[str], Sequence[_T]] = lambda query: ()
+        self._wanted: str | None = None
+
+    def compose(self) -> ComposeResult:
+        yield self.list
+        yield self.search
+
+    def load(self, roots: Callable[[str], Sequence[_T]]) -> None:
+        """Show the tree that `roots` gives for a query. The cursor stays on its item."""
+        self._roots = roots
+        self._reload()
+
+    def reveal(self, name: str) -> None:
+        """Unfold down to an item, and put the cursor on it."""
+        with self.search.prevent(Input.Changed):
+            self.search.value, self.search.display = "", False
+        self._wanted = name
+        self._reload()
+
+    def on_input_changed(self) -> None:
+        self._reload()
+
+    def _reload(self) -> None:
+        query, roots, item = self.search.value.strip(), self._roots, self.list.item
+        is_group = self._branches.is_group
+        # A query moves the cursor off a group, to what it found.
+        keep = self._wanted or (None if item is None or (query and is_group(item)) else item.name)
+
+        def lay_out(task: Task) -> tuple[list[Row[_T]], int]:
+            found = roots(query)
+            task.check()
+            rows = self.list.lay_out(found, open_all=bool(query), reveal=keep)
+            at = next((at for at, row in enumerate(rows) if row[0].name == keep), None) if keep else None
+            if at is None and query:
+                at = next((at for at, row in enumerate(rows) if not is_group(row[0])), None)
+            return rows, at or 0
+
+        def show(result: tuple[list[Row[_T]], int]) -> None:
+            self._wanted = None
+            self.list.show(*result, why_empty="Nothing matches." if query else "There is nothing to list.")
+
+        def fail(error: CkptscopeError) -> None:
+            self.list.show((), why_empty=error.summary)
+
+        in_background(self, "rows", lay_out, show, fail)

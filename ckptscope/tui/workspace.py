@@ -1,0 +1,69 @@
+"""What the views share: the open model, and the tensor in hand."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from ckptscope.model import Model, Tensor
+from ckptscope.readers import open_model
+from ckptscope.render.text import command_line
+from ckptscope.tui.background import Task
+
+if TYPE_CHECKING:
+    from ckptscope.analysis.stats import Stats
+
+_MOST_REMEMBERED = 1000
+
+
+@dataclass(frozen=True)
+class Selected:
+    """What the cursor is on, for the keys that work in every view."""
+
+    name: str
+    command: str
+    """The command line that prints the same."""
+    tensor: Tensor | None = None
+    """Its values, if it has any."""
+    fetch: str | None = None
+    """What a run would compute for it."""
+
+
+@dataclass
+class Workspace:
+    model: Model
+    graph_file: str | None = None
+    follow_links: bool = False
+    tensor: Tensor | None = None
+    """The last one selected, whether stored or computed."""
+    _stats: dict[Tensor, Stats] = field(default_factory=dict)
+
+    def stats(self, tensor: Tensor, task: Task) -> Stats:
+        """Read once, and then remembered."""
+        from ckptscope.analysis.stats import stats
+
+        if (known := self._stats.get(tensor)) is None:
+            if len(self._stats) >= _MOST_REMEMBERED:
+                self._stats.clear()
+            known = self._stats[tensor] = stats(tensor, scanner=task.scanner)
+        return known
+
+    def is_stored(self, tensor: Tensor) -> bool:
+        return tensor.name in self.model.tensors and self.model.tensors[tensor.name] is tensor
+
+    def command(self, name: str, *words: str) -> str:
+        """A command line for this model, opened as it is here."""
+        graph = ("--graph", self.graph_file) if self.graph_file else ()
+        links = ("--follow-links",) if self.follow_links else ()
+        return command_line(name, self.model.path, *words, *graph, *links)
+
+    def open(self, path: str) -> Model:
+        return open_model(path, graph=self.graph_file, follow_links=self.follow_links)
+
+    def replace_model(self, model: Model) -> None:
+        """Move to another checkpoint, and to its tensor of the same name."""
+        name = self.tensor.name if self.tensor is not None and self.is_stored(self.tensor) else None
+        self.tensor = model.tensors[name] if name is not None and name in model.tensors else None
+        self.model.close()
+        self.model = model
+        self._stats.clear()
