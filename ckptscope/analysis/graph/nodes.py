@@ -52,7 +52,7 @@ def find_node(graph: Graph, name: str) -> Placed:
     owner, local = address.scope.graph, address.local_name
     if address.is_node:
         return Placed(address.scope, owner.by_name[local])
-    return _as_node(address.scope, local)
+    return as_node(address.scope, local)
 
 
 def nodes_of_op(graph: Graph, op: str) -> list[Placed]:
@@ -91,16 +91,16 @@ def describe_node(graph: Graph, placed: Placed, depth: int = 1) -> NodeDetail:
         [_port(scope, value) for value in node.outputs],
         _neighbours(placed, before, depth),
         _neighbours(placed, after, depth),
-        [(body_of(body.graph, body.prefix), _contents(body)) for body in bodies],
+        [(body_of(body.graph, body.prefix), contents(body)) for body in bodies],
     )
 
 
-def _contents(scope: Scope) -> list[Placed]:
+def contents(scope: Scope) -> list[Placed]:
     given = dict.fromkeys((*scope.graph.inputs, *scope.graph.initializers))
-    return [*(_as_node(scope, value) for value in given), *(Placed(scope, n) for n in scope.graph.nodes)]
+    return [*(as_node(scope, value) for value in given), *(Placed(scope, n) for n in scope.graph.nodes)]
 
 
-def _as_node(scope: Scope, value: str) -> Placed:
+def as_node(scope: Scope, value: str) -> Placed:
     return Placed(scope, Node(value, _origin(scope.graph, value), outputs=(value,)))
 
 
