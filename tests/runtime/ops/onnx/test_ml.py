@@ -160,6 +160,8 @@ def test_support_vector_machines(counts, kernel):
         ("LabelEncoder", [X], {"keys_floats": [0.1, -0.5], "values_strings": ["a", "b"]}),
         ("LabelEncoder", [WORDS], {"keys_strings": ["x"], "values_floats": [0.5]}),
         ("DictVectorizer", [{"b": np.float32(2), "z": np.float32(1)}], {"string_vocabulary": ["a", "b"]}),
+        ("CastMap", [{3: np.float32(2.5), 1: np.float32(4)}], {"cast_to": "TO_INT64"}),
+        ("CastMap", [{3: np.float32(2.5), 1: np.float32(4)}], {"map_form": "SPARSE", "max_map": 5}),
         ("ZipMap", [X], {"classlabels_strings": ["a", "b", "é"]}),
         ("ZipMap", [X[0]], {"classlabels_int64s": [3, 1, 2]}),
     ],

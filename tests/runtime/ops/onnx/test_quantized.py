@@ -177,3 +177,10 @@ def test_gather_from_a_table_of_int4(rng, device):
     )
     options = {"block_size": 16, "domain": MS, "constant": (0, 2), "device": device}
     assert_node_agrees("GatherBlockQuantized", table, np.array([3, 1]), factors, rtol=1e-3, **options)
+
+
+def test_quantized_embed_layer_norm(rng, device):
+    ids = [rng.integers(0, high, (2, 3)).astype(np.int32) for high in (9, 2)]
+    tables = [codes(rng, shape) for shape in ((9, 8), (4, 8), (2, 8), 8, 8)]
+    rest = np.int32([[1, 1, 1], [1, 0, 0]]), *(scales(rng) for _ in tables), *(codes(rng) for _ in tables)
+    assert_node_agrees("QEmbedLayerNormalization", *ids, *tables, *rest, outputs=2, domain=MS, device=device)

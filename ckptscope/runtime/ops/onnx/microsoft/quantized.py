@@ -12,6 +12,7 @@ from ckptscope.runtime.kernels.axes import normalize_axis
 from ckptscope.runtime.kernels.indexing import checked_indices, gather
 from ckptscope.runtime.kernels.linalg import matmul
 from ckptscope.runtime.kernels.quantization import dequantize, spread, unpack_bits
+from ckptscope.runtime.ops.onnx.microsoft.fused import embed_layer_norm
 from ckptscope.runtime.ops.onnx.pooling import average_pool, global_average_pool
 from ckptscope.runtime.ops.onnx.quantized import per_column
 from ckptscope.runtime.registry import onnx_op
@@ -82,6 +83,18 @@ def gather_block_quantized(
         None if x is None else spread(xp, x, codes.shape, axis, block_size) for x in (scales, zeros)
     )
     return dequantize(codes, scales, zeros).reshape(*indices.shape, *codes.shape[1:])
+
+
+@onnx_op("QEmbedLayerNormalization", domain=_DOMAIN)
+def quantized_embed_layer_norm(
+    ctx: OpContext, ids: Array, segment_ids: Array | None, *inputs: Array, epsilon: float = 1e-12
+) -> tuple[Array, ...]:
+    """The five tables and the mask are followed by the tables' scales, and then by their zero points."""
+    if len(inputs) != 16:
+        raise OpError("each table needs a scale and a zero point")
+    tables = zip(inputs[:5], inputs[6:11], inputs[11:], strict=True)
+    floats = [None if codes is None else dequantize(codes, scale, zero) for codes, scale, zero in tables]
+    return embed_layer_norm(ctx, ids, segment_ids, *floats, inputs[5], epsilon=epsilon)[:2]
 
 
 @onnx_op("DynamicQuantizeMatMul", domain=_DOMAIN)

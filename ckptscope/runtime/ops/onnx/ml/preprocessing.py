@@ -202,3 +202,20 @@ def zip_map(
     if rows.shape[1] != len(labels):
         raise OpError(f"it has {len(labels)} labels for {rows.shape[1]} columns")
     return [dict(zip(labels, row, strict=True)) for row in rows.tolist()]
+
+
+@onnx_op("CastMap", domain=DOMAIN, cpu_only=True)
+def cast_map(
+    ctx: OpContext,
+    x: dict[int, Any],
+    *,
+    cast_to: Literal["TO_FLOAT", "TO_INT64"] = "TO_FLOAT",
+    map_form: Literal["DENSE", "SPARSE"] = "DENSE",
+    max_map: int = 1,
+) -> HostArray:
+    if map_form == "SPARSE" and min(x, default=0) < 0:
+        raise OpError("a sparse map cannot have a negative key")
+    keys = sorted(x) if map_form == "DENSE" else range(max_map)
+    if cast_to == "TO_FLOAT":
+        return np.array([[float(x.get(key, 0)) for key in keys]], np.float32)
+    return np.array([[int(x.get(key, 0)) for key in keys]], np.int64)
