@@ -78,7 +78,7 @@ def _open_or_choose(model: str | None, option: str | None, graph: str | None, fo
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Modules and a model's metadata live to the end, so searching them for garbage only delays the screen."""
+    """Modules and a model's metadata live to the end, so a search for garbage only delays the screen."""
     gc.disable()
     try:
         yield

@@ -22,9 +22,9 @@ from ckptscope.tui.themes import DARK, LIGHT, install_themes
 from ckptscope.tui.views.base import View
 from ckptscope.tui.widgets.bars import KeyBar, TabBar, TitleBar
 from ckptscope.tui.widgets.report import GoTo
-from ckptscope.tui.workspace import Workspace
+from ckptscope.tui.workspace import RunOrder, Workspace
 
-VIEWS = ("variables", "collections")
+VIEWS = ("variables", "values", "collections", "graph", "run")
 """`graph` is `GraphView` in `views/graph.py`."""
 
 
@@ -71,8 +71,8 @@ class Browser(App[None]):
         await self._show(self._trail[-1])
 
     async def _show(self, name: str) -> None:
-        if self.views and (selected := self.view.selected()) and selected.tensor is not None:
-            self.workspace.tensor = selected.tensor
+        if self.views and self._tabs.active != "values":
+            self.workspace.take(self.view.selected())
         if is_new := name not in self.views:
             module = await asyncio.to_thread(import_module, f"ckptscope.tui.views.{name}")
             self.views[name] = getattr(module, f"{name.title()}View")(self.workspace)
@@ -91,8 +91,6 @@ class Browser(App[None]):
         await self._show(name)
 
     async def on_go_to(self, link: GoTo) -> None:
-        if link.view not in VIEWS:
-            return
         if link.view != self._tabs.active:
             self._trail.append(link.view)
             await self._show(link.view)
@@ -104,9 +102,10 @@ class Browser(App[None]):
             self._trail.pop()
             await self._show(self._trail[-1])
 
-    def action_run(self) -> None:
-        selected = self.view.selected()
-        self.post_message(GoTo("run", selected.fetch if selected else None))
+    def action_run(self, first_nan: bool = False) -> None:
+        """With nothing of the graph selected, the Run view offers the likely outputs."""
+        fetch = selected.fetch if (selected := self.view.selected()) else None
+        self.post_message(GoTo("run", None if fetch is None else RunOrder(fetch, first_nan)))
 
     def action_copy_name(self) -> None:
         self._copy(selected.name if (selected := self.view.selected()) else None)

@@ -29,6 +29,12 @@ class Selected:
     """What a run would compute for it."""
 
 
+@dataclass(frozen=True)
+class RunOrder:
+    fetch: str
+    first_nan: bool = False
+
+
 @dataclass
 class Workspace:
     model: Model
@@ -36,6 +42,8 @@ class Workspace:
     follow_links: bool = False
     tensor: Tensor | None = None
     """The last one selected, whether stored or computed."""
+    run_command: str = ""
+    """What computes `tensor`, if it is not stored."""
     _stats: dict[Tensor, Stats] = field(default_factory=dict)
 
     def stats(self, tensor: Tensor, task: Task) -> Stats:
@@ -47,6 +55,10 @@ class Workspace:
                 self._stats.clear()
             known = self._stats[tensor] = stats(tensor, scanner=task.scanner)
         return known
+
+    def take(self, selected: Selected | None) -> None:
+        if selected is not None and selected.tensor is not None:
+            self.tensor, self.run_command = selected.tensor, selected.command
 
     def is_stored(self, tensor: Tensor) -> bool:
         return tensor.name in self.model.tensors and self.model.tensors[tensor.name] is tensor

@@ -58,4 +58,6 @@ def stored_tensor(model: Model, name: str) -> Tensor | None:
         if name in (variable.name, variable.node):
             key = variable.key
             return model.tensors[key] if key is not None and key in model.tensors else None
-    return model.tensors[name] if name in model.tensors else None
+    if name not in model.tensors:  # Unlike `get`, this goes by the exact name.
+        return None
+    return model.tensors[name]

@@ -7,6 +7,7 @@ from typing import Any
 from textual.widget import Widget
 
 from ckptscope.errors import CkptscopeError
+from ckptscope.render.lines import Line
 from ckptscope.render.text import safe
 from ckptscope.tui.widgets.report import Report
 from ckptscope.tui.widgets.search import SearchBox
@@ -34,7 +35,7 @@ class View(Widget):
     def selected(self) -> Selected | None:
         return None
 
-    def explain(self, *why_empty: str) -> None:
+    def explain(self, *why_empty: Line) -> None:
         """Give the reason for showing nothing; or, with none, show the panes."""
         had_focus = self.has_focus_within
         for child in self.children:

@@ -110,11 +110,13 @@ class VariablesView(View):
     def draw(self, item: Item, label: str, width: int) -> Line:
         flaw = self.flaws.of_tensor.get(item.name) or ("!" if item.name in self.flaws.holders else "")
         mark, cells = f" {flaw}" if flaw else "", size_cells(item, self.pane.list.size.width)
-        name = tail(label.removeprefix("/") or "all tensors", max(width - width_of(cells) - len(mark) - 1, 6))
+        slots = dim(f" +{len(item.slots)}" if isinstance(item, Leaf) and item.slots else "")
+        room = max(width - width_of(cells) - width_of([slots, mark]) - 1, 6)
+        name = tail(label.removeprefix("/") or "all tensors", room)
         styled: Piece = (
             bold(name) if isinstance(item, Scope) else dim(name) if isinstance(item, Entry) else name
         )
-        return spread([styled, bad(mark)], cells, width)
+        return spread([styled, slots, bad(mark)], cells, width)
 
     def on_row_list_moved(self) -> None:
         item, model = self.pane.list.item, self.workspace.model

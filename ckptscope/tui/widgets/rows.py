@@ -16,15 +16,15 @@ from ckptscope.render.lines import Line, accent, dim, pieces
 from ckptscope.tui.widgets.strips import to_strip
 
 _T = TypeVar("_T")
-_FAR = 1 << 62
+FAR = 1 << 62
 
 MOVES: list[BindingType] = [
     Binding("up,k", "move(-1)", show=False),
     Binding("down,j", "move(1)", show=False),
     Binding("pageup,ctrl+u,ctrl+b", "page(-1)", show=False),
     Binding("pagedown,ctrl+d,ctrl+f", "page(1)", show=False),
-    Binding("home,g", f"move(-{_FAR})", show=False),
-    Binding("end,G", f"move({_FAR})", show=False),
+    Binding("home,g", f"move(-{FAR})", show=False),
+    Binding("end,G", f"move({FAR})", show=False),
 ]
 CURSOR_MARK = accent("▌")
 """It shows where the cursor is on a terminal with no colour."""

@@ -1,0 +1,123 @@
+"""A graph's nodes folded by scope, and the ways from one node to others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from ckptscope.analysis.graph.nodes import Placed, as_node, contents
+from ckptscope.analysis.graph.parts import Part
+from ckptscope.analysis.graph.references import parts_of
+from ckptscope.limits import MAX_NESTING
+from ckptscope.model import Graph, Node
+from ckptscope.model.nesting import Scope, inner_graphs
+
+_MOST_LEVELS = 24
+_INITIALIZERS = "(initializers)/"
+
+
+@dataclass(slots=True, eq=False)
+class Group:
+    name: str
+    """With its last slash; "" at the root."""
+    children: list[Group | Node] = field(default_factory=list)
+    """In the order of the graph. A group with one child gives way to it."""
+    count: int = 0
+
+    def nodes(self) -> Iterable[Node]:
+        for child in self.children:
+            yield from child.nodes() if isinstance(child, Group) else (child,)
+
+
+def part_of(graph: Graph, node: Node) -> Part:
+    return parts_of(graph).get(node.name, Part.MODEL)
+
+
+def is_machinery(graph: Graph, node: Node) -> bool:
+    """Whether it trains, saves or feeds the model, or is a constant that nothing reads."""
+    is_idle = node.op == "Const" and not any(v in graph.consumers or v in graph.outputs for v in node.outputs)
+    return is_idle or part_of(graph, node) is not Part.MODEL
+
+
+def outline(graph: Graph, *, with_machinery: bool, fits: Callable[[str], bool]) -> Group:
+    """The nodes whose name and op fit. Inputs and initializers count as nodes."""
+    groups = {"": Group("")}
+    for placed in contents(Scope(graph)):
+        node = placed.node
+        is_given = graph.by_name.get(node.name) is not node
+        if is_given and node.name in graph.producers:  # A placeholder, which is a node already.
+            continue
+        if (with_machinery or not is_machinery(graph, node)) and fits(f"{node.name} {node.op}"):
+            is_initializer = is_given and node.name in graph.initializers
+            _group_of(_INITIALIZERS if is_initializer else node.name, groups).children.append(node)
+    _settle(groups[""])
+    return groups[""]
+
+
+def _group_of(name: str, groups: dict[str, Group]) -> Group:
+    *parts, last = name.split("/", _MOST_LEVELS)
+    if (known := groups.get(name[: len(name) - len(last)])) is not None:
+        return known
+    group, path = groups[""], ""
+    for part in parts:
+        path += f"{part}/"
+        if path != "/" and path not in groups:  # PyTorch starts its nodes' names with a slash.
+            groups[path] = Group(path)
+            group.children.append(groups[path])
+        group = groups.get(path, group)
+    return group
+
+
+def _settle(group: Group) -> None:
+    for at, child in enumerate(group.children):
+        if isinstance(child, Group):
+            _settle(child)
+            if len(child.children) == 1:
+                group.children[at] = child.children[0]
+        group.count += child.count if isinstance(child, Group) else 1
+
+
+def bodies_of(top: Graph, placed: Placed) -> list[tuple[str, Scope]]:
+    """The functions and subgraphs that a node runs, each with what to call it."""
+    if len(placed.scope.path) >= MAX_NESTING:
+        return []
+    return [
+        (inner.function.name if inner.function else inner.label, placed.scope.enter(placed.node, inner))
+        for inner in inner_graphs(placed.node, top.functions)
+    ]
+
+
+def enclosing(top: Graph, scope: Scope) -> list[Placed]:
+    """The nodes that a body is inside, the outermost first."""
+    found, outer = [], Scope(top)
+    for name, label in scope.path:
+        node = outer.graph.by_name[name]
+        found.append(Placed(outer, node))
+        outer = outer.enter(node, next(i for i in inner_graphs(node, top.functions) if i.label == label))
+    return found
+
+
+def producers(top: Graph, placed: Placed) -> list[tuple[str, Placed | None]]:
+    """Each value that a node reads, or node that it waits for, and where that is; in an outer graph, too."""
+    graph, node = placed.scope.graph, placed.node
+    scopes = [placed.scope, *(outer.scope for outer in reversed(enclosing(top, placed.scope)))]
+    found: list[tuple[str, Placed | None]] = []
+    for value in graph.reads(node):
+        scope = next((scope for scope in scopes if scope.graph.defines(value)), None)
+        found.append((value, scope and maker_of(scope, value)))
+    awaited = (graph.by_name.get(name) for name in node.control_inputs)
+    return found + [(f"^{other.name}", Placed(placed.scope, other)) for other in awaited if other]
+
+
+def maker_of(scope: Scope, value: str) -> Placed:
+    node = scope.graph.producers.get(value)
+    return Placed(scope, node) if node else as_node(scope, value)
+
+
+def consumers(placed: Placed) -> list[Placed]:
+    """The nodes that read its values or wait for it, the model's own first."""
+    graph, node = placed.scope.graph, placed.node
+    found = {other.name: other for value in node.outputs for other in graph.consumers.get(value, ())}
+    found |= {other.name: other for other in graph.nodes if node.name in other.control_inputs}
+    ranked = sorted(found.values(), key=lambda other: part_of(graph, other) is not Part.MODEL)
+    return [Placed(placed.scope, other) for other in ranked]

@@ -1,0 +1,57 @@
+"""The form that asks for a run's feeds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from textual.app import ComposeResult
+from textual.containers import VerticalScroll
+from textual.widgets import Input, Static
+
+from ckptscope.analysis.run.feed_values import parse_feed
+from ckptscope.errors import CkptscopeError
+from ckptscope.render.graph import type_name
+from ckptscope.render.lines import bold, dim, to_rich
+from ckptscope.render.numbers import format_shape
+from ckptscope.render.rows import error_lines
+from ckptscope.runtime.plan import MissingFeed
+from ckptscope.tui.background import Task, in_background
+from ckptscope.tui.dialogs.prompt import Dialog
+
+_HINT = "Type a number, a list such as [[1, 2]], or the path of a .npy file."
+
+
+class FeedsForm(Dialog[dict[str, str]]):
+    """It closes with the feeds that were typed. Those left empty are to be random."""
+
+    def __init__(self, fetch: str, feeds: Sequence[MissingFeed], earlier: Mapping[str, str]) -> None:
+        super().__init__()
+        self._fetch = fetch
+        self._boxes = [(feed, Input(earlier.get(feed.name, ""), "random", compact=True)) for feed in feeds]
+        self._status = Static(to_rich([dim(_HINT)]), id="status")
+
+    def compose(self) -> ComposeResult:
+        with self.frame(f"Feeds for {self._fetch}", "Enter runs · Tab next · Esc cancels"):
+            with VerticalScroll(id="feeds", can_focus=False):
+                for feed, box in self._boxes:
+                    about = f"  {type_name(feed.type) or '?'} {format_shape(feed.type.shape)}"
+                    box.cursor_blink = False
+                    yield Static(to_rich([[bold(feed.name), dim(about)]]))
+                    yield box
+            yield self._status
+
+    def on_input_submitted(self) -> None:
+        typed = [(feed, box.value) for feed, box in self._boxes if box.value.strip()]
+
+        def read(task: Task) -> dict[str, str]:
+            for feed, text in typed:
+                parse_feed(feed.name, text, feed.type)
+            return {feed.name: text for feed, text in typed}
+
+        in_background(self, "feeds", read, self._close, self._refuse)
+
+    def _close(self, typed: dict[str, str]) -> None:
+        self.dismiss(typed)
+
+    def _refuse(self, error: CkptscopeError) -> None:
+        self._status.update(to_rich(error_lines(error)))

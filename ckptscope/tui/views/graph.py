@@ -1,0 +1,216 @@
+"""The graph's nodes by scope, and the steps from one to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import ClassVar, TypeAlias
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from ckptscope.analysis.graph.nodes import Placed, find_node
+from ckptscope.analysis.graph.outline import (
+    Group,
+    bodies_of,
+    consumers,
+    enclosing,
+    is_machinery,
+    outline,
+    producers,
+)
+from ckptscope.analysis.graph.references import stored_tensor
+from ckptscope.analysis.search import name_test
+from ckptscope.errors import NotFoundError
+from ckptscope.model import Graph, Node
+from ckptscope.model.nesting import Scope, inner_graphs
+from ckptscope.render.lines import Line, Styled, accent, bold, dim
+from ckptscope.render.rows import cut, spread, tail, width_of
+from ckptscope.tui.background import Task, in_background
+from ckptscope.tui.views.base import View
+from ckptscope.tui.widgets.node_pages import OP_STYLE, group_page, node_page
+from ckptscope.tui.widgets.report import Report
+from ckptscope.tui.widgets.search import TreePane
+from ckptscope.tui.widgets.strips import literal
+from ckptscope.tui.workspace import Selected, Workspace
+
+Place: TypeAlias = Placed | Scope
+"""A node, or the top of a graph or body."""
+
+
+class GraphView(View):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("slash", "filter", "Filter", tooltip="Filter by name or op as you type"),
+        Binding("p", "producer", "Producer", tooltip="Step to the first input; Tab offers the others"),
+        Binding("c", "consumer", "Consumer", tooltip="Step to the first node that reads this one"),
+        Binding("b,backspace", "history(-1)", "Back", tooltip="Go back a step"),
+        Binding("f", "history(1)", "Forward", tooltip="Go forward again", show=False),
+        Binding("r", "app.run", "Run"),
+        Binding("a", "machinery", "All", tooltip="Show or hide gradient, optimizer, saver and such nodes"),
+        Binding("n", "app.run(True)", "NaN", tooltip="Run the node, and go to where the first NaN is made"),
+        Binding("u", "leave_body", "Out", tooltip="Leave a function or subgraph, which Enter goes into"),
+    ]
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self.pane: TreePane[Group | Node] = TreePane(self, "Graph", "part of a name or an op")
+        self.details = Report("Details")
+        self.scope: Scope | None = None
+        self.shows_machinery = False
+        self._history: dict[int, list[Place]] = {-1: [], 1: []}
+        """The places behind and those ahead, the nearest last."""
+
+    def compose(self) -> ComposeResult:
+        yield from (self.pane, self.details, self.note)
+
+    @property
+    def _top(self) -> Graph:
+        return self.workspace.model.require_graph()
+
+    @property
+    def place(self) -> Place | None:
+        item = self.pane.list.item
+        return Placed(self.scope, item) if self.scope and isinstance(item, Node) else self.scope
+
+    def load(self) -> None:
+        self._history = {-1: [], 1: []}
+        if (graph := self.workspace.model.graph) is None:
+            self.scope = None
+            self.explain(
+                "This model has values but no graph.",
+                "If its graph is in another file (.meta, .pb or .pbtxt), name that with --graph.",
+            )
+            return
+        self.explain()
+        self._list(Scope(graph))
+
+    def _list(self, scope: Scope) -> None:
+        if self.scope is not None and scope.path != self.scope.path:
+            self.pane.list.show(())
+        self.scope, with_machinery = scope, self.shows_machinery
+
+        def roots(query: str) -> list[Group | Node]:
+            root = outline(scope.graph, with_machinery=with_machinery, fits=name_test(query))
+            return [root] if root.children or not query else []
+
+        self.pane.border_title = literal(
+            f"Graph / {tail(scope.prefix.rstrip('/'), 40)}" if scope.path else "Graph"
+        )
+        self.pane.load(roots)
+
+    def reveal(self, target: str | Place) -> None:
+        self._travel(lambda: find_node(self._top, target) if isinstance(target, str) else target)
+
+    def _travel(self, find: Callable[[], Place], direction: int = 0) -> None:
+        """Go to a place: a new one, or the next in a direction of the history."""
+
+        def work(task: Task) -> tuple[Place, bool]:
+            place = find()
+            return place, isinstance(place, Placed) and is_machinery(place.scope.graph, place.node)
+
+        def arrive(found: tuple[Place, bool]) -> None:
+            place, is_hidden = found
+            if (here := self.place) is not None:
+                self._history[-direction or -1].append(here)
+            if not direction:
+                self._history[1].clear()
+            self.shows_machinery |= is_hidden
+            self._list(place.scope if isinstance(place, Placed) else place)
+            self.pane.reveal(place.node.name if isinstance(place, Placed) else "")
+            self.focus_first()
+
+        in_background(self, "travel", work, arrive, lambda error: self.tell(error.message))
+
+    def selected(self) -> Selected | None:
+        place, item, command = self.place, self.pane.list.item, self.workspace.command
+        if not isinstance(place, Placed):
+            return (
+                None if item is None else Selected(item.name or self.workspace.model.path, command("graph"))
+            )
+        tensor = None if place.scope.path else stored_tensor(self.workspace.model, place.name)
+        fetch = next(iter(place.outputs), place.name)
+        return Selected(place.name, command("graph", "--node", place.name), tensor, fetch)
+
+    def children_of(self, item: Group | Node) -> Sequence[Group | Node]:
+        return item.children if isinstance(item, Group) else ()
+
+    def is_group(self, item: Group | Node) -> bool:
+        return isinstance(item, Group)
+
+    def draw(self, item: Group | Node, label: str, width: int) -> Line:
+        label = label.removeprefix("/")
+        if isinstance(item, Group):
+            count = f"{item.count:,}"
+            return spread(bold(tail(label or "all nodes", width - len(count) - 1)), dim(count), width)
+        inside = accent(" ⏎" if inner_graphs(item, self._top.functions) else "")
+        op = cut(Styled(item.op, OP_STYLE), max(width - len(label) - width_of(inside) - 1, width // 3))
+        return spread([tail(label, width - width_of([*op, inside]) - 1), inside], op, width)
+
+    def on_row_list_moved(self) -> None:
+        item, model, scope = self.pane.list.item, self.workspace.model, self.scope
+        if item is None or scope is None:
+            self.details.show(lambda width: ())
+            return
+        if isinstance(item, Group):
+            page = partial(group_page, model, scope, item)
+        else:
+            page = partial(node_page, model, Placed(scope, item))
+        self.details.load(lambda _: page(), lambda _: [bold(scope.prefix + item.name)])
+        self.pane.border_subtitle = "" if self.shows_machinery else "only the model; a shows all"
+        self.refresh_bindings()
+
+    def on_row_list_chosen(self) -> None:
+        """Into the node's one body; else to its links."""
+        place = self.place
+        bodies = bodies_of(self._top, place) if isinstance(place, Placed) else []
+        if bodies:
+            self.reveal(bodies[0][1])
+        else:
+            self.details.focus()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return self.scope is not None and (action != "leave_body" or bool(self.scope.path))
+
+    def cancel(self) -> bool:
+        if super().cancel():
+            return True
+        if is_inside := bool(self.scope and self.scope.path):
+            self.action_leave_body()
+        return is_inside
+
+    def action_filter(self) -> None:
+        self.pane.search.open()
+
+    def action_machinery(self) -> None:
+        self.shows_machinery = not self.shows_machinery
+        if self.scope is not None:
+            self._list(self.scope)
+
+    def action_producer(self) -> None:
+        self._step(
+            lambda placed: [maker for _, maker in producers(self._top, placed) if maker], "has no inputs"
+        )
+
+    def action_consumer(self) -> None:
+        self._step(consumers, "is read by no node")
+
+    def _step(self, neighbours: Callable[[Placed], list[Placed]], why_none: str) -> None:
+        if not isinstance(here := self.place, Placed):
+            self.tell("Select a node first.")
+            return
+
+        def first() -> Place:
+            if found := neighbours(here):
+                return found[0]
+            raise NotFoundError(f"{here.name} {why_none}.")
+
+        self._travel(first)
+
+    def action_history(self, direction: int) -> None:
+        if self._history[direction]:
+            place = self._history[direction].pop()
+            self._travel(lambda: place, direction)
+
+    def action_leave_body(self) -> None:
+        if self.scope is not None and self.scope.path:
+            self.reveal(enclosing(self._top, self.scope)[-1])

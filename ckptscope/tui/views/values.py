@@ -1,0 +1,238 @@
+"""The values of the tensor in hand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical
+from textual.widgets import Static
+
+from ckptscope.analysis.filters import filter_axes
+from ckptscope.analysis.plane import held, parse_axes
+from ckptscope.analysis.selection import parse_index, select_part
+from ckptscope.analysis.stats import Position, Stats
+from ckptscope.errors import CkptscopeError
+from ckptscope.model import Tensor
+from ckptscope.model.slicing import selected_shape
+from ckptscope.render.cells import full_value
+from ckptscope.render.lines import Line, Piece, Styled, accent, bold, dim, to_rich
+from ckptscope.render.numbers import format_shape
+from ckptscope.render.rows import spread
+from ckptscope.tui.background import Task, in_background
+from ckptscope.tui.dialogs.prompt import Prompt
+from ckptscope.tui.views.base import View
+from ckptscope.tui.widgets.canvas import Canvas, Mode
+from ckptscope.tui.widgets.report import failure_lines
+from ckptscope.tui.widgets.strips import literal
+from ckptscope.tui.workspace import Selected, Workspace
+
+_LANDMARKS: dict[str, Callable[[Stats], Position | None]] = {
+    "finite minimum": lambda stats: stats.argmin,
+    "finite maximum": lambda stats: stats.argmax,
+    "NaN or Inf": lambda stats: stats.first_inf if stats.first_nan is None else stats.first_nan,
+}
+
+
+class ValuesView(View):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("m", "mode", "Mode", tooltip="Show numbers, a heatmap, or a convolution's kernels"),
+        Binding("slash,i", "index", "Index", tooltip="Type a numpy index: a position, or a part to look at"),
+        Binding("a", "axes", "Axes", tooltip="Choose the axes of the rows and the columns"),
+        Binding("full_stop", "step(1)", "Step", key_display=". ,", tooltip="Step along another axis"),
+        Binding("comma", "step(-1)", show=False),
+        Binding("minus", "jump('finite minimum')", "Min", tooltip="Go to the minimum"),
+        Binding("plus,equals_sign", "jump('finite maximum')", "Max", tooltip="Go to the maximum"),
+        Binding("n", "jump('NaN or Inf')", "NaN", tooltip="Go to the first NaN, or else the first Inf"),
+        Binding("o", "other_axis", "Other axis", tooltip="Choose which other axis is stepped along"),
+        Binding("T", "transpose", "Transpose", tooltip="Swap the rows and the columns"),
+    ]
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self.canvas = Canvas()
+        self.readout = Static(id="readout")
+        self.pane = Vertical(self.readout, self.canvas, classes="pane")
+        self.whole: Tensor | None = None
+        self.shown: Tensor | None = None
+        """The whole, or the part of it that an index selects."""
+        self._stepped = 0
+
+    def compose(self) -> ComposeResult:
+        yield from (self.pane, self.note)
+
+    def load(self) -> None:
+        self.enter()
+
+    def enter(self) -> None:
+        if self.workspace.tensor is None:
+            self.whole = self.shown = None
+            self.explain("No tensor is selected.", "Press Enter on one in Variables, or on a result in Run.")
+        elif self.workspace.tensor is not self.whole:
+            self.whole = self.workspace.tensor
+            self._show(self.whole)
+
+    def reveal(self, target: Tensor) -> None:
+        self.workspace.tensor = target
+        self.enter()
+
+    def _show(self, tensor: Tensor) -> None:
+        before, graph = self.shown, self.workspace.model.graph
+        in_place = before is not None and (before.name, before.shape) == (tensor.name, tensor.shape)
+        in_place = in_place and self.canvas.tensor is not None
+        self.shown = tensor
+        if not in_place:
+            self.canvas.show(None)
+        if not tensor.size:
+            self.explain(f"{tensor.name} has no values: its shape is {format_shape(tensor.shape)}.")
+            return
+        self.explain()
+        self.pane.border_title = literal(f"{tensor.name}  {tensor.dtype} {format_shape(tensor.shape)}")
+        is_stored = self.workspace.is_stored(tensor)
+        axes = filter_axes(tensor.shape, graph.dialect if graph else None) if is_stored else None
+        show = partial(self.canvas.show, filter_axes=axes, in_place=in_place)
+        in_background(self, "tensor", lambda _: held(tensor), show, self._fail)
+
+    def _fail(self, error: CkptscopeError) -> None:
+        self.canvas.show(None)
+        self.explain(*filter(None, failure_lines(error)))
+
+    def on_canvas_failed(self, event: Canvas.Failed) -> None:
+        self._fail(event.error)
+
+    def selected(self) -> Selected | None:
+        if self.shown is None or self.whole is None:
+            return None
+        name = self.shown.name
+        if self.workspace.is_stored(self.whole):
+            return Selected(name, self.workspace.command("get-tensor", name), self.shown)
+        return Selected(name, self.workspace.run_command, self.shown, self.whole.name)
+
+    def cancel(self) -> bool:
+        if self.whole is None or self.shown is self.whole:
+            return False
+        self._show(self.whole)
+        return True
+
+    def _other_axes(self) -> list[int]:
+        canvas = self.canvas
+        if canvas.mode == "kernels" and canvas.filter_axes is not None:
+            return [canvas.filter_axes.inputs]
+        sizes = canvas.tensor.shape if canvas.tensor is not None else ()
+        return [axis for axis, size in enumerate(sizes) if axis not in canvas.axes and size > 1][::-1]
+
+    def _stepped_axis(self) -> int | None:
+        others = self._other_axes()
+        return others[self._stepped % len(others)] if others else None
+
+    def on_canvas_changed(self) -> None:
+        tensor, position = self.canvas.tensor, self.canvas.position
+        self.refresh_bindings()
+        if tensor is None:
+            self.workers.cancel_group(self, "value")
+            self.readout.update("")
+            return
+        is_unverified = tensor.storage.has_checksum and not tensor.slices_are_read_whole
+        self.pane.border_subtitle = self.canvas.mode + (" · checksum not verified" if is_unverified else "")
+        in_background(
+            self,
+            "value",
+            lambda _: full_value(tensor[position], tensor.dtype.kind),
+            self._read_out,
+            self._fail,
+        )
+
+    def _read_out(self, value: str) -> None:
+        canvas, stepped = self.canvas, self._stepped_axis()
+        index: list[Piece] = []
+        for axis, at in enumerate(canvas.position):
+            style = "bold underline cyan" if axis == stepped else "none" if axis in canvas.axes else "cyan"
+            index += [", " if axis else "", Styled(str(at), style)]
+        legend: list[Piece] = []
+        if len(canvas.axes) == 2 and canvas.mode != "kernels":
+            legend.append(dim(f"rows: axis {canvas.axes[0]}  columns: {canvas.axes[1]}"))
+        if stepped is not None:
+            legend.append(accent(f"  steps: {stepped}"))
+        line: Line = spread(["[", *index, "] = ", bold(value)], legend, self.readout.size.width)
+        self.readout.update(to_rich([line]), layout=False)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """Only the keys that would do something are offered."""
+        needs = {
+            "axes": len(self.canvas.axes) == 2,
+            "transpose": len(self.canvas.axes) == 2,
+            "step": bool(self._other_axes()),
+            "other_axis": len(self._other_axes()) > 1,
+        }
+        return self.canvas.tensor is not None and needs.get(action, True)
+
+    def action_mode(self) -> None:
+        modes: list[Mode] = ["numbers", "heatmap"]
+        if self.canvas.filter_axes is not None:
+            modes.append("kernels")
+        self.canvas.mode = modes[(modes.index(self.canvas.mode) + 1) % len(modes)]
+        self.canvas.redraw()
+
+    def action_step(self, by: int) -> None:
+        axis, tensor, position = self._stepped_axis(), self.canvas.tensor, list(self.canvas.position)
+        if axis is not None and tensor is not None:
+            position[axis] = (position[axis] + by) % tensor.shape[axis]
+            self.canvas.go_to(tuple(position))
+
+    def action_other_axis(self) -> None:
+        self._stepped += 1
+        self.canvas.redraw()
+
+    def action_transpose(self) -> None:
+        self._set_axes(self.canvas.axes[::-1])
+
+    def action_axes(self) -> None:
+        rank, now = len(self.canvas.position), ", ".join(map(str, self.canvas.axes))
+        hint = f"Two axes, from 0 to {rank - 1}, such as 0, 1."
+        prompt = Prompt("Axes of the rows and the columns", hint, lambda text, _: parse_axes(text, rank), now)
+        self.app.push_screen(prompt, self._set_axes)
+
+    def _set_axes(self, axes: tuple[int, ...] | None) -> None:
+        if axes is not None:
+            self.canvas.axes = axes
+            self.canvas.redraw()
+
+    def action_index(self) -> None:
+        if (whole := self.whole) is None:
+            return
+
+        def go(found: Tensor | Position | None) -> None:
+            if isinstance(found, Tensor):
+                self._show(found)
+            elif found is not None:
+                self.canvas.go_to(found)
+
+        hint = f"Of {format_shape(whole.shape)}. One value, or a part such as 0, :5 or ..., -1."
+        may_move = self.shown is whole
+        self.app.push_screen(Prompt(f"Index into {whole.name}", hint, partial(_indexed, whole, may_move)), go)
+
+    def action_jump(self, landmark: str) -> None:
+        if (tensor := self.shown) is None:
+            return
+
+        def go(stats: Stats) -> None:
+            if (position := _LANDMARKS[landmark](stats)) is None:
+                self.tell(f"{tensor.name} has no {landmark}.")
+            if self.shown is tensor:
+                self.canvas.go_to(self.canvas.position if position is None else position)
+
+        self.pane.border_subtitle = f"looking for the {landmark}…"
+        in_background(self, "jump", partial(self.workspace.stats, tensor), go, self._fail)
+
+
+def _indexed(tensor: Tensor, may_move: bool, text: str, task: Task) -> Tensor | Position:
+    """The position that an index names, or else the part that it selects."""
+    text = text.strip()
+    text = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+    index = parse_index(text)
+    if may_move and selected_shape(tensor, index) == () and all(type(part) is int for part in index):
+        return tuple(at % size for at, size in zip(index, tensor.shape, strict=True))
+    return select_part(tensor, index, f"{tensor.name}[{text}]").tensor

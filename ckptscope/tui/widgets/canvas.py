@@ -1,0 +1,155 @@
+"""A tensor on the screen, with a cursor on one of its values."""
+
+from __future__ import annotations
+
+from typing import ClassVar, Literal
+
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.message import Message
+from textual.strip import Strip
+from textual.widget import Widget
+
+from ckptscope.analysis.filters import FilterAxes
+from ckptscope.analysis.plane import Plane, default_axes
+from ckptscope.analysis.stats import Position
+from ckptscope.errors import CkptscopeError
+from ckptscope.model import Tensor
+from ckptscope.render.lines import Line, dim
+from ckptscope.tui.background import Task, in_background
+from ckptscope.tui.widgets.rows import FAR, MOVES
+from ckptscope.tui.widgets.sheets import Filters, Frame, Heatmap, Numbers, Sheet
+from ckptscope.tui.widgets.strips import to_strip
+
+Mode = Literal["numbers", "heatmap", "kernels"]
+_WHEEL_ROWS = 3
+_PATIENCE = 0.15
+
+
+class Canvas(Widget, can_focus=True):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *MOVES,
+        Binding("left,h", "move(0, -1)", show=False),
+        Binding("right,l", "move(0, 1)", show=False),
+        Binding("0,circumflex_accent", f"move(0, -{FAR})", show=False),
+        Binding("dollar_sign", f"move(0, {FAR})", show=False),
+    ]
+
+    class Changed(Message):
+        """The cursor, the axes or the mode did."""
+
+        def can_replace(self, message: Message) -> bool:
+            return isinstance(message, Canvas.Changed)
+
+    class Failed(Message):
+        def __init__(self, error: CkptscopeError) -> None:
+            super().__init__()
+            self.error = error
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tensor: Tensor | None = None
+        self.filter_axes: FilterAxes | None = None
+        self.axes: tuple[int, ...] = ()
+        self.position: Position = ()
+        self.mode: Mode = "numbers"
+        self.lines: list[Line] = []
+        self._sheet: Sheet | None = None
+        self._drawn: object = None
+        """What the sheet was made for."""
+        self._is_current = False
+        """False while the sheet of another plane is still on the screen."""
+        self._reading: Task | None = None
+
+    def on_mount(self) -> None:
+        self.app.theme_changed_signal.subscribe(self, lambda _: self.redraw())
+
+    def show(
+        self, tensor: Tensor | None, filter_axes: FilterAxes | None = None, *, in_place: bool = False
+    ) -> None:
+        """A tensor with at least one value, or nothing. `in_place` keeps the axes and the cursor."""
+        self.tensor, self.filter_axes = tensor, filter_axes
+        if not in_place:
+            self.axes = () if tensor is None else default_axes(tensor.shape)
+            self.position = () if tensor is None else (0,) * tensor.ndim
+            self._sheet = self._drawn = None
+            self.lines = []
+        if self.mode == "kernels" and filter_axes is None:
+            self.mode = "heatmap"
+        self.redraw()
+
+    def go_to(self, position: Position) -> None:
+        self.position = position
+        self.redraw()
+
+    def redraw(self) -> None:
+        """Draw at once what has been read, and read what is missing."""
+        self.post_message(self.Changed())
+        self.workers.cancel_group(self, "sheet")
+        self._reading = None
+        self.refresh()
+        if self.tensor is None or not self.size:
+            return
+        frame = Frame(*self.size, self.app.current_theme.dark, not self.app.no_color)
+        plane = Plane.through(self.tensor, self.axes, self.position)
+        wanted = self.mode, frame, self.tensor if self.mode == "kernels" else plane
+        self._is_current = self._drawn == wanted
+        if self._sheet is not None and self._is_current:
+            self.lines = self._sheet.lines(self.position)
+            if self._sheet.covers(self.position):
+                return
+        self._read(plane, frame, wanted)
+
+    def _read(self, plane: Plane, frame: Frame, wanted: object) -> None:
+        mode, position, filter_axes, previous = self.mode, self.position, self.filter_axes, self._sheet
+
+        def make(task: Task) -> Sheet:
+            if mode == "kernels" and filter_axes is not None:
+                return Filters(plane, filter_axes, position, frame)
+            if mode == "heatmap":
+                return Heatmap(plane, frame, task.advance)
+            return Numbers(plane, position, frame, previous)
+
+        def show(sheet: Sheet) -> None:
+            self._sheet, self._drawn, self._reading = sheet, wanted, None
+            self._is_current = True
+            self.lines = sheet.lines(position)
+            self.refresh()
+
+        def wait() -> None:
+            """Another plane's values must not linger under this one's heading."""
+            if self._reading is task:
+                self.lines = [dim(" reading…" + (f" {task.fraction:.0%}" if task.fraction else ""))]
+                self.refresh()
+                self.set_timer(_PATIENCE, wait)
+
+        task = self._reading = in_background(self, "sheet", make, show, self._fail)
+        if not self._is_current:
+            self.set_timer(_PATIENCE, wait)
+
+    def _fail(self, error: CkptscopeError) -> None:
+        self._reading = None
+        self.post_message(self.Failed(error))
+
+    def render_line(self, y: int) -> Strip:
+        return to_strip(self.lines[y] if y < len(self.lines) else "", self.size.width, self.rich_style)
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def action_move(self, rows: int, columns: int = 0) -> None:
+        if self._sheet is not None and self._is_current:
+            self.go_to(self._sheet.moved(self.position, rows, columns))
+
+    def action_page(self, pages: int) -> None:
+        self.action_move(pages * max(self.size.height - 2, 1))
+
+    def on_click(self, event: events.Click) -> None:
+        if self._sheet is not None and self._is_current:
+            self.go_to(self._sheet.position_at(event.x, event.y, self.position))
+
+    def on_mouse_scroll_down(self) -> None:
+        self.action_move(_WHEEL_ROWS)
+
+    def on_mouse_scroll_up(self) -> None:
+        self.action_move(-_WHEEL_ROWS)
