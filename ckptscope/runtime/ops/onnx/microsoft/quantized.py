@@ -94,7 +94,11 @@ def quantized_embed_layer_norm(
         raise OpError("each table needs a scale and a zero point")
     tables = zip(inputs[:5], inputs[6:11], inputs[11:], strict=True)
     floats = [None if codes is None else dequantize(codes, scale, zero) for codes, scale, zero in tables]
-    return embed_layer_norm(ctx, ids, segment_ids, *floats, inputs[5], epsilon=epsilon)[:2]
+    words, positions, segments, gamma, beta = floats
+    mask = inputs[5]
+    return embed_layer_norm(
+        ctx, ids, segment_ids, words, positions, segments, gamma, beta, mask, epsilon=epsilon
+    )[:2]
 
 
 @onnx_op("DynamicQuantizeMatMul", domain=_DOMAIN)
