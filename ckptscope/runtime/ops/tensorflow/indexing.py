@@ -12,7 +12,7 @@ from ckptscope.runtime.kernels import creation, indexing
 from ckptscope.runtime.kernels.axes import scalar, sizes
 from ckptscope.runtime.registry import tf_op
 
-_Policy = Literal["", "DEFAULT", "ERROR"]
+Policy = Literal["", "DEFAULT", "ERROR"]
 """What to do about an index that is out of range. On a CPU, TensorFlow's default is an error too."""
 
 
@@ -29,19 +29,19 @@ def gather_v2(ctx: OpContext, x: Array, indices: Array, axis: HostArray, *, batc
 
 
 @tf_op("GatherNd", widen=False)
-def gather_nd(ctx: OpContext, x: Array, indices: Array, *, bad_indices_policy: _Policy = "") -> Array:
+def gather_nd(ctx: OpContext, x: Array, indices: Array, *, bad_indices_policy: Policy = "") -> Array:
     return indexing.gather_nd(ctx.xp, x, indices)
 
 
 def _register_scatter(reduction: indexing.Reduction, *names: str) -> None:
     @tf_op(*names)
     def scatter(
-        ctx: OpContext, x: Array, indices: Array, updates: Array, *, bad_indices_policy: _Policy = ""
+        ctx: OpContext, x: Array, indices: Array, updates: Array, *, bad_indices_policy: Policy = ""
     ) -> Array:
-        return indexing.scatter_nd(ctx.xp, x, _as_coordinates(indices), updates, reduction)
+        return indexing.scatter_nd(ctx.xp, x, as_coordinates(indices), updates, reduction)
 
 
-def _as_coordinates(indices: Array) -> Array:
+def as_coordinates(indices: Array) -> Array:
     """To a scatter, a vector is many indices into the first axis, not one index into many."""
     return indices[:, None] if indices.ndim == 1 else indices
 
@@ -55,10 +55,10 @@ _register_scatter("min", "TensorScatterMin")
 
 @tf_op("ScatterNd", host=("shape",))
 def scatter_nd(
-    ctx: OpContext, indices: Array, updates: Array, shape: HostArray, *, bad_indices_policy: _Policy = ""
+    ctx: OpContext, indices: Array, updates: Array, shape: HostArray, *, bad_indices_policy: Policy = ""
 ) -> Array:
     zeros = creation.zeros(ctx.xp, sizes(shape), updates.dtype)
-    return indexing.scatter_nd(ctx.xp, zeros, _as_coordinates(indices), updates, "add")
+    return indexing.scatter_nd(ctx.xp, zeros, as_coordinates(indices), updates, "add")
 
 
 def _register_row_update(name: str, reduction: indexing.Reduction) -> None:

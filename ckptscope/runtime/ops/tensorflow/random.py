@@ -1,83 +1,200 @@
-"""Random ops. They draw from the session's seeded stream, so the values are not TensorFlow's own."""
+"""Random ops.
 
+Stateless ops give TensorFlow's values. So do the uniform and normal ops that have seeds in the graph, under
+the session's default seed of 0. The others draw from the session's stream.
+"""
+
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ckptscope.model import DType
-from ckptscope.runtime.arrays import Array, HostArray, OpError
+from ckptscope.model.dtypes import DTYPES
+from ckptscope.runtime.arrays import HostArray, OpError
 from ckptscope.runtime.context import OpContext
+from ckptscope.runtime.kernels import philox
+from ckptscope.runtime.kernels.philox import Stream
 from ckptscope.runtime.registry import tf_op
 
-_SEEDED: dict[str, Any] = {"cpu_only": True, "ignore": ("seed", "seed2", "S", "R", "Tout")}
-_MANTISSA_BITS = {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}
+_DRAWS: dict[str, Any] = {"cpu_only": True, "ignore": ("S", "R", "Tout", "Tseed")}
+_FLOAT32, _INT64, _UINT64 = DTYPES["float32"], DTYPES["int64"], DTYPES["uint64"]
+_PHILOX, _AUTOMATIC = 1, 3
+"""TensorFlow's numbers for algorithms. On a CPU, the automatic choice is Philox."""
 
 
-def _shape(shape: HostArray) -> tuple[int, ...]:
+def _dims(shape: HostArray) -> tuple[int, ...]:
     if shape.ndim > 1 or (shape < 0).any():
         raise OpError(f"{shape.tolist()} is not a shape")
     return tuple(shape.reshape(-1).tolist())
 
 
-def _redraw_outside(draw: Callable[[int], HostArray], low: Array, high: Array, count: int) -> HostArray:
-    values = draw(count)
-    while (outside := (values < low) | (values > high)).any():
-        values[outside] = draw(int(outside.sum()))
-    return values
+def _node_stream(ctx: OpContext, count: int, seed: int, seed2: int) -> Stream:
+    """The stream for this node's next `count` samples."""
+    state = ctx.state
+    if not (seed or seed2):
+        return lambda positions: state.rng.integers(0, 2**32, (len(positions), 4), np.uint32)
+    used = state.resources.get(key := ("random", id(ctx.node)), 0)
+    state.resources[key] = used + count * philox.BLOCKS_RESERVED
+    return philox.philox((seed ^ state.seed) % 2**64, ((seed2 % 2**64) << 64) + used)
 
 
-@tf_op("RandomUniform", **_SEEDED)
-def random_uniform(ctx: OpContext, shape: HostArray, *, dtype: DType) -> HostArray:
-    # Dropout takes floor(keep_prob + u), so 1 + u must be exact: u has no more bits than a mantissa.
-    steps = 1 << _MANTISSA_BITS[dtype.name]
-    return np.asarray(ctx.state.rng.integers(0, steps, _shape(shape)) / steps).astype(dtype.to_numpy())
+def _node_generator(ctx: OpContext, seed: int, seed2: int) -> np.random.Generator:
+    return np.random.default_rng(philox.bits(_node_stream(ctx, 1, seed, seed2), 4, np.dtype(np.uint32)))
 
 
-@tf_op("RandomUniformInt", **_SEEDED)
-def random_uniform_int(ctx: OpContext, shape: HostArray, minval: HostArray, maxval: HostArray) -> HostArray:
-    if minval >= maxval and shape.all():
-        raise OpError(f"there is no integer from {minval} up to {maxval}")
-    return ctx.state.rng.integers(minval, maxval, _shape(shape), minval.dtype)
+def _seeded_stream(seed: HostArray) -> Stream:
+    if seed.shape != (2,):
+        raise OpError("the seed must be two numbers")
+    return philox.philox(*philox.scramble(*seed.tolist()))
 
 
-@tf_op("RandomStandardNormal", **_SEEDED)
-def random_normal(ctx: OpContext, shape: HostArray, *, dtype: DType) -> HostArray:
-    return np.asarray(ctx.state.rng.standard_normal(_shape(shape))).astype(dtype.to_numpy())
+def _keyed_stream(key: HostArray, counter: HostArray, algorithm: HostArray) -> Stream:
+    if int(algorithm) not in (_PHILOX, _AUTOMATIC):
+        raise OpError(f"the algorithm numbered {algorithm} is not supported, only Philox")
+    return philox.philox(int(key[0]), int(counter[0]) | int(counter[1]) << 64)
 
 
-@tf_op("TruncatedNormal", **_SEEDED)
-def truncated_normal(ctx: OpContext, shape: HostArray, *, dtype: DType) -> HostArray:
-    dims = _shape(shape)
-    values = _redraw_outside(ctx.state.rng.standard_normal, -2, 2, int(np.prod(dims)))
-    return values.reshape(dims).astype(dtype.to_numpy())
+def _sample(ctx: OpContext, stream: Stream, shape: HostArray, dtype: DType) -> HostArray:
+    """Samples from the distribution that is in the op's name."""
+    distributions: dict[str, Callable[[Stream, int, np.dtype[Any]], HostArray]] = {
+        "FullInt": philox.bits,
+        "Uniform": philox.uniform,
+        "Truncated": philox.truncated_normal,
+        "Normal": philox.normal,
+    }
+    draw = next(draw for word, draw in distributions.items() if word in ctx.node.op)
+    return draw(stream, math.prod(_dims(shape)), dtype.to_numpy()).reshape(_dims(shape))
 
 
-@tf_op("RandomShuffle", widen=False, **_SEEDED)
-def random_shuffle(ctx: OpContext, value: HostArray) -> HostArray:
-    return value[ctx.state.rng.permutation(len(value))] if value.ndim else value
+def _sample_integers(stream: Stream, shape: HostArray, low: HostArray, high: HostArray) -> HostArray:
+    if low >= high and shape.all():
+        raise OpError(f"there is no integer from {low} up to {high}")
+    return philox.integers(stream, math.prod(_dims(shape)), low, high).reshape(_dims(shape))
 
 
-@tf_op("RandomGamma", **_SEEDED)
-def random_gamma(ctx: OpContext, shape: HostArray, alpha: HostArray) -> HostArray:
-    values = ctx.state.rng.standard_gamma(alpha, (*_shape(shape), *alpha.shape))
-    return np.asarray(values).astype(alpha.dtype)
+@tf_op("RandomUniform", "RandomStandardNormal", "TruncatedNormal", **_DRAWS)
+def random(ctx: OpContext, shape: HostArray, *, dtype: DType, seed: int = 0, seed2: int = 0) -> HostArray:
+    return _sample(ctx, _node_stream(ctx, math.prod(_dims(shape)), seed, seed2), shape, dtype)
 
 
-@tf_op("RandomPoissonV2", **_SEEDED)
-def random_poisson(ctx: OpContext, shape: HostArray, rate: HostArray, *, dtype: DType | None = None) -> Array:
-    values = ctx.state.rng.poisson(rate, (*_shape(shape), *rate.shape))
-    return np.asarray(values).astype(dtype.to_numpy() if dtype else np.int64)
+@tf_op("StatelessRandomUniform", "StatelessRandomNormal", "StatelessTruncatedNormal", **_DRAWS)
+def seeded(ctx: OpContext, shape: HostArray, seed: HostArray, *, dtype: DType = _FLOAT32) -> HostArray:
+    return _sample(ctx, _seeded_stream(seed), shape, dtype)
 
 
-@tf_op("Multinomial", **_SEEDED)
-def multinomial(
-    ctx: OpContext, logits: HostArray, num_samples: HostArray, *, output_dtype: DType | None = None
+@tf_op("StatelessRandomUniformV2", "StatelessRandomNormalV2", "StatelessTruncatedNormalV2", **_DRAWS)
+def keyed(
+    ctx: OpContext,
+    shape: HostArray,
+    key: HostArray,
+    counter: HostArray,
+    alg: HostArray,
+    *,
+    dtype: DType = _FLOAT32,
 ) -> HostArray:
+    return _sample(ctx, _keyed_stream(key, counter, alg), shape, dtype)
+
+
+@tf_op("StatelessRandomUniformFullIntV2", **_DRAWS)
+def keyed_bits(
+    ctx: OpContext,
+    shape: HostArray,
+    key: HostArray,
+    counter: HostArray,
+    alg: HostArray,
+    *,
+    dtype: DType = _UINT64,
+) -> HostArray:
+    return keyed(ctx, shape, key, counter, alg, dtype=dtype)
+
+
+@tf_op("RandomUniformInt", **_DRAWS)
+def random_integers(
+    ctx: OpContext, shape: HostArray, low: HostArray, high: HostArray, *, seed: int = 0, seed2: int = 0
+) -> HostArray:
+    return _sample_integers(_node_stream(ctx, math.prod(_dims(shape)), seed, seed2), shape, low, high)
+
+
+@tf_op("StatelessRandomUniformInt", cpu_only=True, ignore=("dtype", "Tseed"))
+def seeded_integers(
+    ctx: OpContext, shape: HostArray, seed: HostArray, low: HostArray, high: HostArray
+) -> HostArray:
+    return _sample_integers(_seeded_stream(seed), shape, low, high)
+
+
+@tf_op("StatelessRandomUniformIntV2", cpu_only=True, ignore=("dtype",))
+def keyed_integers(
+    ctx: OpContext,
+    shape: HostArray,
+    key: HostArray,
+    counter: HostArray,
+    alg: HostArray,
+    low: HostArray,
+    high: HostArray,
+) -> HostArray:
+    return _sample_integers(_keyed_stream(key, counter, alg), shape, low, high)
+
+
+@tf_op("StatelessRandomGetKeyCounter", "StatelessRandomGetKeyCounterAlg", **_DRAWS)
+def key_and_counter(ctx: OpContext, seed: HostArray) -> tuple[HostArray, ...]:
+    key, counter = philox.scramble(*seed.tolist())
+    return np.array([key], np.uint64), np.array([0, counter >> 64], np.uint64), algorithm(ctx)
+
+
+@tf_op("StatelessRandomGetAlg")
+def algorithm(ctx: OpContext) -> HostArray:
+    return np.array(_PHILOX, np.int32)
+
+
+def _categories(stream: Stream, logits: HostArray, count: int, dtype: DType) -> HostArray:
     if logits.ndim != 2 or not logits.shape[1]:
         raise OpError("the logits must be a matrix with at least one class")
     finite = np.where(np.isfinite(logits), logits, -np.inf).astype(np.float64)
     totals = np.nan_to_num(np.exp(finite - finite.max(axis=1, keepdims=True))).cumsum(axis=1)
-    draws = ctx.state.rng.random((len(logits), int(num_samples))) * totals[:, -1:]
+    draws = (
+        philox.uniform(stream, len(logits) * count, totals.dtype).reshape(len(logits), count) * totals[:, -1:]
+    )
     picks = [np.searchsorted(row, found, side="right") for row, found in zip(totals, draws, strict=True)]
-    return np.array(picks, output_dtype.to_numpy() if output_dtype else np.int64).reshape(draws.shape)
+    return np.array(picks, dtype.to_numpy()).reshape(draws.shape)
+
+
+@tf_op("Multinomial", **_DRAWS)
+def multinomial(
+    ctx: OpContext,
+    logits: HostArray,
+    count: HostArray,
+    *,
+    output_dtype: DType = _INT64,
+    seed: int = 0,
+    seed2: int = 0,
+) -> HostArray:
+    stream = _node_stream(ctx, len(logits) * int(count), seed, seed2)
+    return _categories(stream, logits, int(count), output_dtype)
+
+
+@tf_op("StatelessMultinomial", **_DRAWS)
+def seeded_multinomial(
+    ctx: OpContext, logits: HostArray, count: HostArray, seed: HostArray, *, output_dtype: DType = _INT64
+) -> HostArray:
+    return _categories(_seeded_stream(seed), logits, int(count), output_dtype)
+
+
+@tf_op("RandomShuffle", widen=False, **_DRAWS)
+def shuffle(ctx: OpContext, value: HostArray, *, seed: int = 0, seed2: int = 0) -> HostArray:
+    return value[_node_generator(ctx, seed, seed2).permutation(len(value))] if value.ndim else value
+
+
+@tf_op("RandomGamma", **_DRAWS)
+def gamma(ctx: OpContext, shape: HostArray, alpha: HostArray, *, seed: int = 0, seed2: int = 0) -> HostArray:
+    values = _node_generator(ctx, seed, seed2).standard_gamma(alpha, (*_dims(shape), *alpha.shape))
+    return np.asarray(values).astype(alpha.dtype)
+
+
+@tf_op("RandomPoisson", "RandomPoissonV2", **_DRAWS)
+def poisson(
+    ctx: OpContext, shape: HostArray, rate: HostArray, *, dtype: DType = _INT64, seed: int = 0, seed2: int = 0
+) -> HostArray:
+    values = _node_generator(ctx, seed, seed2).poisson(rate, (*_dims(shape), *rate.shape))
+    return np.asarray(values).astype(dtype.to_numpy())

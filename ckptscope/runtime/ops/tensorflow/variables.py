@@ -57,10 +57,10 @@ def coordinate(ctx: OpContext, *resources: Value) -> None:
     """Nodes run one at a time and never write in place, so there is nothing to arrange."""
 
 
-_ASSIGNS: dict[str, Any] = {"cells": ("ref",), "writes": True, "widen": False, "ignore": ("dtype",)}
+ASSIGNS: dict[str, Any] = {"cells": ("ref",), "writes": True, "widen": False, "ignore": ("dtype",)}
 
 
-@tf_op("Assign", initializes=True, **_ASSIGNS)
+@tf_op("Assign", initializes=True, **ASSIGNS)
 def assign(ctx: OpContext, ref: Cell, value: Array, *, validate_shape: bool = True) -> Cell:
     if require_cell(ref).has_value and validate_shape:
         require_same_shape(ref.read(), value)
@@ -68,12 +68,12 @@ def assign(ctx: OpContext, ref: Cell, value: Array, *, validate_shape: bool = Tr
     return ref
 
 
-@tf_op("AssignVariableOp", initializes=True, **_ASSIGNS)
+@tf_op("AssignVariableOp", initializes=True, **ASSIGNS)
 def assign_resource(ctx: OpContext, ref: Cell, value: Array, *, validate_shape: bool = False) -> Cell:
     return assign(ctx, ref, value, validate_shape=validate_shape)
 
 
-@tf_op("AssignAdd", "AssignAddVariableOp", "AssignSub", "AssignSubVariableOp", **_ASSIGNS)
+@tf_op("AssignAdd", "AssignAddVariableOp", "AssignSub", "AssignSubVariableOp", **ASSIGNS)
 def assign_change(ctx: OpContext, ref: Cell, value: Array) -> Cell:
     old = ctx.asarray(require_cell(ref))
     require_same_shape(old, value)
@@ -81,7 +81,7 @@ def assign_change(ctx: OpContext, ref: Cell, value: Array) -> Cell:
     return ref
 
 
-@tf_op("CountUpTo", "ResourceCountUpTo", **_ASSIGNS)
+@tf_op("CountUpTo", "ResourceCountUpTo", **ASSIGNS)
 def count_up_to(ctx: OpContext, ref: Cell, *, limit: int) -> HostArray:
     count = ctx.host(require_cell(ref))
     if count >= limit:
