@@ -85,7 +85,7 @@ class SessionState:
 
     def cell(self, node: Node) -> Cell:
         """The cell of a variable's node. Nodes with the same `shared_name` have the same one."""
-        key = _sharing_key(node)
+        key = sharing_key(node)
         if key not in self._cells:
             self._cells[key] = Cell(node.name, self.backend, self._variables.get(key))
         return self._cells[key]
@@ -95,14 +95,14 @@ class SessionState:
         nodes = self.model.require_graph().by_name
         # Of several nodes that share a variable, the one that is tied to stored values comes last and wins.
         variables = sorted(self.model.variables, key=lambda variable: variable.tensor is not None)
-        return {_sharing_key(nodes[v.node]): v for v in variables if v.node in nodes}
+        return {sharing_key(nodes[v.node]): v for v in variables if v.node in nodes}
 
 
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 """The `shared_name` by which TensorFlow says that a resource is not shared."""
 
 
-def _sharing_key(node: Node) -> str:
+def sharing_key(node: Node) -> str:
     shared = node.attributes.get("shared_name")
     return shared if shared and shared != _ANONYMOUS else node.name
 

@@ -1,0 +1,147 @@
+"""Lookup tables. They last as long as the session."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ckptscope.model import DType, Model, Shape
+from ckptscope.runtime.arrays import Handle, HostArray, OpError
+from ckptscope.runtime.context import OpContext
+from ckptscope.runtime.kernels.axes import scalar
+from ckptscope.runtime.ops.tensorflow.strings import parse_number, raw_bytes
+from ckptscope.runtime.ops.tensorflow.table_sources import read_asset, saved_contents
+from ckptscope.runtime.registry import tf_op
+from ckptscope.runtime.state import sharing_key
+
+_SCALAR = Shape(())
+_WHOLE_LINE, _LINE_NUMBER = -2, -1
+_FILLS: dict[str, Any] = {
+    "cpu_only": True,
+    "widen": False,
+    "ignore": ("Tin", "Tout", "Tkey", "Tval", "Tkeys", "Tvalues"),
+}
+_READS: dict[str, Any] = {**_FILLS, "uses_tables": True}
+
+
+@dataclass(eq=False)
+class Table(Handle):
+    key_dtype: np.dtype[Any]
+    value_dtype: np.dtype[Any]
+    value_shape: tuple[Any, ...]
+    is_mutable: bool
+    is_filled: bool = False
+    entries: dict[Any, Any] = field(default_factory=dict)
+
+    def insert(self, keys: HostArray, values: HostArray) -> None:
+        if values.shape != (*keys.shape, *self.value_shape):
+            raise OpError("it needs one value for each key")
+        for key, value in zip(
+            keys.ravel().tolist(), values.reshape(keys.size, *self.value_shape).tolist(), strict=True
+        ):
+            if self.is_mutable:
+                self.entries[key] = value
+            elif (first := self.entries.setdefault(key, value)) is not value and first != value:
+                raise OpError(f"the key {key!r} is given two values, {first!r} and {value!r}")
+        self.is_filled = True
+
+
+@tf_op(
+    "HashTable",
+    "HashTableV2",
+    "MutableHashTable",
+    "MutableHashTableV2",
+    "MutableHashTableOfTensors",
+    "MutableHashTableOfTensorsV2",
+    ignore=("shared_name", "use_node_name_sharing"),
+)
+def table(ctx: OpContext, *, key_dtype: DType, value_dtype: DType, value_shape: Shape = _SCALAR) -> Table:
+    resources, name = ctx.state.resources, ("table", sharing_key(ctx.node))
+    if name not in resources:
+        made = Table(
+            key_dtype.to_numpy(), value_dtype.to_numpy(), value_shape.dims or (), "Mutable" in ctx.node.op
+        )
+        if made.is_mutable and (saved := saved_contents(ctx.state.model, ctx.node)):
+            made.insert(*saved)
+        resources[name] = made
+    return resources[name]
+
+
+@tf_op("InitializeTable", "InitializeTableV2", "LookupTableInsert", "LookupTableInsertV2", **_FILLS)
+def insert(ctx: OpContext, table: Table, keys: HostArray, values: HostArray) -> None:
+    table.insert(keys, values)
+
+
+@tf_op("LookupTableImport", "LookupTableImportV2", **_FILLS)
+def replace_all(ctx: OpContext, table: Table, keys: HostArray, values: HostArray) -> None:
+    table.entries.clear()
+    table.insert(keys, values)
+
+
+@tf_op("LookupTableRemoveV2", **_FILLS)
+def remove(ctx: OpContext, table: Table, keys: HostArray) -> None:
+    for key in keys.ravel().tolist():
+        table.entries.pop(key, None)
+
+
+def _lines(model: Model, path: bytes, count: int) -> list[bytes]:
+    lines = read_asset(model, path).replace(b"\r", b"").removesuffix(b"\n").split(b"\n")
+    if len(lines) < count:
+        raise OpError(f"the vocabulary has {len(lines):,} lines, not {count:,}")
+    lines = lines if count < 0 else lines[:count]
+    if b"" in lines:
+        raise OpError(f"line {lines.index(b'') + 1} of the vocabulary is empty")
+    return lines
+
+
+@tf_op("InitializeTableFromTextFile", "InitializeTableFromTextFileV2", cpu_only=True)
+def fill_from_file(
+    ctx: OpContext,
+    table: Table,
+    path: HostArray,
+    *,
+    key_index: int,
+    value_index: int,
+    vocab_size: int = -1,
+    delimiter: str = "\t",
+    offset: int = 0,
+) -> None:
+    lines = _lines(ctx.state.model, scalar(path, "the file's name"), vocab_size)
+
+    def column(index: int, dtype: np.dtype[Any]) -> HostArray:
+        if index == _LINE_NUMBER:
+            return np.arange(offset, offset + len(lines), dtype=dtype)
+        words = lines if index == _WHOLE_LINE else [line.split(raw_bytes(delimiter))[index] for line in lines]
+        if dtype.kind == "O":
+            return np.array(words, object)
+        return np.array(
+            [parse_number(word, dtype) + (offset if dtype.kind == "i" else 0) for word in words], dtype
+        )
+
+    table.insert(column(key_index, table.key_dtype), column(value_index, table.value_dtype))
+
+
+def _entries(table: Table) -> dict[Any, Any]:
+    if not (table.is_filled or table.is_mutable):
+        raise OpError("its table is empty: the model does not say which op fills it, so run that op first")
+    return table.entries
+
+
+@tf_op("LookupTableFind", "LookupTableFindV2", **_READS)
+def find(ctx: OpContext, table: Table, keys: HostArray, default: HostArray) -> HostArray:
+    shape = (*keys.shape, *table.value_shape)
+    defaults = np.broadcast_to(default, shape).reshape(keys.size, *table.value_shape).tolist()
+    found = list(map(_entries(table).get, keys.ravel().tolist(), defaults))
+    return np.array(found, table.value_dtype).reshape(shape)
+
+
+@tf_op("LookupTableSize", "LookupTableSizeV2", **_READS)
+def size(ctx: OpContext, table: Table) -> HostArray:
+    return np.array(len(table.entries), np.int64)
+
+
+@tf_op("LookupTableExport", "LookupTableExportV2", **_READS)
+def export(ctx: OpContext, table: Table) -> tuple[HostArray, HostArray]:
+    entries = _entries(table)
+    values = np.array(list(entries.values()), table.value_dtype).reshape(len(entries), *table.value_shape)
+    return np.array(list(entries), table.key_dtype), values
