@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import warnings
 from collections.abc import Callable, Iterator
@@ -95,6 +96,8 @@ class DeviceBackend(Backend):
 
 class CudaBackend(DeviceBackend):
     def __init__(self, index: int, memory_limit: int | None, *, host_size: int = _HOST_SIZE) -> None:
+        if os.environ.get("CUPY_TF32", "0") != "0":
+            raise UnsupportedError("CUPY_TF32 would round every product to 10 bits", hint="Unset it.")
         try:
             import cupy
         except ImportError as error:

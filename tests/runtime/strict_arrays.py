@@ -4,6 +4,7 @@ It computes with numpy, but refuses what CuPy refuses: mixing with host arrays, 
 them, strings and ml_dtypes' types, and the functions and arguments that CuPy lacks.
 """
 
+import math
 import operator
 from types import ModuleType
 
@@ -152,8 +153,25 @@ class _StrictUfunc:
         return _strict(getattr(self._ufunc, method), method)
 
 
+class _ElementwiseKernel:
+    """Evaluates a fused formula, which is both C++ and Python."""
+
+    def __init__(self, inputs, output, statement, name):
+        self._names = [parameter.split()[1] for parameter in inputs.split(",")]
+        self._formula = statement.removeprefix(f"{output.split()[1]} = ")
+
+    def __call__(self, *arrays):
+        (dtype,) = {array.dtype for array in arrays}
+        names = dict(zip(self._names, _unwrap(arrays), strict=True))
+        erf = np.vectorize(math.erf, [dtype])
+        return _wrap(
+            eval(self._formula, {"T": dtype.type, "exp": np.exp, "sqrt": np.sqrt, "erf": erf}, names)
+        )
+
+
 class StrictModule:
     ndarray = StrictArray
+    ElementwiseKernel = _ElementwiseKernel
 
     def __init__(self, module=np):
         self._module = module

@@ -3,6 +3,7 @@
 import math
 
 from ckptscope.runtime.arrays import Array, ArrayModule
+from ckptscope.runtime.kernels.fusion import can_fuse, fused
 from ckptscope.runtime.kernels.special import erf
 
 
@@ -22,6 +23,8 @@ def elu(xp: ArrayModule, x: Array, alpha: float = 1.0) -> Array:
 
 
 def sigmoid(xp: ArrayModule, x: Array) -> Array:
+    if can_fuse(xp, x):
+        return fused(xp, "1 / (1 + exp(-x))", x=x)
     y = xp.exp(-x)
     y += 1
     return 1 / y  # Where exp overflows, this is 0, as it should be.
@@ -47,6 +50,8 @@ def gelu(xp: ArrayModule, x: Array, *, approximate: bool = False) -> Array:
     if approximate:
         scale = 2 * math.sqrt(2 / math.pi)  # (1 + tanh(u)) / 2 is sigmoid(2 * u), which is faster.
         return x * sigmoid(xp, x * (scale + scale * 0.044715 * x * x))
+    if can_fuse(xp, x):
+        return fused(xp, "(erf(x * sqrt(T(0.5))) + 1) * T(0.5) * x", x=x)
     y = erf(xp, x * math.sqrt(0.5))
     y += 1
     y *= 0.5
@@ -55,8 +60,11 @@ def gelu(xp: ArrayModule, x: Array, *, approximate: bool = False) -> Array:
 
 
 def softmax(xp: ArrayModule, x: Array, *, axes: tuple[int, ...]) -> Array:
-    y = _below_maximum(x, axes)
-    xp.exp(y, out=y)
+    if can_fuse(xp, x) and x.size:
+        y = fused(xp, "exp(x - peak)", x=x, peak=x.max(axis=axes, keepdims=True))
+    else:
+        y = _below_maximum(x, axes)
+        xp.exp(y, out=y)
     y /= y.sum(axis=axes, keepdims=True)
     return y
 

@@ -3,6 +3,7 @@
 import math
 
 from ckptscope.runtime.arrays import Array, ArrayModule, OpError
+from ckptscope.runtime.kernels.fusion import can_fuse, fused
 from ckptscope.runtime.kernels.pooling import sum_pool
 from ckptscope.runtime.kernels.windows import Slide, Window
 
@@ -41,8 +42,11 @@ def batch_norm(
 ) -> Array:
     """Normalize by given statistics, which are shaped to be broadcast."""
     # Folding the mean into the bias would save a pass, but cancels badly when the mean is large.
+    factor = (scale / xp.sqrt(variance + epsilon)).astype(x.dtype, copy=False)
+    if can_fuse(xp, x, mean, bias):
+        return fused(xp, "(x - mean) * factor + bias", x=x, mean=mean, factor=factor, bias=bias)
     y = x - mean.astype(x.dtype, copy=False)
-    y *= (scale / xp.sqrt(variance + epsilon)).astype(x.dtype, copy=False)
+    y *= factor
     y += bias.astype(x.dtype, copy=False)
     return y
 
@@ -75,6 +79,12 @@ def layer_norm(
     mean = mean_over(x, trailing_axes(x, axis))
     y = x - mean
     inverse = _inverse_rms(xp, y, axis, epsilon)
+    if can_fuse(xp, y, scale, bias):
+        return (
+            fused(xp, "y * inverse * scale + bias", y=y, inverse=inverse, scale=scale, bias=bias),
+            mean,
+            inverse,
+        )
     y *= inverse
     if scale is not None:
         y *= scale

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 
 from ckptscope.runtime.arrays import Array, ArrayModule, HostArray
+from ckptscope.runtime.kernels.fusion import can_fuse, fused
 
 _BLOCK_SIZE = 1 << 15
 """Elements at a time, so that a polynomial's many passes stay in the CPU's cache."""
@@ -24,8 +25,10 @@ _REACH = 28
 
 
 def erf(xp: ArrayModule, x: Array) -> Array:
+    if can_fuse(xp, x):
+        return fused(xp, "erf(x)", x=x)
     if x.dtype == np.float32:
-        return _in_blocks(xp, lambda block: _erf_float32(xp, block), x)
+        return _in_blocks(xp, _erf_float32, x)
     return _from_table(xp, x, math.erf, terms=7)
 
 
@@ -34,7 +37,7 @@ def erfc(xp: ArrayModule, x: Array) -> Array:
     return _from_table(xp, x, math.erfc, terms=5 if x.dtype == np.float32 else 11)
 
 
-def _erf_float32(xp: ArrayModule, x: Array) -> Array:
+def _erf_float32(x: Array) -> Array:
     square = x * x
     total = square * _ERF_POLYNOMIAL[0]
     for coefficient in _ERF_POLYNOMIAL[1:-1]:
@@ -42,7 +45,7 @@ def _erf_float32(xp: ArrayModule, x: Array) -> Array:
         total *= square
     total += _ERF_POLYNOMIAL[-1]
     total *= x
-    return xp.tanh(total, out=total)
+    return np.tanh(total, out=total)
 
 
 def _from_table(xp: ArrayModule, x: Array, function: Callable[[float], float], terms: int) -> Array:
