@@ -25,6 +25,7 @@ COMMANDS = (
     "collections",
     "graph",
     "run",
+    "diff",
     "timeline",
     "export",
 )

@@ -91,10 +91,10 @@ def _small_values(tensor: Tensor) -> Any:
     return values if tensor.shape else values[0]
 
 
-def _attribute_json(value: Any) -> Any:
+def attribute_json(value: Any) -> Any:
     match value:
         case tuple():
-            return [_attribute_json(item) for item in value]
+            return [attribute_json(item) for item in value]
         case Tensor():
             return {"dtype": value.dtype.name, "shape": value.shape, "values": _small_values(value)}
         case Shape():
@@ -127,7 +127,7 @@ def node_json(detail: NodeDetail) -> dict[str, Any]:
         "inputs": [port_json(port) for port in detail.inputs],
         "control_inputs": node.control_inputs,
         "outputs": [port_json(port) for port in detail.outputs],
-        "attributes": {key: _attribute_json(value) for key, value in node.attributes.items()},
+        "attributes": {key: attribute_json(value) for key, value in node.attributes.items()},
         "before": detail.before,
         "after": detail.after,
         "bodies": {body.prefix: [placed_json(placed) for placed in inner] for body, inner in detail.bodies},

@@ -1,1 +1,1 @@
-"""What differs between two models: `weights.diff_weights` and `activations.diff_activations`."""
+"""What differs between two models: `weights.diff_weights` and `run.diff_run`."""

@@ -34,6 +34,12 @@ def inverse(permutation: Permutation) -> Permutation:
     return tuple(sorted(range(len(permutation)), key=permutation.__getitem__))
 
 
+def layouts(rank: int) -> tuple[Permutation, Permutation, Permutation]:
+    """For a batch of images: no change, channels from last to first, and from first to last."""
+    axes = identity(rank)
+    return (axes, (0, rank - 1, *axes[1:-1]), (0, *axes[2:], 1)) if rank > 2 else (axes, axes, axes)
+
+
 def permuted(shape: Dims, permutation: Permutation) -> Dims:
     return tuple(shape[axis] for axis in permutation)
 

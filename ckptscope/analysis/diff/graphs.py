@@ -162,9 +162,9 @@ def _correspondence(
         for x, y in namesakes:
             add(x, y)
     for y in list(left_b.values()):
-        if y.name in left_b and (x := _reader_of_the_same(a, y, left_a, values)):
-            add(x, y)
-            for ours, theirs in zip(x.inputs, y.inputs, strict=False):
+        if y.name in left_b and (twin := _reader_of_the_same(a, y, left_a, values)):
+            add(twin, y)
+            for ours, theirs in zip(twin.inputs, y.inputs, strict=False):
                 source_a, source_b = a.producers.get(ours), b.producers.get(theirs)
                 if source_a and source_b and source_a.name in left_a and source_b.name in left_b:
                     add(source_a if source_a.op == source_b.op else None, source_b)

@@ -80,7 +80,8 @@ def measure_pairs(
         [_jobs(reducer, a.entries[match.a], b.entries[match.b], way) for way in tried]
         for match, tried in zip(matches, ways, strict=True)
     ]
-    results = iter(list(scanner.scan([job for groups in jobs for group in groups for job in group])))
+    every_job = [job for groups in jobs for group in groups for job in group]
+    results = iter(list(scanner.scan(every_job)))
     pairs = []
     for match, tried, groups in zip(matches, ways, jobs, strict=True):
         outcomes = [[next(results) for _ in group] for group in groups]

@@ -40,34 +40,29 @@ def sketch_all(tensors: Sequence[Tensor], scanner: Scanner) -> list[Sketch | Non
     return [
         None
         if isinstance(result, CkptscopeError)
-        else Sketch(result.fingerprint, result.sample.reshape(_grid(tensor.shape)[0]))
+        else Sketch(result.fingerprint, result.sample.reshape(reduced_shape(tensor.shape, _SAMPLE_SIZE)))
         for tensor, result in zip(tensors, results, strict=True)
     ]
 
 
-def sample_of(values: Values, size: int) -> Values:
-    """As `Sketch.sample`, of an array in memory and with about `size` values."""
-    picks = _picks(values.shape, size)
-    return values[np.ix_(*picks)] if picks else values.copy()
-
-
 @lru_cache(maxsize=1024)
-def _picks(shape: Dims, size: int) -> tuple[Values, ...]:
-    """Positions along each axis, which depend on its length and not on its place."""
+def reduced_shape(shape: Dims, size: int) -> Dims:
+    """A shape of about `size` elements at most. An axis's length depends on its old one, not on its place."""
     counts, room, long_axes = {0: 0, 1: 1}, float(size), sorted(length for length in shape if length > 1)
     for at, length in enumerate(long_axes):
         counts.setdefault(length, min(length, max(int(room ** (1 / (len(long_axes) - at)) + 1e-9), 1)))
         room /= counts[length]
-    return tuple(np.linspace(0, length - 1, counts[length]).round().astype(np.int64) for length in shape)
+    return tuple(map(counts.__getitem__, shape))
 
 
 @lru_cache(maxsize=1024)
-def _grid(shape: Dims) -> tuple[Dims, Values]:
-    """A sample's shape, and its flat positions in ascending order."""
+def _grid(shape: Dims) -> Values:
+    """The flat positions of a sample, in ascending order."""
     positions = np.zeros((), np.int64)
-    for axis, picks in enumerate(_picks(shape, _SAMPLE_SIZE)):
+    for axis, count in enumerate(reduced_shape(shape, _SAMPLE_SIZE)):
+        picks = np.linspace(0, shape[axis] - 1, count).round().astype(np.int64)
         positions = positions[..., None] + picks * math.prod(shape[axis + 1 :])
-    return positions.shape, positions.reshape(-1)
+    return positions.reshape(-1)
 
 
 @dataclass(frozen=True)
@@ -75,7 +70,7 @@ class _Sketcher(Reducer[Sketch]):
     shape: Dims
 
     def map(self, blocks: Blocks, start: int) -> Sketch:
-        positions, fingerprint, parts = _grid(self.shape)[1], 0, [np.empty(0, np.float32)]
+        positions, fingerprint, parts = _grid(self.shape), 0, [np.empty(0, np.float32)]
         for (block,) in blocks:
             values = _as_float32(block)
             first, last = positions.searchsorted((start, start + len(block)))

@@ -1,0 +1,142 @@
+"""Which activations of two runs are the same, but for rounding."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ckptscope.analysis.diff.axes import Dims, Permutation, identity, keeps_order, ways_to
+from ckptscope.analysis.diff.run.recording import FLOAT32_EPSILON, Activation
+
+_EPSILONS = 16
+"""The relative error that one op may add. Types narrower than float32 are computed wide and rounded once."""
+_NARROW_EPSILONS = 2
+_GROWTH = 4
+"""How much larger than the error in its inputs that of an activation may be."""
+_MOST_INHERITED = 1e-4
+"""Growth beyond it must be shown to be the model's own, lest a fault slip through in small steps."""
+
+
+class Tolerance(NamedTuple):
+    """For the whole of a tensor: the norm of the error may be `rtol` of its norm, and `atol` a value."""
+
+    rtol: float
+    atol: float
+
+
+class Likeness(NamedTuple):
+    a: Activation
+    b: Activation
+    error: float
+    """The norm of the difference, over the larger of the two norms. Infinite where nothing fits."""
+    permutation: Permutation | None
+    """Of `a`, which is then reshaped to `b`. None where the sizes differ."""
+
+
+def likeness(a: Activation, b: Activation) -> Likeness:
+    return next(_Stack([a]).likenesses(b, math.inf), Likeness(a, b, math.inf, None))
+
+
+def rounding_error(a: Activation, b: Activation) -> float:
+    epsilon = max(a.epsilon, b.epsilon)
+    return epsilon * (_NARROW_EPSILONS if epsilon > FLOAT32_EPSILON else _EPSILONS)
+
+
+class Agreement:
+    def __init__(self, a: Sequence[Activation], b: Sequence[Activation], tolerance: Tolerance | None) -> None:
+        self.a, self.b = a, b
+        self.twins: dict[Activation, list[Likeness]] = {}
+        """For each activation of either run that the other has too, its equals there, the closest first."""
+        self._tolerance = tolerance
+        self._excused: dict[Activation, float] = {}
+        self._inherited: dict[Activation, float] = {}
+        self._widest = max((each.epsilon for each in (*a, *b)), default=0.0)
+        groups: dict[int, dict[Dims, list[Activation]]] = {}
+        for each in a:
+            groups.setdefault(math.prod(each.imprint.shape), {}).setdefault(each.imprint.shape, []).append(
+                each
+            )
+        self._stacks = {size: list(map(_Stack, shapes.values())) for size, shapes in groups.items()}
+        self._match(b)
+
+    def excuse(self, found: Likeness) -> None:
+        """Take an error to be rounding after all, and judge what comes after it anew."""
+        self._excused[found.b] = found.error
+        self._match(self.b[found.b.number :])
+
+    def inherited(self, b: Activation) -> float:
+        """The error in the last activations before `b` that agree."""
+        return max((self._inherited[parent] for parent in b.parents), default=0.0)
+
+    def nearest(self, b: Activation, within: float) -> Likeness | None:
+        return min(self._alike(b, within), key=lambda found: found.error, default=None)
+
+    def _alike(self, b: Activation, within: float) -> Iterator[Likeness]:
+        for stack in self._stacks.get(math.prod(b.imprint.shape), ()):
+            yield from stack.likenesses(b, within)
+
+    def _match(self, activations: Iterable[Activation]) -> None:
+        for b in activations:
+            allowed = self._allowed(b)
+            reach = allowed if self._tolerance else max(allowed, _EPSILONS * self._widest)
+            alike = [
+                found
+                for found in self._alike(b, reach)
+                if found.error <= (allowed if self._tolerance else max(allowed, rounding_error(found.a, b)))
+            ]
+            if alike and b not in self.twins:
+                self.twins[b] = sorted(alike, key=lambda found: found.error)
+                for found in alike:
+                    self.twins.setdefault(found.a, []).append(found)
+            is_measured = b in self.twins and b.imprint.is_telling
+            self._inherited[b] = max(
+                self.twins[b][0].error if b in self.twins else 0.0, 0.0 if is_measured else self.inherited(b)
+            )
+
+    def _allowed(self, b: Activation) -> float:
+        if self._tolerance is not None:
+            slack = self._tolerance.atol * math.sqrt(math.prod(b.imprint.shape))
+            return self._tolerance.rtol + (slack / b.imprint.norm if b.imprint.norm else 2.0 * bool(slack))
+        inherited = self.inherited(b)
+        grown = min(_GROWTH * inherited, max(_MOST_INHERITED, 8 * b.epsilon, inherited))
+        return max(grown, self._excused.get(b, 0.0) * 1.001)
+
+
+class _Stack:
+    """Activations of one shape, which are compared with another all at once."""
+
+    def __init__(self, activations: Sequence[Activation]) -> None:
+        self._activations = activations
+        self._shape = activations[0].imprint.shape
+        self._norms = np.array([each.imprint.norm for each in activations])
+
+    def likenesses(self, b: Activation, within: float) -> Iterator[Likeness]:
+        theirs = b.imprint
+        if math.prod(theirs.shape) != math.prod(self._shape):
+            return
+        scales = np.maximum(np.maximum(self._norms, theirs.norm), np.finfo(np.float64).tiny)
+        # Arrays are at least as far apart as their norms, which rules out nearly all at no cost.
+        near = np.flatnonzero(np.abs(self._norms - theirs.norm) / scales <= 2 * within)
+        if not len(near):
+            return
+        ours = [self._activations[at].imprint for at in near]
+        turns = [way for way in ways_to(self._shape, theirs.shape) if not keeps_order(self._shape, way)]
+        apart = [np.array([each.in_order for each in ours]) - theirs.in_order]
+        for way in turns:
+            turned = np.array([each.by_axis.transpose(way).reshape(-1) for each in ours])
+            apart.append(turned - theirs.by_axis.reshape(-1))
+        errors = np.array([np.linalg.norm(rows / scales[near, None], axis=1) for rows in apart])
+        ways = [identity(len(self._shape)), *turns]
+        for at, imprint, column in zip(near, ours, errors.T, strict=True):
+            best = int(column.argmin())
+            if column[best] > column.max() / 2:  # No way is clearly right, so the one that fits the shape is.
+                fitting = ways_to(self._shape, theirs.shape)[:1]
+                best = (
+                    ways.index(fitting[0]) if fitting and fitting[0] in ways and column[best] > 0.5 else best
+                )
+            error = float(column[best]) if imprint.flaws == theirs.flaws else math.inf
+            if error <= within:
+                yield Likeness(self._activations[at], b, error, ways[best])

@@ -1,0 +1,228 @@
+"""Finding the two nodes, one in each model, at which the runs part for good."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from ckptscope.analysis.diff.axes import identity, layouts, moved_axes, shape_class
+from ckptscope.analysis.diff.run.agreement import Agreement, Likeness, likeness
+from ckptscope.analysis.diff.run.recording import Activation
+
+_FAMILIES = {
+    "product": r"_?(Fused|Batch|QLinear)?(MatMul.*|Gemm)|Einsum",
+    "convolution": r"_?(Fused|Depthwise|QLinear)?Conv(\d[Dd].*|Transpose|Integer)?",
+    "pooling": r".*Pool(V2|3D)?",
+    "normalization": r"(Fused)?BatchNorm.*",
+    "add": r"Add(V2)?|BiasAdd",
+    "divide": r"(Real)?Div",
+    "mean": r"(Reduce)?Mean",
+    "join": r"Concat(V2)?",
+    "gather": r"(Resource)?Gather(V2)?",
+    "pad": r"(Mirror)?Pad(V2)?",
+    "resize": r"Resize.*|Upsample",
+    "activation": r".*[Ee]lu6?|(Hard)?(Sigmoid|Swish)|Tanh|Softplus|Softsign|Mish|Clip.*",
+    "reshape": r"Reshape|Flatten|Squeeze|Unsqueeze|ExpandDims",
+}
+_FAMILY = re.compile("|".join(f"(?P<{name}>{ops})" for name, ops in _FAMILIES.items()))
+_LAYERS = ("product", "convolution")
+_SPATIAL = ("convolution", "pooling", "normalization", "resize")
+_MOVING = ("reshape", "Transpose")
+_MAY_IDLE = ("Identity", "Mul", "Div")
+_NEAR = 0.3
+"""A relative error at which two activations are still recognisably the same one."""
+_MUCH_CLOSER = 20
+_HORIZON = 12
+"""The steps in which a fused op may be spelt out."""
+
+
+def family(activation: Activation) -> str:
+    """The same for ops that do one job, in any dialect."""
+    found = _FAMILY.fullmatch(activation.op)
+    return (found and found.lastgroup) or activation.op
+
+
+class Trail(NamedTuple):
+    """The activations of one run by which an output that disagrees goes back to some that agree."""
+
+    origins: dict[Activation, frozenset[Activation]]
+    """For each, in order, the last activations before it that agree."""
+    layers: dict[Activation, int]
+    """The products and convolutions since those."""
+    readers: dict[Activation, list[Activation]]
+
+
+def trail_of(outputs: Sequence[Activation], agreement: Agreement) -> Trail:
+    queue = [each for each in dict.fromkeys(outputs) if each not in agreement.twins]
+    seen = set(queue)
+    for each in queue:
+        earlier = [parent for parent in each.parents if parent not in agreement.twins and parent not in seen]
+        seen.update(earlier)
+        queue += earlier
+    trail = Trail({}, {}, {})
+    for each in sorted(queue, key=lambda each: each.number):
+        origins = frozenset().union(*(trail.origins.get(parent, {parent}) for parent in each.parents))
+        trail.origins[each] = origins
+        before = max((trail.layers.get(parent, 0) for parent in each.parents), default=0)
+        trail.layers[each] = before + (family(each) in _LAYERS)
+        for parent in each.parents:
+            trail.readers.setdefault(parent, []).append(each)
+    return trail
+
+
+def masked_faults(outputs: Sequence[Activation], agreement: Agreement) -> list[Likeness]:
+    """Near misses behind outputs of `b` that would agree in any case, as class numbers do."""
+    queue, found = list(outputs), []
+    for each in queue:
+        if each in agreement.twins and not each.imprint.is_telling:
+            queue += [parent for parent in each.parents if parent not in queue]
+        elif each not in agreement.twins and each not in outputs and (near := agreement.nearest(each, _NEAR)):
+            found.append(near)
+    return found
+
+
+def blame(agreement: Agreement, a: Trail, b: Trail) -> Likeness | None:
+    """The first activation of `b` on its trail that stands for one of `a`, and should equal it."""
+    return _Search(agreement, a, b).first()
+
+
+class _Search:
+    def __init__(self, agreement: Agreement, a: Trail, b: Trail) -> None:
+        self._agreement, self._a, self._b = agreement, a, b
+
+    def first(self) -> Likeness | None:
+        for each in self._b.origins:
+            found = self._counterpart(each)
+            if found is not None and not self._is_coincidence(found):
+                return self._idle_step(found) or self._wrong_transpose(found) or self._with_fused_steps(found)
+        return None
+
+    def _twins(self, activations: Iterable[Activation]) -> set[Activation]:
+        """The equals in `a` of activations of `b`."""
+        return {found.a for each in activations for found in self._agreement.twins.get(each, ())}
+
+    def _counterpart(self, b: Activation) -> Likeness | None:
+        origins, depth = self._twins(self._b.origins[b]), self._b.layers[b]
+        related = [
+            likeness(a, b)
+            for a, its in self._a.origins.items()
+            if self._a.layers[a] == depth and its & origins
+        ]
+        closest = min(related, key=lambda found: found.error, default=None)
+        alike = [found for found in related if family(found.a) == family(b)]
+        if closest is not None and closest.error < _NEAR:
+            return next((found for found in alike if found.error <= 2 * closest.error), closest)
+        if not b.imprint.is_telling and not any(found.a.imprint.is_telling for found in alike[:1]):
+            return None
+        fitting = [found for found in related if _fits(found.a, b)]
+        choices = [found for found in alike if found.permutation is not None] or fitting
+        if not choices and family(b) in (*_LAYERS, *_SPATIAL):
+            choices = alike
+        if not choices and not depth and len(b.parents) == 1 and b.parents[0] in self._agreement.twins:
+            # Only this model has the step.
+            choices = [likeness(a, b) for a in sorted(origins, key=lambda a: -a.number) if _fits(a, b)]
+            choices = choices if family(b) not in _MOVING else []
+        return next(iter(choices), None)
+
+    def _is_coincidence(self, found: Likeness) -> bool:
+        """Whether the models only take different routes, and come much closer again within the layer."""
+        if family(found.a) == family(found.b) and family(found.b) in (*_LAYERS, *_SPATIAL, "activation"):
+            return False
+        within = min(found.error, 1.0) / _MUCH_CLOSER
+        return any(
+            later.imprint.is_telling and self._agreement.nearest(later, within) is not None
+            for later in self._ahead(found.b)
+        )
+
+    def _ahead(self, start: Activation) -> list[Activation]:
+        """Up to the next layer, and short of a residual sum, which would thin out any error."""
+        queue = [start]
+        for each in queue:
+            for reader in self._b.readers.get(each, ()) if len(queue) <= _HORIZON else ():
+                is_sum = family(reader) == "add" and any(p in self._agreement.twins for p in reader.parents)
+                if not (reader in queue or is_sum or self._b.layers[reader] > self._b.layers[start] + 1):
+                    queue.append(reader)
+        return queue[1:]
+
+    def _idle_step(self, found: Likeness) -> Likeness | None:
+        """A step of `b` just before that changes nothing, where `a` has one that does."""
+        ours = next((a for a in self._a.origins if not self._a.layers[a] and _leads_to(a, found.a)), None)
+        theirs = found.b.parents[0] if len(found.b.parents) == 1 else None
+        while theirs is not None and family(theirs) in _MOVING and theirs in self._agreement.twins:
+            theirs = theirs.parents[0]
+        if ours is None or theirs is None or theirs.op not in _MAY_IDLE or not _fits(ours, theirs):
+            return None
+        before = self._twins(theirs.parents)
+        is_idle = before & self._twins([theirs]) and before.issuperset(ours.parents)
+        return likeness(ours, theirs) if is_idle and family(ours) not in _MOVING else None
+
+    def _wrong_transpose(self, found: Likeness) -> Likeness | None:
+        """A transpose has an equal in `a` whichever way it turns; the next op shows that it was wrong."""
+        a, b = found.a, found.b
+        if family(a) != family(b) or len(a.parents) != len(b.parents) or found.error < _NEAR:
+            return None
+        for ours, theirs in zip(a.parents, b.parents, strict=True):
+            way = likeness(ours, theirs).permutation
+            if theirs.op == "Transpose" and way is not None and ours in self._twins([theirs]):
+                shape = ours.imprint.shape
+                fine = layouts(len(way)) if family(b) in _SPATIAL else [identity(len(way))]
+                is_fine = moved_axes(shape, way) in [moved_axes(shape, each) for each in fine]
+                if not is_fine and (family(b) != "product" or ours.op == "Transpose"):
+                    return Likeness(ours, theirs, math.inf, identity(len(way)))
+        return None
+
+    def _with_fused_steps(self, found: Likeness) -> Likeness:
+        """Where one model does in one node what the other does in several, the end of those."""
+        options = [
+            *((likeness(a, found.b), weights - found.b.weights) for a, weights in _tail(found.a, self._a)),
+            *((likeness(found.a, b), weights - found.a.weights) for b, weights in _tail(found.b, self._b)),
+        ]
+        closest = min((option for option, _ in options), key=lambda option: option.error)
+        if closest.error < min(found.error / 2, _NEAR):
+            return closest
+        if found.error < _NEAR or family(found.b) not in _LAYERS:
+            return found
+        return min(options, key=lambda option: abs(option[1]))[0]
+
+
+def main_step(last: Activation, other: Activation) -> Activation:
+    """`last` or, where it is the bias of a layer that `other` does in one node, that layer."""
+    each = last
+    while family(other) in _LAYERS and family(each) not in _LAYERS and len(each.parents) == 1:
+        if not _is_fusable(each):
+            break
+        each = each.parents[0]
+    return each if family(each) == family(other) else last
+
+
+def _leads_to(earlier: Activation, later: Activation) -> bool:
+    """Whether a few steps with one input each do."""
+    for _ in range(_HORIZON):
+        if later is earlier or len(later.parents) != 1:
+            break
+        later = later.parents[0]
+    return later is earlier
+
+
+def _is_fusable(activation: Activation) -> bool:
+    return bool(activation.weights) or family(activation) in ("Identity", "reshape")
+
+
+def _fits(a: Activation, b: Activation) -> bool:
+    return shape_class(a.imprint.shape) == shape_class(b.imprint.shape)
+
+
+def _tail(start: Activation, trail: Trail) -> Iterator[tuple[Activation, int]]:
+    """`start` and the biases and scales applied to it, each with the weights that were read up to there."""
+    each, weights = start, start.weights
+    for _ in range(_HORIZON):
+        yield each, weights
+        readers = trail.readers.get(each, [])
+        if len(readers) != 1 or len(readers[0].parents) != 1 or family(readers[0]) in _LAYERS:
+            return
+        each = readers[0]
+        if not _is_fusable(each):
+            return
+        weights += each.weights

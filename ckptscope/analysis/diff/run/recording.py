@@ -1,0 +1,143 @@
+"""What is kept of a run: each activation's imprint, and which others it was computed from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ckptscope.analysis.diff.run.imprint import Imprint, imprint_of
+from ckptscope.model import Graph, Node
+from ckptscope.model.nesting import inner_graphs, scopes
+from ckptscope.runtime.arrays import is_array, is_float
+from ckptscope.runtime.observer import NodeEvent
+
+_MEASURING = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
+"""Their results do not depend on the values that they read."""
+_MOST_SHOWN = 8
+FLOAT32_EPSILON = 2.0**-23
+_FLOAT64_EPSILON = 2.0**-52
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Activation:
+    """A value that depends on the inputs; in a loop, as it is in the first iteration."""
+
+    name: str
+    number: int
+    """Its place in the run."""
+    imprint: Imprint
+    epsilon: float
+    """Of the narrowest float type that went into it."""
+    node: Node | None = None
+    """Under its full name. None for a feed."""
+    parents: tuple[Activation, ...] = field(default=(), repr=False)
+    weights: int = 0
+    """How many float arrays the node reads that do not depend on the inputs."""
+    constants: Mapping[int, Any] = field(default_factory=dict)
+    """Such inputs as have only a few values, by position."""
+
+    @property
+    def op(self) -> str:
+        return self.node.op if self.node else ""
+
+
+class Recording:
+    """An observer."""
+
+    def __init__(self, graph: Graph, feeds: Mapping[str, Any]) -> None:
+        self.activations: list[Activation] = []
+        self._links = _links(graph)
+        self._live: dict[str, tuple[Activation, ...]] = {}
+        self._narrow: dict[str, float] = {}
+        """The epsilon of constants that have been through a type narrower than float32."""
+        for name, value in feeds.items():
+            self.include(name, value)
+
+    def include(self, name: str, value: Any) -> None:
+        """Add a feed, or an output that does not depend on the feeds."""
+        if is_array(value) and value.size and not self.behind([name]):
+            activation = Activation(name, len(self.activations), imprint_of(value), _epsilon(value.dtype))
+            self._live[name] = (self._add(activation),)
+
+    def behind(self, names: Iterable[str]) -> tuple[Activation, ...]:
+        """The activations with these names or, for a list or a body's argument, those that went into it."""
+        queue, found = list(names), dict[Activation, None]()
+        for name in queue:
+            if name in self._live:
+                found.update(dict.fromkeys(self._live[name]))
+            else:
+                queue += [other for other in self._links.get(name, ()) if other not in queue]
+        return tuple(found)
+
+    def __call__(self, event: NodeEvent) -> None:
+        node = event.node
+        if node.op in _MEASURING:
+            return
+        names = [event.prefix + name for name in node.inputs]
+        stated = {
+            at: value
+            for at, (name, value) in enumerate(zip(names, event.inputs, strict=False))
+            if is_array(value) and not self.behind([name])
+        }
+        epsilons = [self._narrow.get(names[at]) or _epsilon(value.dtype) for at, value in stated.items()]
+        for local, value in zip(node.outputs, event.outputs, strict=False):
+            name = event.prefix + local
+            if not local or name in self._live:
+                continue
+            parents = self.behind(self._links.get(name) or names)
+            if not parents:
+                if max(epsilons, default=0) > FLOAT32_EPSILON:
+                    self._narrow[name] = max(epsilons)
+            elif is_array(value) and value.size:
+                epsilon = max(_epsilon(value.dtype), *epsilons, *(parent.epsilon for parent in parents))
+                activation = Activation(
+                    name,
+                    len(self.activations),
+                    imprint_of(event.backend.to_host(value)),
+                    epsilon,
+                    node._replace(name=event.name),
+                    parents,
+                    sum(is_float(each.dtype) for each in stated.values()),
+                    {at: each.tolist() for at, each in stated.items() if each.size <= _MOST_SHOWN},
+                )
+                self._live[name] = (self._add(activation),)
+            else:
+                self._live[name] = parents
+
+    def _add(self, activation: Activation) -> Activation:
+        self.activations.append(activation)
+        return activation
+
+
+def _epsilon(dtype: np.dtype[Any]) -> float:
+    if dtype.itemsize < 4 and is_float(dtype):
+        import ml_dtypes
+
+        return float(ml_dtypes.finfo(dtype).eps)
+    return FLOAT32_EPSILON if dtype in (np.float32, np.complex64) else _FLOAT64_EPSILON
+
+
+def _links(graph: Graph) -> dict[str, list[str]]:
+    """For the values that cross into or out of a body, the full names of those on the other side."""
+    links: dict[str, list[str]] = {}
+    for scope in scopes(graph):
+        for node in scope.graph.nodes:
+            for name, source in _crossings(node, scope.prefix, graph):
+                links.setdefault(name, []).append(source)
+    return links
+
+
+def _crossings(node: Node, outside: str, top: Graph) -> Iterator[tuple[str, str]]:
+    for inner in inner_graphs(node, top.functions):
+        inside, body, is_call = outside + inner.prefix, inner.graph, inner.label in ("", "f")
+        step = 1 if is_call else -1  # Branches and loops take their conditions first.
+        for argument, given in zip(body.inputs[::step], node.inputs[::step], strict=False):
+            yield inside + argument, outside + given
+        yield from ((inside + name, outside + name) for name in body.captures)
+        for at, output in enumerate(node.outputs):
+            results = body.outputs[at : at + 1] if is_call else body.outputs
+            yield from ((outside + output, inside + result) for result in results)
+            yield from ((outside + output, outside + given) for given in node.inputs if not is_call)

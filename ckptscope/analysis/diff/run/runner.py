@@ -1,0 +1,141 @@
+"""One of the two models, as it is run for a comparison."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ckptscope.analysis.diff.run.agreement import likeness
+from ckptscope.analysis.diff.run.imprint import imprint_of
+from ckptscope.analysis.diff.run.recording import Activation, Recording
+from ckptscope.analysis.graph.ports import likely_outputs
+from ckptscope.analysis.graph.ranking import LOSS
+from ckptscope.analysis.run.request import chosen_signature, resolve_fetch
+from ckptscope.errors import CkptscopeError, UnknownNameError, UsageError
+from ckptscope.model import Model, ValueType
+from ckptscope.model.nesting import resolve
+from ckptscope.model.storage import Values
+from ckptscope.runtime.arrays import is_array, is_float
+from ckptscope.runtime.backend import Backend
+from ckptscope.runtime.feeds import FeedError, convert_feed
+from ckptscope.runtime.observer import NodeEvent
+from ckptscope.runtime.plan import MissingFeed
+from ckptscope.runtime.session import Session, prepare
+
+
+class Trace(NamedTuple):
+    feeds: Mapping[str, Any]
+    activations: list[Activation]
+    outputs: tuple[Activation, ...]
+
+
+class Runner:
+    def __init__(
+        self,
+        model: Model,
+        given: dict[str, Any],
+        fetches: Sequence[str],
+        signature: str | None,
+        backend: Backend,
+        seed: int,
+    ) -> None:
+        self.model, self.given = model, given
+        self._backend, self._seed = backend, seed
+        self._signature = chosen_signature(model, signature)
+        self.known_fetches = {text: name for text in fetches if (name := self._find(text))}
+        self.is_guessed = False
+        """Whether the model does not say what its outputs are."""
+        self.outputs = list(self.known_fetches.values()) or self._default_outputs()
+        findings = prepare(self._session(), self.outputs, given).findings
+        self.node_count = findings.node_count
+        self.missing = findings.missing_feeds
+        self.inputs = [*(MissingFeed(name, self._type_of(name)) for name in given), *self.missing]
+        order = {name: at for at, name in enumerate(model.require_graph().inputs)}
+        self.inputs.sort(key=lambda feed: order.get(feed.name, len(order)))
+
+    def _session(self) -> Session:
+        return Session(self.model, self._backend, seed=self._seed, keep_weights=False)
+
+    def _find(self, text: str) -> str | None:
+        try:
+            return resolve_fetch(self.model, self._signature, text).tensor
+        except UnknownNameError:
+            return None
+
+    def _type_of(self, name: str) -> ValueType:
+        address = resolve(self.model.require_graph(), name)
+        return address.scope.graph.type_of(address.local_name)
+
+    def _default_outputs(self) -> list[str]:
+        """Of guesses, the likeliest, and the other predictions that need no more inputs than it does."""
+        if self._signature is not None:
+            return list(self._signature.outputs.values())
+        ports = likely_outputs(self.model)
+        if not ports:
+            raise UsageError(
+                "has no likely output", where=self.model.path, hint="Name a tensor with --fetch."
+            )
+        if ports[0].is_declared:
+            return [port.name for port in ports]
+        self.is_guessed = True
+        session = self._session()
+        plans = {
+            port.name: prepare(session, [port.name], self.given).findings
+            for port in ports
+            if port.note != LOSS or port is ports[0]
+        }
+        needed = {feed.name for feed in plans[ports[0].name].missing_feeds}
+        return [
+            name
+            for name, plan in plans.items()
+            if name == ports[0].name
+            or (not plan.obstacles and {feed.name for feed in plan.missing_feeds} <= needed)
+        ]
+
+    def trace(self, feeds: Mapping[str, Any], on_node: Callable[[], None]) -> Trace:
+        arrays = {name: self._as_fed(name, value) for name, value in feeds.items()}
+        recording = Recording(self.model.require_graph(), arrays)
+
+        def observe(event: NodeEvent) -> None:
+            recording(event)
+            on_node()
+
+        results = self._session().run(self.outputs, feeds, observer=observe)
+        for name, value in zip(self.outputs, results, strict=True):
+            recording.include(name, value)
+        return Trace(feeds, recording.activations, recording.behind(self.outputs))
+
+    def _as_fed(self, name: str, value: Any) -> Any:
+        try:
+            return convert_feed(value, self._type_of(name), check_shape=False)
+        except FeedError:  # The session reports it, along with all else that is wrong.
+            return None
+
+    def values(self, activations: Sequence[Activation], feeds: Mapping[str, Any]) -> list[Values]:
+        """Computed anew, as the run kept none."""
+        results = self._session().run([each.name for each in activations], feeds)
+        return [result[0] if isinstance(result, list) else result for result in results]
+
+    def sensitivity(
+        self, of: Activation, origins: Sequence[Activation], feeds: Mapping[str, Any], error: float
+    ) -> float:
+        """The relative error in an activation that an error of this size in its origins causes."""
+        try:
+            shaken = {
+                each.name: _shaken(value, error, each.name)
+                for each, value in zip(origins, self.values(origins, feeds), strict=True)
+                if is_array(value) and is_float(value.dtype)
+            }
+            (result,) = self.values([of], {**feeds, **shaken})
+        except CkptscopeError:  # Not every value can be fed, such as one inside a loop.
+            return 0.0
+        found = likeness(of, Activation(of.name, of.number, imprint_of(result), of.epsilon)).error
+        return found if np.isfinite(found) else 0.0
+
+
+def _shaken(values: Values, error: float, name: str) -> Values:
+    noise = np.random.default_rng(zlib.crc32(ascii(name).encode())).standard_normal(values.shape, np.float32)
+    return np.asarray(values + values * noise * error).astype(values.dtype)

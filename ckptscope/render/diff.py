@@ -1,0 +1,275 @@
+"""What differs between the weights of two models."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ckptscope.analysis.diff.axes import Permutation, identity, ways_to
+from ckptscope.analysis.diff.pairs import Pair, Status
+from ckptscope.analysis.diff.side import is_weight, plain_name
+from ckptscope.analysis.diff.weights import Unpaired, WeightsDiff
+from ckptscope.analysis.distance import Distance
+from ckptscope.analysis.scopes import Scope, scope_tree
+from ckptscope.model import Model, Role
+from ckptscope.render.columns import columns, fields, flowed
+from ckptscope.render.diff_graph import graph_diff_json, graph_diff_lines, graph_phrase
+from ckptscope.render.lines import Line, Piece, accent, bad, bold, dim, good, indented, sections, warn
+from ckptscope.render.numbers import digits_to_resolve, format_number, format_shape
+from ckptscope.render.text import listed, plural
+
+FIGURES = ("max abs", "rel L2", "cosine")
+_DIGITS = 3
+_ASIDES = {Role.OPTIMIZER: "optimizer state", Role.COUNTER: "counters"}
+
+
+def diff_lines(diff: WeightsDiff, width: int) -> Iterator[Line]:
+    return sections(
+        [conclusion(diff), *map(dim, _advice(diff))],
+        model_lines(diff.a, diff.b),
+        _table(diff.pairs),
+        _unpaired_lines("A", diff.only_a, width),
+        _unpaired_lines("B", diff.only_b, width),
+        graph_diff_lines(diff.graph) if diff.graph else (),
+    )
+
+
+def model_lines(a: Model, b: Model) -> Iterator[Line]:
+    def about(model: Model) -> Line:
+        return [model.path, dim(f"  {model.format}" + ("" if model.step is None else f", step {model.step}"))]
+
+    return fields([("A", about(a)), ("B", about(b))])
+
+
+def conclusion(diff: WeightsDiff) -> Line:
+    if diff.equal:
+        close = sum(pair.status is Status.CLOSE for pair in diff.pairs)
+        how = "identical" if not close else f"equal, {close:,} of them only within the tolerance"
+        count = len(diff.pairs)
+        tensors = "the 1 tensor is" if count == 1 else f"all {count:,} tensors are"
+        facts = [f"{tensors} {how}" if count else "", "the graphs are the same" if diff.graph else ""]
+        return [good("The models match: "), " and ".join(filter(None, facts)), "."]
+    findings = list(_findings(diff))
+    is_open = len(findings) == 1 and any(pair.error for pair in diff.pairs)
+    lead = "The comparison is incomplete: " if is_open else "The models differ: "
+    if diff.pairs and all(pair.equal for pair in diff.pairs):
+        findings.append(
+            f"the {plural(len(diff.pairs), 'paired tensor')} {_agreeing(len(diff.pairs), 'is')} equal"
+        )
+    return [bad(lead), "; ".join(findings), "."]
+
+
+def _agreeing(count: int, verb: str) -> str:
+    """The form of a verb that goes with the count."""
+    return verb if count == 1 else {"is": "are", "has": "have"}.get(verb, verb.removesuffix("s"))
+
+
+def _findings(diff: WeightsDiff) -> Iterator[str]:
+    groups: dict[Status, list[Pair]] = {status: [] for status in Status}
+    for pair in diff.pairs:
+        groups[pair.status].append(pair)
+    for status, verb, rest in (
+        (Status.UNREADABLE, "cannot", "be read"),
+        (Status.NON_FINITE, "became", "NaN or Inf"),
+        (Status.TRANSPOSED, "is", "stored the wrong way round"),
+        (Status.SHAPE, "has", "another shape"),
+        (Status.REORDERED, "has", "the same values in another order"),
+        (Status.ROUNDED, "differs", "only by rounding to a narrower type"),
+    ):
+        if pairs := groups[status]:
+            subject = listed(p.a.name for p in pairs) if len(pairs) < 3 else plural(len(pairs), "tensor")
+            yield f"{subject} {_agreeing(len(pairs), verb)} {rest}"
+    if changed := groups[Status.CHANGED]:
+        most = max(changed, key=_movement)
+        share = f"{len(changed):,} of {plural(len(diff.pairs), 'tensor')} changed"
+        yield f"{share}, {most.a.name} the most" if len(changed) > 1 else f"{most.a.name} changed"
+    for label, items in (("A", diff.only_a), ("B", diff.only_b)):
+        if count := sum(item.matters for item in items):
+            yield f"{plural(count, 'tensor')} {_agreeing(count, 'is')} only in {label}"
+    if diff.graph and not diff.graph.equal:
+        yield graph_phrase(diff.graph)
+
+
+def _movement(pair: Pair) -> tuple[bool, bool, float]:
+    """Weights come first, and of those the ones that were not zero, from which any step is infinitely far."""
+    distance = pair.distance or Distance()
+    return is_weight(pair.a), bool(distance.squares_a), distance.rel_l2 or 0.0
+
+
+def _advice(diff: WeightsDiff) -> Iterator[str]:
+    is_stranded = all(any(item.matters for item in items) for items in (diff.only_a, diff.only_b))
+    is_stranded_anywhere = any(item.matters for item in (*diff.only_a, *diff.only_b))
+    is_turned = any(
+        p.status is Status.SHAPE and ways_to(p.a.tensor.shape, p.b.tensor.shape) for p in diff.pairs
+    )
+    if diff.pairing == "name" and (is_stranded or is_turned):
+        yield "--pair auto pairs tensors by their content, under other names and through transposes."
+    elif any(pair.status is Status.ROUNDED for pair in diff.pairs):
+        yield "--rtol and --atol set how much rounding to accept."
+    elif is_stranded_anywhere and diff.a.graph and diff.b.graph and diff.a.format != diff.b.format:
+        yield "--run tells whether they compute the same, as they may where a converter folded weights."
+
+
+def _table(pairs: Sequence[Pair]) -> Iterator[Line]:
+    if not pairs:
+        return iter(())
+    by_key: dict[str, list[Pair]] = {}
+    for pair in pairs:
+        by_key.setdefault(pair.a.tensor.name, []).append(pair)
+    root = scope_tree([group[0].a for group in by_key.values()])
+    header = ["name", "in B" if any(map(_is_renamed, pairs)) else "", "shape", *FIGURES]
+    return columns(_rows(root, by_key, ""), align="<<<>>>", header=header)
+
+
+def _is_renamed(pair: Pair) -> bool:
+    return plain_name(pair.a.name) != plain_name(pair.b.name)
+
+
+def _rows(scope: Scope, by_key: Mapping[str, list[Pair]], indent: str) -> Iterator[list[Line]]:
+    """A scope of which there is no more to say than that it is identical takes one row."""
+    for child in scope.children:
+        if not isinstance(child, Scope):
+            for entry in (child.entry, *child.slots):
+                for pair in by_key[entry.tensor.name]:
+                    yield _row(pair, indent if entry is child.entry else f"{indent}  ")
+            continue
+        pairs = [pair for entry in child.entries() for pair in by_key[entry.tensor.name]]
+        name: Line = [indent, bold(child.name)]
+        if all(p.status is Status.IDENTICAL and not _is_renamed(p) and not _how_stored(p) for p in pairs):
+            yield [name, "", "", "", "", "", dim(f"identical, {plural(len(pairs), 'tensor')}")]
+            continue
+        total, differing = Distance(), sum(not pair.equal for pair in pairs)
+        for pair in pairs:
+            if pair.distance is not None and is_weight(pair.a):
+                total.extend(pair.distance)
+        yield [
+            name,
+            "",
+            "",
+            *figures(total),
+            dim(f"{differing:,} of {len(pairs):,} differ") if differing else "",
+        ]
+        yield from _rows(child, by_key, f"{indent}  ")
+
+
+def _row(pair: Pair, indent: str) -> list[Line]:
+    remarks: list[Piece] = []
+    for remark in (pair_remark(pair), *map(dim, _how_stored(pair))):
+        remarks += [", " if remarks else "", remark]
+    other = accent(pair.b.name) if _is_renamed(pair) else ""
+    return [[indent, pair.a.name], other, format_shape(pair.a.tensor.shape), *figures(pair.distance), remarks]
+
+
+def figures(distance: Distance | None) -> list[Line]:
+    """The columns `FIGURES`, which are empty where nothing differs."""
+    if distance is None or not distance.largest:
+        return ["", "", ""]
+    cosine = distance.cosine
+    digits = min(digits_to_resolve(1, 1 - (cosine or 0), least=_DIGITS), 7)
+    return [
+        format_number(distance.max_abs, _DIGITS),
+        format_number(distance.rel_l2, _DIGITS),
+        format_number(cosine, digits),
+    ]
+
+
+def pair_remark(pair: Pair) -> Piece:
+    """What there is to say of a pair, beside its figures."""
+    distance = pair.distance or Distance()
+    match pair.status:
+        case Status.UNREADABLE:
+            return bad(f"unreadable: {pair.error.summary if pair.error else ''}")
+        case Status.NON_FINITE:
+            return bad(non_finite_text(distance))
+        case Status.TRANSPOSED:
+            rule = f"{pair.used_by} expects it" if pair.used_by else "the other matrices are"
+            return bad(f"matches {_way_text(pair.permutation)}, but {rule} {_way_text(pair.expected)}")
+        case Status.SHAPE:
+            return warn(f"{format_shape(pair.b.tensor.shape)} in B")
+        case Status.REORDERED:
+            return warn("the same values in another order")
+        case Status.CHANGED:
+            is_sparse = distance.changed < distance.count / 2 or not distance.finite
+            count = f"{distance.changed:,} of {plural(distance.count, 'value')} changed"
+            return warn(non_finite_text(distance) or (count if is_sparse else "changed"))
+        case Status.ROUNDED:
+            return warn("rounded")
+    return dim("identical" if pair.status is Status.IDENTICAL else "within tolerance")
+
+
+def non_finite_text(distance: Distance) -> str:
+    counts = {"NaN": distance.became_nan, "Inf": distance.became_inf, "finite": distance.became_finite}
+    return ", ".join(f"{plural(count, 'value')} became {what}" for what, count in counts.items() if count)
+
+
+def _way_text(permutation: Permutation | None) -> str:
+    if not permutation or permutation == identity(len(permutation)):
+        return "untransposed"
+    return "transposed" if len(permutation) == 2 else f"transposed {format_shape(permutation)}"
+
+
+def transposition(permutation: Permutation | None) -> str:
+    """Empty where the axes keep their order."""
+    return "" if not permutation or permutation == identity(len(permutation)) else _way_text(permutation)
+
+
+def _how_stored(pair: Pair) -> list[str]:
+    ours, theirs = pair.a.tensor, pair.b.tensor
+    remarks = [
+        "" if pair.status is Status.TRANSPOSED else transposition(pair.permutation),
+        f"{format_shape(theirs.shape)} in B"
+        if pair.permutation is not None and ours.ndim != theirs.ndim
+        else "",
+        f"{ours.dtype} to {theirs.dtype}" if ours.dtype != theirs.dtype else "",
+        "paired by its place" if pair.by == "position" and not pair.equal else "",
+    ]
+    return list(filter(None, remarks))
+
+
+def _unpaired_lines(label: str, items: Sequence[Unpaired], width: int) -> Iterator[Line]:
+    weights = [item.entry for item in items if item.matters and is_weight(item.entry)]
+    rest = [item for item in items if not (item.matters and is_weight(item.entry))]
+    if items:
+        yield bold(f"Only in {label}")
+    rows = ([entry.name, str(entry.tensor.dtype), format_shape(entry.tensor.shape)] for entry in weights)
+    yield from indented(columns(rows))
+    kinds = [_ASIDES.get(item.entry.role, "constants") for item in rest]
+    for kind, count in Counter(kinds).items():
+        yield dim(f"  {kind} ({count:,})" + ("" if rest[0].matters else ", no difference between formats"))
+        names = (item.entry.name for item, its in zip(rest, kinds, strict=True) if its == kind)
+        yield from indented(flowed(names, width - 4), 4)
+
+
+def distance_json(distance: Distance | None) -> dict[str, Any]:
+    keys = ("max_abs", "rel_l2", "cosine", "changed", "became_nan", "became_inf", "became_finite")
+    return {key: getattr(distance, key, None) for key in keys}
+
+
+def diff_json(diff: WeightsDiff) -> dict[str, Any]:
+    return {
+        "equal": diff.equal,
+        "pairs": list(map(_pair_json, diff.pairs)),
+        "only_a": [item.entry.tensor.name for item in diff.only_a],
+        "only_b": [item.entry.tensor.name for item in diff.only_b],
+        "ignored_a": [item.entry.tensor.name for item in diff.only_a if not item.matters],
+        "ignored_b": [item.entry.tensor.name for item in diff.only_b if not item.matters],
+        "graph": diff.graph and graph_diff_json(diff.graph),
+    }
+
+
+def _pair_json(pair: Pair) -> dict[str, Any]:
+    ours, theirs = pair.a.tensor, pair.b.tensor
+    return {
+        "a": ours.name,
+        "b": theirs.name,
+        "equal": pair.equal,
+        "status": pair.status,
+        "paired_by": pair.by,
+        **distance_json(pair.distance),
+        "permutation": pair.permutation,
+        "expected_permutation": pair.expected,
+        "shapes": [ours.shape, theirs.shape],
+        "dtypes": [ours.dtype.name, theirs.dtype.name],
+        "error": pair.error and pair.error.summary,
+    }
