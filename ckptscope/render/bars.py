@@ -10,6 +10,7 @@ ASCII_STAND_INS = dict(zip("▏▎▍▌▋▊▉█▁▂▃▄▅▆▇─│�
     "→": "->",
     "←": "<-",
     "…": "...",
+    **{chr(0x2800 + dots): "*" for dots in range(1, 256)},  # Braille, which plots are drawn in.
 }
 """For an output whose encoding lacks the characters that reports draw with."""
 

@@ -1,9 +1,9 @@
 """Aligned columns, in time that is linear in the rows. No cell is ever cut or wrapped."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import zip_longest
 
-from ckptscope.render.lines import Line, Piece, dim, line_width, pieces
+from ckptscope.render.lines import Line, Piece, dim, line_width, pieces, to_plain
 
 _WIDEST_ALIGNED = 120
 """A wider cell pushes the rest of its own row aside, instead of padding every other row."""
@@ -56,3 +56,8 @@ def flowed(items: Iterable[Line], width: int, separator: str = ",") -> Iterator[
         used += needed
     if line:
         yield line
+
+
+def wrapped(sentence: str, width: int, style: Callable[[str], Piece] = str) -> Iterator[Line]:
+    """Prose, broken only at its spaces."""
+    return (style(to_plain(line)) for line in flowed(sentence.split(" "), width, separator=""))

@@ -42,7 +42,8 @@ def check(proto: ModelProto, outline: Outline, path: str) -> list[Problem]:
     try:
         checker.check_model(serialized, full_check=True)
     except failures as error:
-        if _NEEDS_VALUES not in str(error):
+        # Inference does not take a sparse initializer for the dense tensor that runtimes make of it.
+        if _NEEDS_VALUES not in str(error) and "sparse_tensor" not in str(error):
             message = f"{path}: {NAME} accepts it, but its types or shapes disagree: {_one_line(error)}"
             return [Problem("type-conflict", message, is_warning=True)]
     return []

@@ -1,0 +1,121 @@
+"""`ckptscope timeline`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ckptscope.cli.opening import chosen_path
+from ckptscope.cli.options import JobsOption, JsonFlag, MatchOption, ModelOption, SchedulerOption
+from ckptscope.cli.output import (
+    is_terminal,
+    note,
+    output_width,
+    print_json,
+    print_lines,
+    screen_height,
+    write,
+)
+from ckptscope.cli.progress import scanning
+from ckptscope.errors import quote_names
+
+if TYPE_CHECKING:
+    from ckptscope.analysis.timeline import Timeline
+
+EXAMPLES = (
+    "ckptscope timeline runs/today",
+    "ckptscope timeline runs/today --match 'fc2/*'",
+    "ckptscope timeline runs/today --watch",
+)
+_CLEAR_SCREEN = "\x1b[H\x1b[2J"
+
+
+def timeline(
+    folder: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[FOLDER]",
+            help="A training folder, or one of its checkpoints. Default: $CKPTSCOPE_MODEL, else this folder.",
+            show_default=False,
+        ),
+    ] = None,
+    match: MatchOption = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Follow a live run, until Ctrl-C.")] = False,
+    interval: Annotated[
+        float,
+        typer.Option("--interval", metavar="SECONDS", min=0.05, max=86400, help="How often --watch looks."),
+    ] = 2.0,
+    show_all: Annotated[bool, typer.Option("--all", help="Plot every scalar and list every tensor.")] = False,
+    as_json: JsonFlag = False,
+    model_option: ModelOption = None,
+    jobs: JobsOption = None,
+    scheduler: SchedulerOption = None,
+) -> None:
+    """Show a training run's scalars and weights across its steps, and when it went wrong."""
+    from ckptscope.analysis.timeline import Follower, timeline_of
+    from ckptscope.render.timeline import timeline_report
+
+    def show(found: Timeline) -> None:
+        if match and found.checkpoints and not found.tensors:
+            note(f"no tensor matches {quote_names(match)}; a part of a name needs * around it")
+        if as_json:
+            print_json(_as_json(found))
+            return
+        is_folded = is_terminal() and not show_all
+        height = screen_height() if watch and is_folded else None
+        if watch:
+            write(_CLEAR_SCREEN if is_terminal() else "\n")
+        all_roles = show_all or bool(match)
+        print_lines(
+            timeline_report(found, output_width(), is_folded=is_folded, height=height, all_roles=all_roles)
+        )
+
+    def refresh() -> Timeline:
+        with scanning("Reading", jobs, scheduler) as scanner:
+            return follower.refresh(scanner)
+
+    path = chosen_path(folder, model_option)
+    if watch:
+        with Follower(path, match=match) as follower:
+            for found in _changes(refresh, interval):
+                show(found)
+                note(f"updated at {time.strftime('%X')}; Ctrl-C stops watching")
+    else:
+        with scanning("Reading", jobs, scheduler) as scanner:
+            found = timeline_of(path, match=match, scanner=scanner)
+        show(found)
+
+
+def _changes(refresh: Callable[[], Timeline], interval: float) -> Iterator[Timeline]:
+    """The timeline, whenever it or the terminal's size is new."""
+    shown = None
+    while True:
+        found = refresh()
+        if (now := (found, output_width(), screen_height())) != shown:
+            shown = now
+            yield found
+        time.sleep(interval)
+
+
+def _as_json(found: Timeline) -> dict[str, Any]:
+    first, logged = found.first_non_finite, found.first_non_finite_scalar
+    return {
+        "folder": found.folder,
+        "steps": found.steps,
+        "scalars": found.scalars,
+        "tensors": {
+            name: [point._asdict() for point in track.points] for name, track in found.tensors.items()
+        },
+        "first_non_finite": first
+        and {"step": first.step, "tensors": first.names, "last_finite_step": first.last_finite_step},
+        "first_non_finite_scalar": logged and {"step": logged.step, "tags": logged.names},
+        "blow_ups": [
+            {"tensor": each.tensor, "step": each.onset.step, "max_abs": each.last.max_abs}
+            for each in found.blow_ups
+        ],
+        "unchanged": found.unchanged,
+        "problems": found.problems,
+    }

@@ -1,0 +1,85 @@
+"""A training run's folder: its checkpoints and its logged scalars, as they come and go."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from contextlib import closing, suppress
+
+from ckptscope.errors import CkptscopeError
+from ckptscope.model import Model, Problem
+from ckptscope.readers.locate import AmbiguousModelError, locate, run_checkpoints
+from ckptscope.readers.tensorflow.checkpoint import read_weights
+from ckptscope.readers.tensorflow.events import EventFile, event_files
+from ckptscope.readers.tensorflow.files import Checkpoint
+from ckptscope.sources import Location, location_of
+from ckptscope.sources.checksum import Crc
+
+_FINGERPRINT_NBYTES = 1 << 16
+
+Fingerprint = tuple[tuple[int, int], ...]
+
+
+class TrainingRun:
+    """`path` is the folder, or any of its checkpoints or files."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = os.fspath(path)
+        place = location_of(self._path)
+        if not place.is_dir() and not place.is_file():
+            locate(self._path)  # Its error says what is near.
+        self.folder = place if place.is_dir() else place.parent
+        self._files: dict[Location, EventFile] = {}
+        self._values: dict[tuple[str, str], dict[int, float]] = {}
+        self.problems: list[Problem] = []
+        """Those of the event files, as of the last call of `scalars`."""
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """Those that are there now, by step. Other models beside them, such as an export, are left out."""
+        try:
+            return run_checkpoints(self._path)
+        except AmbiguousModelError as error:
+            runs = [run for path in error.candidates if (run := run_checkpoints(path))]
+            if len(runs) > 1:
+                raise
+            return runs[0] if runs else []
+
+    def scalars(self) -> dict[str, list[tuple[int, float]]]:
+        """Each tag's steps and values. Only what is new is read, and the later record of a step wins."""
+        self.problems = []
+        for subfolder, location in event_files(self.folder):
+            file = self._files.setdefault(location, EventFile(location))
+            for tag, step, value in file.new_scalars():
+                self._values.setdefault((subfolder, tag), {})[step] = value
+            self.problems += file.problems
+        uses = Counter(tag for _, tag in self._values)
+        named: dict[str, list[tuple[int, float]]] = {}
+        for (subfolder, tag), values in self._values.items():
+            name = f"{subfolder}/{tag}" if subfolder and uses[tag] > 1 else tag
+            while name in named:  # The tag `eval/loss`, and the tag `loss` of the folder `eval`.
+                name = f"{subfolder or '.'}/{name}"
+            named[name] = sorted(values.items())
+        return named
+
+    @staticmethod
+    def open(checkpoint: Checkpoint) -> Model:
+        """Its tensors, without its graph."""
+        return read_weights(checkpoint)
+
+
+def fingerprint(checkpoint: Checkpoint) -> Fingerprint | None:
+    """What changes when a checkpoint's files grow or are saved again. None if one of them is gone."""
+    with suppress(CkptscopeError):
+        listings = (checkpoint.index,) if checkpoint.index else checkpoint.tables
+        return (
+            *(_size_and_crc(file, _FINGERPRINT_NBYTES) for file in listings),
+            *(_size_and_crc(file, 0) for file in checkpoint.data),
+        )
+    return None
+
+
+def _size_and_crc(file: Location, most_nbytes: int) -> tuple[int, int]:
+    with closing(file.open()) as source:
+        nbytes = min(source.size, most_nbytes)
+        ends = (source.span(at, nbytes, "ends").read() for at in (0, source.size - nbytes))
+        return source.size, Crc.CASTAGNOLI.of(b"".join(ends))
