@@ -78,6 +78,10 @@ class _GraphPlanner:
         self.graph = setting.scope.graph
         self.prefix = setting.scope.prefix
         self.is_top = not setting.scope.path
+        # Old ONNX files list a subgraph's initializers among its inputs.
+        self.arguments = [
+            v for v in self.graph.inputs if not self.is_top and v not in self.graph.initializers
+        ]
         self.fed = {feed.local_name for feed in run.feeds if feed.scope.path == setting.scope.path}
         here = [fetch for fetch in run.fetches if fetch.scope.path == setting.scope.path]
         self.fetched = dict.fromkeys(fetch.local_name for fetch in here if not fetch.is_node)
@@ -104,7 +108,7 @@ class _GraphPlanner:
         steps = [*loads, *(step for node in cut.nodes if (step := self._step(node, done)))]
         items = arrange(steps, self._new_slot)
         result_slots = tuple(self.slots[value] if value else NOTHING for value in results)
-        arguments = () if self.is_top else tuple(map(self._output_slot, self.graph.inputs))
+        arguments = tuple(map(self._output_slot, self.arguments))
         mark_releases(items, set(result_slots), arguments)
         self._note(steps, items)
         recorded = {name for step in steps for _, name in step.records}
@@ -185,9 +189,9 @@ class _GraphPlanner:
 
     def _sources(self, values: Sequence[str]) -> tuple[list[Step], dict[str, int]]:
         """The steps that load initializers, and the slots of captured values."""
-        loads, captures, inputs = [], {}, set(self.graph.inputs)
+        loads, captures, arguments = [], {}, set(self.arguments)
         for value in values:
-            if value in self.fed or (value in inputs and not self.is_top):
+            if value in self.fed or value in arguments:
                 continue
             if value in self.graph.initializers:
                 node = Node(value, "Initializer", outputs=(value,))
