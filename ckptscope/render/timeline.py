@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from ckptscope.analysis.scopes import natural_key
@@ -121,29 +121,28 @@ def scalar_plot(
 ) -> Iterator[Line]:
     """A title with the last value, and the plot."""
     step, value = series[-1]
-    yield [bold(tag), "  ", _figure(value, 4), dim(f" at step {step}")]
+    yield [bold(tag), "  ", figure(value, 4), dim(f" at step {step}")]
     yield from plot(series, width, height, mark=mark)
+
+
+def telling_first(tags: Iterable[str]) -> list[str]:
+    """Losses, then other measures of how well a model does, then the rest."""
+    return sorted(
+        tags, key=lambda tag: ("loss" not in tag.lower(), not _TELLING.search(tag), natural_key(tag))
+    )
 
 
 def _scalars(timeline: Timeline, width: int, most: int | None, lists_rest: bool) -> Iterator[Line]:
     """Those that say most about a run's health are plotted first."""
     failed = timeline.first_non_finite_scalar.names if timeline.first_non_finite_scalar else ()
-    tags = sorted(
-        timeline.scalars,
-        key=lambda tag: (
-            tag not in failed,
-            "loss" not in tag.lower(),
-            not _TELLING.search(tag),
-            natural_key(tag),
-        ),
-    )
+    tags = sorted(telling_first(timeline.scalars), key=lambda tag: tag not in failed)
     plotted = [tag for tag in tags if len(timeline.scalars[tag]) > 1][:most]
     shown = set(plotted)
     rest = [tag for tag in tags if tag not in shown] if lists_rest else []
     rows: list[list[Line]] = []
     for tag in rest[: most and _MOST_ROWS]:
         (_, first), (step, last) = timeline.scalars[tag][0], timeline.scalars[tag][-1]
-        rows.append([tag, _figure(first, 4), _figure(last, 4), str(step)])
+        rows.append([tag, figure(first, 4), figure(last, 4), str(step)])
     table = columns(rows, align="<>>>", header=("scalar", "first", "last", "at step")) if rows else ()
     return sections(
         *(scalar_plot(tag, timeline.scalars[tag], min(width, _WIDEST_PLOT), _PLOT_HEIGHT) for tag in plotted),
@@ -169,7 +168,7 @@ def _tensors(timeline: Timeline, width: int, most: int | None, all_roles: bool) 
     rows = []
     for name, (label, first, last, change, note) in zip(names, cells, strict=True):
         points = timeline.tensors[name].points
-        norms, changes = [_norm(point) for point in points], [point.change for point in points]
+        norms, changes = [norm_of(point) for point in points], [point.change for point in points]
         rows.append([label, first, trend(norms, room), last, trend(changes, room), change, note])
     yield from columns(
         rows, align="<><><>", header=("tensor", "first", "L2 norm", "last", "change", "latest")
@@ -197,14 +196,14 @@ def _notes(timeline: Timeline) -> dict[str, Line]:
 
 def _cells(track: Track, note: Line) -> list[Line]:
     first, last = track.points[0], track.points[-1]
-    return [track.name, _figure(_norm(first)), _figure(_norm(last)), _relative(last.relative_change), note]
+    return [track.name, figure(norm_of(first)), figure(norm_of(last)), _relative(last.relative_change), note]
 
 
-def _norm(point: Point) -> float | None:
+def norm_of(point: Point) -> float | None:
     return math.nan if point.nan else math.inf if point.inf else point.l2
 
 
-def _figure(value: float | None, digits: int = 3) -> Line:
+def figure(value: float | None, digits: int = 3) -> Line:
     text = format_number(value, digits)
     return text if value is None or math.isfinite(value) else bad(text)
 
