@@ -42,17 +42,17 @@ def chosen_inputs(
     signature: str | None,
 ) -> Inputs:
     sizes = {}
-    for name, size in _pairs("--dim", dim, "batch=8").items():
+    for name, size in named_values("--dim", dim, "batch=8").items():
         if not re.fullmatch(r"[0-9]{1,12}", size.strip()):
             raise UsageError(
                 f"--dim {name} must be a whole number, not {size!r}", hint="For example: batch=8."
             )
         sizes[name] = int(size)
     values = load_arrays(feeds) if feeds is not None else {}
-    return Inputs(values, _pairs("--feed", feed, "'x=[1, 2]'"), random, seed, sizes, signature)
+    return Inputs(values, named_values("--feed", feed, "'x=[1, 2]'"), random, seed, sizes, signature)
 
 
-def _pairs(option: str, texts: list[str] | None, example: str) -> dict[str, str]:
+def named_values(option: str, texts: list[str] | None, example: str) -> dict[str, str]:
     pairs = {}
     for text in texts or ():
         name, equals, value = text.partition("=")

@@ -123,17 +123,17 @@ class ListedStorage(Storage):
     _MAX_PADDED_STRINGS = 1 << 20
 
     def __init__(self, proto: Message, dtype: DType, count: int, where: str) -> None:
-        self._proto = proto
+        self.proto = proto
         self._dtype = dtype
         self._count = count
         self._where = where
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self._proto.SerializeToString(), self._dtype, self._count, self._where)
+        return _unpickle, (self.proto.SerializeToString(), self._dtype, self._count, self._where)
 
     @cached_property
     def _listed(self) -> Values:
-        return listed_values(self._proto, self._dtype)
+        return listed_values(self.proto, self._dtype)
 
     def read(self, start: int, stop: int, digest: Digest | None = None, out: Values | None = None) -> Values:
         import numpy as np
@@ -157,13 +157,13 @@ class ListedStorage(Storage):
             )
 
     def strings(self) -> list[bytes] | None:
-        listed = list(self._proto.string_val[: self._count])
+        listed = list(self.proto.string_val[: self._count])
         missing = self._count - len(listed)
         return listed + (listed[-1:] or [b""]) * missing if missing <= self._MAX_PADDED_STRINGS else None
 
     @property
     def stored_nbytes(self) -> int:
-        return sum(map(len, self._proto.string_val))
+        return sum(map(len, self.proto.string_val))
 
 
 def _unpickle(serialized: bytes, dtype: DType, count: int, where: str) -> ListedStorage:
