@@ -25,6 +25,8 @@ COMMANDS = (
     "collections",
     "graph",
     "run",
+    "extract",
+    "check",
     "diff",
     "timeline",
     "export",

@@ -1,0 +1,109 @@
+"""Whether a model is sound: its files, its checksums, its values and its graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ckptscope.analysis.check.report import Finding, Health
+from ckptscope.analysis.check.screening import Screen, Screening
+from ckptscope.analysis.check.subjects import Subject, subjects_of
+from ckptscope.analysis.check.verdicts import finite_faults, is_deliberate, non_finite_faults
+from ckptscope.analysis.scan import Job, Scanner
+from ckptscope.errors import (
+    AccessError,
+    ChecksumError,
+    CkptscopeError,
+    FileChangedError,
+    LimitError,
+    UnsupportedError,
+)
+from ckptscope.model import Model, Problem, Role
+from ckptscope.readers.diagnose import AGAIN, ExplainedChecksumError
+
+
+def check_model(model: Model, *, scanner: Scanner | None = None) -> Health:
+    """Read every value once, in blocks, and list all that is wrong."""
+    subjects = subjects_of(model)
+    jobs = [Job(Screen(subject.is_variance), (subject.tensor,)) for subject in subjects]
+    examination = _Examination(model)
+    for subject, result in zip(subjects, (scanner or Scanner()).scan(jobs), strict=True):
+        if isinstance(result, CkptscopeError):
+            examination.add_unreadable(subject, result)
+        else:
+            examination.add_read(subject, result)
+    objections = model.checker.run() if model.checker else ()
+    read = examination.read
+    return Health(
+        model.path,
+        [*examination.findings, *_unrestored(model), *map(_as_finding, objections)],
+        tensors=len(model.tensors),
+        read=len(read),
+        verified=sum(subject.tensor.storage.has_checksum for subject in read),
+        nbytes=sum(subject.tensor.nbytes for subject in read),
+        deliberate=examination.deliberate,
+        unsaved=_unsaved(model),
+        accepted_by=model.checker.name if model.checker and not objections else None,
+    )
+
+
+class _Examination:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._in_frozen_graph = model.graph is not None and not model.variables
+        problems = [problem for problem in model.problems if problem.kind != "missing-variable"]
+        self._causes = {name: each for each in problems if not each.is_warning for name in each.tensors}
+        self._told = {problem.message for problem in problems}
+        self.findings = [_as_finding(problem) for problem in problems]
+        self.read: list[Subject] = []
+        self.deliberate: list[str] = []
+
+    def add_read(self, subject: Subject, found: Screening) -> None:
+        if subject.name in self._model.tensors:
+            self.read.append(subject)
+        if is_deliberate(subject, found, in_frozen_graph=self._in_frozen_graph):
+            self.deliberate.append(subject.name)
+        else:
+            self.findings += (*non_finite_faults(subject, found), *finite_faults(subject, found))
+
+    def add_unreadable(self, subject: Subject, error: CkptscopeError) -> None:
+        name = subject.name
+        if subject.tensor.storage.fault is None and isinstance(error, FileChangedError | AccessError):
+            raise error  # It says nothing of the model.
+        cause = error.cause if isinstance(error, ExplainedChecksumError) else self._causes.get(name)
+        if cause is not None and cause.message not in self._told:
+            self._told.add(cause.message)
+            self.findings.append(_as_finding(cause))
+        because = None if cause is None else cause.message
+        if isinstance(error, ChecksumError):
+            self.findings.append(
+                Finding("checksum", name, error.message, None if cause else AGAIN, cause=because)
+            )
+        elif isinstance(error, UnsupportedError | LimitError) and (
+            cause is None or cause.kind == "unsupported"
+        ):
+            message = f"is not checked: {error.message}"
+            self.findings.append(Finding("unchecked", name, message, is_warning=True, cause=because))
+        else:
+            self.findings.append(Finding("lost", name, error.message, error.hint, cause=because))
+
+
+def _as_finding(problem: Problem) -> Finding:
+    """A type that cannot be read here is no fault of the model."""
+    is_warning = problem.is_warning or (problem.kind == "unsupported" and bool(problem.tensors))
+    return Finding(problem.kind, None, problem.message, problem.hint, is_warning)
+
+
+def _unrestored(model: Model) -> Iterator[Finding]:
+    """The graph's variables that restoring would fail on."""
+    for problem in model.problems:
+        if problem.kind == "missing-variable":
+            yield Finding(problem.kind, None, problem.message, problem.hint)
+            absent = {v.key: None for v in model.variables if v.key is not None and v.tensor is None}
+            message = "the graph restores it, but the checkpoint lacks it"
+            yield from (Finding(problem.kind, key, message, cause=problem.message) for key in absent)
+
+
+def _unsaved(model: Model) -> list[str]:
+    if not any(variable.tensor is not None for variable in model.variables):
+        return []
+    return [v.node for v in model.variables if v.key is None and v.trainable and v.role is Role.PARAMETER]

@@ -1,0 +1,137 @@
+"""A few `REGEX=TEXT` rules that bring about given renames, when `re.sub` applies them in order.
+
+Each rule is tried on every name before it is kept, so the result is exact however the rules were guessed.
+"""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from functools import lru_cache
+from itertools import islice
+from typing import NamedTuple
+
+_TOKEN = re.compile(r"[A-Za-z]+|[0-9]+|.", re.DOTALL)
+_MOST_NAMES_TRIED = 2_000_000
+"""Rules times names. Beyond it, each name that is left gets a rule of its own."""
+_EXAMPLES = 3
+_MOST_EXCEPTIONS = 3
+_ASIDE = "unused/"
+_PARKED = "~renamed"
+
+
+class Rule(NamedTuple):
+    pattern: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.pattern}={self.text}"
+
+
+def rules_for(goals: Mapping[str, str], unused: Collection[str], wanted: Collection[str]) -> list[Rule]:
+    """`goals` has the new name of each stored name that has a use, changed or not.
+
+    The `unused` names may change too, but never to one that is `wanted`.
+    """
+    search = _Search(goals, unused)
+    rules = list(search.general_rules())
+    aside = [search.names[name] for name in unused if search.names[name] in wanted]
+    rules += (_exact(name, _ASIDE + name) for name in aside)
+    left = {search.names[name]: goal for name, goal in goals.items() if search.names[name] != goal}
+    # A name that is still to be vacated would be renamed again by a later rule.
+    rules += (_exact(name, goal + _PARKED * (goal in left)) for name, goal in left.items())
+    if any(goal in left for goal in left.values()):
+        rules.append(Rule(f"{_PARKED}$", ""))
+    return rules
+
+
+class _Search:
+    def __init__(self, goals: Mapping[str, str], unused: Collection[str]) -> None:
+        self._goals = goals
+        self.names = {name: name for name in (*goals, *unused)}
+        """What each stored name is after the rules so far."""
+        self._tried = 0
+
+    def general_rules(self) -> Iterator[Rule]:
+        while self._tried < _MOST_NAMES_TRIED:
+            left = [
+                (self.names[name], goal) for name, goal in self._goals.items() if self.names[name] != goal
+            ]
+            examples = [*left[:_EXAMPLES], *left[-1:]]
+            guesses = dict.fromkeys(rule for name, goal in examples for rule in _guesses(name, goal))
+            trials = [trial for rule in guesses if (trial := self._try(rule))]
+            if not trials:
+                return
+            _, rule, self.names = max(trials, key=lambda trial: trial[0])
+            yield rule
+
+    def _try(self, rule: Rule, *, may_except: bool = True) -> tuple[int, Rule, dict[str, str]] | None:
+        """The rule's gain and its result, if it brings some names nearer to their goals and none further."""
+        self._tried += len(self.names)
+        pattern = re.compile(rule.pattern)
+        after = {name: pattern.sub(rule.text, now) for name, now in self.names.items()}
+        gains = {
+            name: _distance(self.names[name], goal) - _distance(after[name], goal)
+            for name, goal in self._goals.items()
+            if after[name] != self.names[name]
+        }
+        harmed = [self.names[name] for name, gain in gains.items() if gain <= 0]
+        if harmed and may_except and rule.pattern == "^":
+            starts = dict.fromkeys(re.sub(r"(?s)(?<=[/.]).*", "", name) for name in harmed)
+            options = "|".join(_escape(each) + "$" * (each in harmed) for each in starts)
+            fits = len(starts) <= _MOST_EXCEPTIONS
+            return self._try(Rule(f"^(?!{options})", rule.text), may_except=False) if fits else None
+        if harmed or not gains or len(set(after.values())) < len(after):
+            return None
+        return sum(gains.values()), rule, after
+
+
+def _guesses(name: str, goal: str) -> Iterator[Rule]:
+    """For each stretch in which the two differ, rules from the broadest to the narrowest."""
+    old, new = _TOKEN.findall(name), _TOKEN.findall(goal)
+    edits = [
+        edit[1:]
+        for edit in difflib.SequenceMatcher(None, old, new, False).get_opcodes()
+        if edit[0] != "equal"
+    ]
+    whole = (edits[0][0], edits[-1][1], edits[0][2], edits[-1][3])
+    for start, stop, new_start, new_stop in dict.fromkeys([*islice(edits, 4), whole]):
+        for before, after in dict.fromkeys(
+            [(0, 0), (1, 1), (0, 2), (2, 0), (2, 2), (start, 1), (start, len(old))]
+        ):
+            low, high = max(start - before, 0), min(stop + after, len(old))
+            if high > low or low == 0 or high == len(old):
+                found = "^" * (low == 0) + _escape("".join(old[low:high])) + "$" * (high == len(old))
+                yield Rule(
+                    found, _literal("".join([*old[low:start], *new[new_start:new_stop], *old[stop:high]]))
+                )
+
+
+@lru_cache(maxsize=1 << 16)
+def _distance(name: str, goal: str) -> int:
+    """How many tokens, and pairs of neighbouring tokens, only one of the two has."""
+    if name == goal:
+        return 0
+    ours, theirs = _features(name), _features(goal)
+    return 1 + (ours - theirs).total() + (theirs - ours).total()
+
+
+@lru_cache(maxsize=1 << 12)
+def _features(name: str) -> Counter[str | tuple[str, str]]:
+    tokens = _TOKEN.findall(name)
+    return Counter([*tokens, *zip(["", *tokens], [*tokens, ""], strict=True)])
+
+
+def _exact(name: str, goal: str) -> Rule:
+    return Rule(f"^{_escape(name)}$", _literal(goal))
+
+
+def _escape(text: str) -> str:
+    """The first `=` would end the pattern."""
+    return re.escape(text).replace(r"\-", "-").replace("=", r"\x3d")
+
+
+def _literal(text: str) -> str:
+    return text.replace("\\", "\\\\")
