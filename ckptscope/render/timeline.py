@@ -11,7 +11,7 @@ from ckptscope.analysis.scopes import natural_key
 from ckptscope.analysis.timeline import NonFinite, Point, Series, Timeline, Track
 from ckptscope.model import Role
 from ckptscope.render.columns import columns, wrapped
-from ckptscope.render.lines import Line, bad, bold, dim, good, line_width, sections, warn
+from ckptscope.render.lines import Line, Piece, bad, bold, dim, good, line_width, sections, warn
 from ckptscope.render.numbers import format_number, format_share
 from ckptscope.render.plot import plot, trend
 from ckptscope.render.summary import problem_lines
@@ -151,7 +151,7 @@ def _scalars(timeline: Timeline, width: int, most: int | None, lists_rest: bool)
 
 
 def _tensors(timeline: Timeline, width: int, most: int | None, all_roles: bool) -> Iterator[Line]:
-    notes = _notes(timeline)
+    notes = tensor_notes(timeline)
     names = [
         name
         for name, track in timeline.tensors.items()
@@ -181,7 +181,7 @@ def _urgency(timeline: Timeline, name: str, notes: dict[str, Line]) -> tuple[flo
     return next((each.step for each in points if each.nan or each.inf), math.inf), name not in notes
 
 
-def _notes(timeline: Timeline) -> dict[str, Line]:
+def tensor_notes(timeline: Timeline) -> dict[str, Line]:
     notes: dict[str, Line] = dict.fromkeys(timeline.unchanged, warn("never changed"))
     notes |= {each.tensor: warn(f"blew up at {each.onset.step}") for each in timeline.blow_ups}
     if timeline.first_non_finite is None:
@@ -203,7 +203,7 @@ def norm_of(point: Point) -> float | None:
     return math.nan if point.nan else math.inf if point.inf else point.l2
 
 
-def figure(value: float | None, digits: int = 3) -> Line:
+def figure(value: float | None, digits: int = 3) -> Piece:
     text = format_number(value, digits)
     return text if value is None or math.isfinite(value) else bad(text)
 
