@@ -3,19 +3,15 @@
 from rich.cells import set_cell_size
 
 from ckptscope.errors import CkptscopeError
-from ckptscope.render.lines import Line, Piece, Styled, bad, dim, pieces, to_plain
+from ckptscope.render.lines import Line, Piece, Styled, bad, dim, line_width, pieces
 from ckptscope.render.text import cell_width, safe, shorten
 
 _LONGEST_MESSAGE = 2000
 
 
-def width_of(line: Line) -> int:
-    return cell_width(to_plain(line))
-
-
 def cut(line: Line, width: int) -> list[Piece]:
     """The line, ended by an ellipsis if it is wider than `width`."""
-    if width_of(line) <= width:
+    if line_width(line) <= width:
         return pieces(line)
     kept: list[Piece] = []
     room = width - 1
@@ -35,9 +31,9 @@ def tail(name: str, width: int) -> str:
 
 def spread(left: Line, right: Line, width: int) -> list[Piece]:
     """`left` and `right` at the two ends of a row. Where they would meet, `left` is cut."""
-    room = width - width_of(right)
+    room = width - line_width(right)
     shown = cut(left, max(room - 1, 1))
-    return [*shown, " " * max(room - width_of(shown), 1), *pieces(right)]
+    return [*shown, " " * max(room - line_width(shown), 1), *pieces(right)]
 
 
 def compact_shape(shape: tuple[int, ...]) -> str:

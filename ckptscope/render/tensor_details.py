@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
 from ckptscope.analysis.scopes import Leaf, Scope
 from ckptscope.analysis.summary import Entry, Totals, totals_by_role
 from ckptscope.model import Role, Tensor
-from ckptscope.render.bars import bar
 from ckptscope.render.charts import histogram_chart
 from ckptscope.render.columns import flowed
 from ckptscope.render.graph import titled
@@ -32,15 +31,19 @@ _MOST_LARGEST = 10
 _MOST_VALUES_SHOWN = 16
 
 
-def entry_of(item: Item | None) -> Entry | None:
-    return item.entry if isinstance(item, Leaf) else item if isinstance(item, Entry) else None
+def entry_of(item: Leaf | Entry) -> Entry:
+    return item.entry if isinstance(item, Leaf) else item
+
+
+def children_of(item: Item) -> Sequence[Item]:
+    return item.children if isinstance(item, Scope) else item.slots if isinstance(item, Leaf) else ()
 
 
 def size_cells(item: Item, width: int) -> Line:
     """The right end of a row: type, shape, parameters and bytes, or those of them that there is room for."""
     totals = Totals.of([item]) if isinstance(item, Entry) else item.totals
     count = format_count(totals.parameters) if totals.parameters else ""
-    entry = entry_of(item)
+    entry = None if isinstance(item, Scope) else entry_of(item)
     shape = "" if entry is None else compact_shape(entry.tensor.shape)
     cells: list[Piece] = [dim(shape) if shape or width >= _ROOM_FOR_COUNTS else count]
     if width >= _ROOM_FOR_TYPES:
@@ -99,5 +102,5 @@ def _largest(scope: Scope, width: int) -> Iterator[Line]:
     room = min(max(map(len, names), default=0), width // 2)
     for child, name in zip(largest, names, strict=True) if whole and len(largest) > 1 else ():
         share = dim(f" {format_share(child.totals.nbytes, whole):>6} ")
-        length = child.totals.nbytes / largest[0].totals.nbytes
-        yield [tail(name, room).ljust(room), share, accent(bar(length, min(width - room - 8, 40)))]
+        length = child.totals.nbytes / largest[0].totals.nbytes * min(width - room - 8, 40)
+        yield [tail(name, room).ljust(room), share, accent("━" * round(length))]

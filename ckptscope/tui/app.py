@@ -14,9 +14,9 @@ from textual.containers import Container
 from textual.dom import DOMNode
 from textual.screen import Screen
 
-from ckptscope.errors import NotFoundError
+from ckptscope.analysis.series import neighbour
+from ckptscope.errors import CkptscopeError
 from ckptscope.model import Model
-from ckptscope.readers import run_checkpoints
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.themes import DARK, LIGHT, install_themes
 from ckptscope.tui.views.base import View
@@ -24,7 +24,7 @@ from ckptscope.tui.widgets.bars import KeyBar, TabBar, TitleBar
 from ckptscope.tui.widgets.report import GoTo
 from ckptscope.tui.workspace import RunOrder, Workspace
 
-VIEWS = ("variables", "values", "collections", "graph", "run")
+VIEWS = ("variables", "values", "collections", "graph", "run", "timeline", "diff")
 """`graph` is `GraphView` in `views/graph.py`."""
 
 
@@ -132,7 +132,7 @@ class Browser(App[None]):
         """Keys that come while a checkpoint is being opened add up."""
         self._steps_asked += by
         path, steps = self.workspace.model.path, self._steps_asked
-        self._replace_model(lambda _: self.workspace.open(_neighbour(path, steps)))
+        self._replace_model(lambda _: self.workspace.open(neighbour(path, steps)))
 
     def action_reopen(self) -> None:
         self._replace_model(lambda _: self.workspace.open(self.workspace.model.path))
@@ -146,7 +146,7 @@ class Browser(App[None]):
             for view in self.views.values():
                 view.load()
 
-        def fail(error: Any) -> None:
+        def fail(error: CkptscopeError) -> None:
             self._steps_asked = 0
             self.view.complain(error)
 
@@ -177,14 +177,3 @@ def _described(owner: DOMNode) -> list[Binding]:
         if binding.tooltip:
             found.setdefault(binding.action, binding)
     return list(found.values())
-
-
-def _neighbour(path: str, steps: int) -> str:
-    """The checkpoint so many steps away in the same run, or as far as the run goes."""
-    paths = [each.path for each in run_checkpoints(path) if each.is_listable]
-    if path not in paths or len(paths) == 1:
-        raise NotFoundError("There is no other checkpoint beside this model.")
-    found = paths[max(min(paths.index(path) + steps, len(paths) - 1), 0)]
-    if found == path and steps:
-        raise NotFoundError(f"This is the run's {'last' if steps > 0 else 'first'} checkpoint.")
-    return found

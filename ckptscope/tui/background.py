@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Callable
-from functools import partial
 from typing import TypeVar
 
 from textual.dom import DOMNode
@@ -64,7 +63,7 @@ def in_background(
         else:
             on_done(result)
 
-    owner.run_worker(partial(run), group=group, exclusive=True)
+    owner.run_worker(run, group=group, exclusive=True)  # type: ignore[arg-type]
     return task
 
 

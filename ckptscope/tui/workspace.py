@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from ckptscope.render.text import command_line
 from ckptscope.tui.background import Task
 
 if TYPE_CHECKING:
+    from ckptscope.analysis.diff.weights import WeightsDiff
     from ckptscope.analysis.stats import Stats
 
 _MOST_REMEMBERED = 1000
@@ -35,11 +37,23 @@ class RunOrder:
     first_nan: bool = False
 
 
+@dataclass(frozen=True)
+class Comparison:
+    """The second model of `diff A B -i`."""
+
+    other: Model
+    compare: Callable[..., WeightsDiff]
+    """`diff_weights`, with the command line's options."""
+    options: tuple[str, ...] = ()
+    """Those options, as they were typed."""
+
+
 @dataclass
 class Workspace:
     model: Model
     graph_file: str | None = None
     follow_links: bool = False
+    comparison: Comparison | None = None
     tensor: Tensor | None = None
     """The last one selected, whether stored or computed."""
     run_command: str = ""
@@ -75,7 +89,6 @@ class Workspace:
     def replace_model(self, model: Model) -> None:
         """Move to another checkpoint, and to its tensor of the same name."""
         name = self.tensor.name if self.tensor is not None and self.is_stored(self.tensor) else None
-        self.tensor = model.tensors[name] if name is not None and name in model.tensors else None
-        self.model.close()
-        self.model = model
+        self.tensor = model.tensors.get(name) if name is not None else None
+        self.model = model  # A worker may still be reading the old one, whose files close once it is let go.
         self._stats.clear()

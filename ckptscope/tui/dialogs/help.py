@@ -20,6 +20,11 @@ _MOVING = (
     ("Enter", "Open the row; the mouse clicks and scrolls too"),
     ("1 to 7", "Show another view"),
 )
+_MARKS = (
+    ("+2", "Two optimizer slots are folded under it, and count in its bytes"),
+    ("!", "Something in it is damaged, or holds a NaN or an Inf"),
+    ("→", "A link; ⏎ on a node is a function or subgraph to go into"),
+)
 
 
 class Help(Dialog[None]):
@@ -44,6 +49,6 @@ class Help(Dialog[None]):
         return sections(
             *(
                 titled(title, ([accent(f"{key:<8}"), text] for key, text in keys))
-                for title, keys in {**groups, "Moving": _MOVING}.items()
+                for title, keys in {**groups, "Moving": _MOVING, "Marks": _MARKS}.items()
             )
         )

@@ -24,14 +24,13 @@ from ckptscope.analysis.search import name_test
 from ckptscope.errors import NotFoundError
 from ckptscope.model import Graph, Node
 from ckptscope.model.nesting import Scope, inner_graphs
-from ckptscope.render.lines import Line, Styled, accent, bold, dim
-from ckptscope.render.rows import cut, spread, tail, width_of
+from ckptscope.render.lines import Line, Styled, accent, bold, dim, line_width
+from ckptscope.render.rows import cut, spread, tail
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.views.base import View
 from ckptscope.tui.widgets.node_pages import OP_STYLE, group_page, node_page
 from ckptscope.tui.widgets.report import Report
 from ckptscope.tui.widgets.search import TreePane
-from ckptscope.tui.widgets.strips import literal
 from ckptscope.tui.workspace import Selected, Workspace
 
 Place: TypeAlias = Placed | Scope
@@ -93,9 +92,7 @@ class GraphView(View):
             root = outline(scope.graph, with_machinery=with_machinery, fits=name_test(query))
             return [root] if root.children or not query else []
 
-        self.pane.border_title = literal(
-            f"Graph / {tail(scope.prefix.rstrip('/'), 40)}" if scope.path else "Graph"
-        )
+        self.pane.title = f"Graph / {tail(scope.prefix.rstrip('/'), 40)}" if scope.path else "Graph"
         self.pane.load(roots)
 
     def reveal(self, target: str | Place) -> None:
@@ -141,10 +138,10 @@ class GraphView(View):
         label = label.removeprefix("/")
         if isinstance(item, Group):
             count = f"{item.count:,}"
-            return spread(bold(tail(label or "all nodes", width - len(count) - 1)), dim(count), width)
+            return spread(bold(tail(label or "nodes", width - len(count) - 1)), dim(count), width)
         inside = accent(" ⏎" if inner_graphs(item, self._top.functions) else "")
-        op = cut(Styled(item.op, OP_STYLE), max(width - len(label) - width_of(inside) - 1, width // 3))
-        return spread([tail(label, width - width_of([*op, inside]) - 1), inside], op, width)
+        op = cut(Styled(item.op, OP_STYLE), max(width - len(label) - line_width(inside) - 1, width // 3))
+        return spread([tail(label, width - line_width([*op, inside]) - 1), inside], op, width)
 
     def on_row_list_moved(self) -> None:
         item, model, scope = self.pane.list.item, self.workspace.model, self.scope
@@ -156,7 +153,7 @@ class GraphView(View):
         else:
             page = partial(node_page, model, Placed(scope, item))
         self.details.load(lambda _: page(), lambda _: [bold(scope.prefix + item.name)])
-        self.pane.border_subtitle = "" if self.shows_machinery else "only the model; a shows all"
+        self.pane.border_subtitle = "" if self.shows_machinery else "model only · a shows all"
         self.refresh_bindings()
 
     def on_row_list_chosen(self) -> None:

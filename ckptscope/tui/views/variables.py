@@ -16,11 +16,12 @@ from ckptscope.analysis.search import name_test, narrowed
 from ckptscope.analysis.summary import Entry, entries_of
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Model, Tensor
-from ckptscope.render.lines import Line, Piece, bad, bold, dim, sections
-from ckptscope.render.rows import spread, tail, width_of
+from ckptscope.render.lines import Line, Piece, bad, bold, dim, line_width, sections
+from ckptscope.render.rows import spread, tail
 from ckptscope.render.summary import about_lines, heading, problem_lines
 from ckptscope.render.tensor_details import (
     Item,
+    children_of,
     distribution_lines,
     entry_heading,
     entry_of,
@@ -82,7 +83,7 @@ class VariablesView(View):
             root = narrowed(tree(), name_test(query))
             return [root] if root.children or not query else []
 
-        self.pane.border_title = f"Variables by {self.order}"
+        self.pane.title = f"Variables by {self.order}"
         self.pane.load(roots)
 
     def reveal(self, target: Tensor) -> None:
@@ -93,16 +94,17 @@ class VariablesView(View):
         item, command = self.pane.list.item, self.workspace.command
         if item is None:
             return None
-        if (entry := entry_of(item)) is None:
+        if isinstance(item, Scope):
             match = ("--match", item.name.rstrip("/.")) if item.name else ()
             return Selected(item.name or self.workspace.model.path, command("inspect", *match))
         from ckptscope.analysis.graph.references import graph_values
 
+        entry = entry_of(item)
         fetch = next(iter(graph_values(self.workspace.model, entry.tensor)), None)
         return Selected(entry.name, command("get-tensor", entry.name, "--stats"), entry.tensor, fetch)
 
     def children_of(self, item: Item) -> Sequence[Item]:
-        return item.children if isinstance(item, Scope) else item.slots if isinstance(item, Leaf) else ()
+        return children_of(item)
 
     def is_group(self, item: Item) -> bool:
         return isinstance(item, Scope)
@@ -111,8 +113,8 @@ class VariablesView(View):
         flaw = self.flaws.of_tensor.get(item.name) or ("!" if item.name in self.flaws.holders else "")
         mark, cells = f" {flaw}" if flaw else "", size_cells(item, self.pane.list.size.width)
         slots = dim(f" +{len(item.slots)}" if isinstance(item, Leaf) and item.slots else "")
-        room = max(width - width_of(cells) - width_of([slots, mark]) - 1, 6)
-        name = tail(label.removeprefix("/") or "all tensors", room)
+        room = max(width - line_width(cells) - line_width([slots, mark]) - 1, 6)
+        name = tail(label.removeprefix("/") or ("matches" if self.pane.search.value else "all tensors"), room)
         styled: Piece = (
             bold(name) if isinstance(item, Scope) else dim(name) if isinstance(item, Entry) else name
         )
@@ -120,7 +122,8 @@ class VariablesView(View):
 
     def on_row_list_moved(self) -> None:
         item, model = self.pane.list.item, self.workspace.model
-        if (entry := entry_of(item)) is not None:
+        if isinstance(item, Leaf | Entry):
+            entry = entry_of(item)
             delay = _LARGE_DELAY if entry.tensor.size > _LARGE_SIZE else 0
             self.details.load(partial(self._tensor_page, entry), partial(entry_heading, entry), delay=delay)
         elif isinstance(item, Scope):
@@ -212,10 +215,11 @@ def _scope_page(model: Model, scope: Scope, width: int) -> Iterator[Line]:
     if scope.name:
         return sections([bold(scope.name)], scope_lines(scope, width))
     return sections(
-        [*heading(model), *map(dim, model.notes)],
+        heading(model),
         problem_lines(model.problems),
         scope_lines(scope, width),
         about_lines(model, width),
+        map(dim, model.notes),
     )
 
 

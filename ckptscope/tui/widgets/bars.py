@@ -12,8 +12,8 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from ckptscope.model import Model
-from ckptscope.render.lines import Line, Piece, Styled, bad, bold, dim, pieces, warn
-from ckptscope.render.rows import spread, tail, width_of
+from ckptscope.render.lines import Line, Piece, Styled, bad, bold, dim, line_width, pieces, warn
+from ckptscope.render.rows import spread, tail
 from ckptscope.render.text import plural
 from ckptscope.tui.widgets.strips import to_strip
 
@@ -32,7 +32,7 @@ class TitleBar(Widget):
         if model.problems:
             mark = warn if all(problem.is_warning for problem in model.problems) else bad
             right[:0] = [mark(plural(len(model.problems), "problem")), dim(" · ")]
-        name = tail(os.path.normpath(model.path), width - width_of(right) - 14)
+        name = tail(os.path.normpath(model.path), width - line_width(right) - 14)
         left: Line = [Styled(" ckptscope  ", "bold cyan"), bold(name)]
         return to_strip(spread(left, right, width), width, self.rich_style)
 
@@ -50,7 +50,7 @@ class _ButtonBar(Widget):
     def on_click(self, event: events.Click) -> None:
         x = event.x
         for label, key in self.buttons():
-            x -= width_of(label)
+            x -= line_width(label)
             if x < 0:
                 if key:
                     self.press(key)
@@ -94,13 +94,13 @@ class KeyBar(_ButtonBar):
             if binding.show and enabled:
                 shown.setdefault(binding.action, binding)
         last = [self._button(shown.pop(action)) for action in _ALWAYS_SHOWN if action in shown]
-        room = self.size.width - sum(width_of(label) for label, _ in last)
+        room = self.size.width - sum(line_width(label) for label, _ in last)
         first = []
         for button in map(self._button, shown.values()):
-            if width_of(button[0]) > room:
+            if line_width(button[0]) > room:
                 break
             first.append(button)
-            room -= width_of(button[0])
+            room -= line_width(button[0])
         return [*first, (" " * room, ""), *last]
 
     def _button(self, binding: Binding) -> tuple[Line, str]:

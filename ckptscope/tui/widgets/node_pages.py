@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from ckptscope.analysis.graph import Part, Port, likely_outputs, model_inputs
 from ckptscope.analysis.graph.nodes import Placed
@@ -12,85 +13,111 @@ from ckptscope.analysis.graph.references import stored_tensor
 from ckptscope.model import Model, ValueType
 from ckptscope.model.nesting import Scope
 from ckptscope.render.columns import flowed
-from ckptscope.render.graph import titled, type_name
+from ckptscope.render.graph import type_name
 from ckptscope.render.graph_nodes import attribute_text
-from ckptscope.render.lines import Line, Styled, bold, dim, indented
+from ckptscope.render.lines import Line, Piece, Styled, bold, dim, indented, line_width
 from ckptscope.render.numbers import format_shape
+from ckptscope.render.rows import tail
 from ckptscope.render.text import plural
 from ckptscope.tui.widgets.report import Link, Page, link_section
 
 OP_STYLE = "magenta"
 
 
+class _Mention(NamedTuple):
+    """A name, a few words on it, and the place that it leads to, if any."""
+
+    name: str
+    about: str
+    place: Placed | Scope | None = None
+    is_minor: bool = False
+
+
 def node_page(model: Model, placed: Placed) -> Page:
     top, graph, node = model.require_graph(), placed.scope.graph, placed.node
     part = part_of(graph, node)
-    kind: Line = [Styled(node.qualified_op, OP_STYLE), dim("" if part is Part.MODEL else f"  {part}")]
-    inputs = [
-        value if maker is None else _link(maker, value, maker.scope.graph.type_of(value))
-        for value, maker in producers(top, placed)
+    heading: list[Line] = [
+        bold(placed.name),
+        [Styled(node.qualified_op, OP_STYLE), dim("" if part is Part.MODEL else f"  {part}")],
     ]
-    outputs: list[Line] = [["  ", value, _typed(graph.type_of(value))] for value in node.outputs if value]
-    bodies = [
-        Link([label, dim(f"  {plural(len(body.graph.nodes), 'node')}")], "graph", body)
-        for label, body in bodies_of(top, placed)
-    ]
+    if node.device:
+        heading.append([dim("on "), node.device])
+    mentions = {
+        "Runs": [
+            _Mention(label, plural(len(body.graph.nodes), "node"), body)
+            for label, body in bodies_of(top, placed)
+        ],
+        "Inputs": [_value(value, maker) for value, maker in producers(top, placed)],
+        "Outputs": [_Mention(value, _type_text(graph.type_of(value))) for value in node.outputs if value],
+        "Read by": [_node(other.node.name, other.node.op, other) for other in consumers(placed)],
+    }
     tensor = stored_tensor(model, node.name) if graph is top else None
     attributes: list[Line] = [
         [dim(f"{key}  "), attribute_text(value)] for key, value in node.attributes.items()
     ]
-    lines = [
-        bold(placed.name),
-        kind,
-        *([[dim("device  "), node.device]] if node.device else []),
-        *link_section("Inputs", inputs),
-        *link_section("Outputs", outputs),
-        *link_section("Read by", [_link(other, other.node.name) for other in consumers(placed)]),
-        *link_section("Runs", bodies),
+    rest = [
         *link_section("Stored as", [] if tensor is None else [Link(tensor.name, "variables", tensor)]),
         *link_section("Attributes", list(indented(attributes))),
     ]
-    return lambda width: lines
+    return lambda width: [*heading, *_sections(mentions, width), *rest]
 
 
 def group_page(model: Model, scope: Scope, group: Group) -> Page:
     """Its ops and, for a whole graph or body, its inputs and outputs."""
     ops = Counter(node.qualified_op for node in group.nodes()).most_common()
     counts: list[Line] = [[op, dim(f" {count:,}")] for op, count in ops]
-    ends: list[Line | Link] = []
-    if not group.name:
-        graph = scope.graph
-        if scope.path:
-            inputs, outputs = (
-                [Port(v, graph.type_of(v)) for v in each] for each in (graph.inputs, graph.outputs)
-            )
-        else:
-            inputs, outputs = model_inputs(graph), likely_outputs(model)
-        title = "Outputs" if all(port.is_declared for port in outputs) else "Likely outputs"
-        ends = [*link_section("Inputs", _ports(scope, inputs)), *link_section(title, _ports(scope, outputs))]
+    ends = {} if group.name else _ends(model, scope)
     heading = [bold(scope.prefix + group.name or "The graph"), dim(f"{plural(group.count, 'node')} listed")]
-    return lambda width: [*heading, *ends, "", *titled("Ops", flowed(counts, width - 2))]
-
-
-def _ports(scope: Scope, ports: Iterable[Port]) -> list[Line | Link]:
-    return [
-        _link(maker_of(scope, port.name), port.name, port.type)
-        if scope.graph.defines(port.name)
-        else port.name
-        for port in ports
+    return lambda width: [
+        *heading,
+        *_sections(ends, width),
+        *link_section("Ops", list(indented(flowed(counts, width - 2)))),
     ]
 
 
-def _link(placed: Placed, label: str, declared: ValueType | None = None) -> Link:
-    part = part_of(placed.scope.graph, placed.node)
-    about = (
-        _typed(declared)
-        if declared and (declared.dtype or declared.container)
-        else dim(f"  {placed.node.op}")
-    )
-    return Link([label if part is Part.MODEL else dim(label), about], "graph", placed)
+def _ends(model: Model, scope: Scope) -> dict[str, list[_Mention]]:
+    graph = scope.graph
+    if scope.path:
+        inputs, outputs = (
+            [Port(v, graph.type_of(v)) for v in each] for each in (graph.inputs, graph.outputs)
+        )
+    else:
+        inputs, outputs = model_inputs(graph), likely_outputs(model)
+
+    def mention(port: Port) -> _Mention:
+        maker = maker_of(scope, port.name) if graph.defines(port.name) else None
+        return _Mention(port.name, _type_text(port.type), maker)
+
+    title = "Outputs" if all(port.is_declared for port in outputs) else "Likely outputs"
+    return {"Inputs": list(map(mention, inputs)), title: list(map(mention, outputs))}
 
 
-def _typed(declared: ValueType) -> Styled:
-    shape = "" if declared.shape is None else f" {format_shape(declared.shape)}"
-    return dim(f"  {type_name(declared) or ''}{shape}")
+def _value(value: str, maker: Placed | None) -> _Mention:
+    if maker is None:
+        return _Mention(value, "made by no node")
+    return _node(value, _type_text(maker.scope.graph.type_of(value)) or maker.node.op, maker)
+
+
+def _node(name: str, about: str, placed: Placed) -> _Mention:
+    return _Mention(name, about, placed, part_of(placed.scope.graph, placed.node) is not Part.MODEL)
+
+
+def _type_text(declared: ValueType) -> str:
+    shape = None if declared.shape is None else format_shape(declared.shape)
+    return " ".join(filter(None, (type_name(declared), shape)))
+
+
+def _sections(mentions: dict[str, list[_Mention]], width: int) -> Iterator[Line | Link]:
+    for title, each in mentions.items():
+        yield from link_section(title, list(_lines(each, width - 2)))
+
+
+def _lines(mentions: Iterable[_Mention], width: int) -> Iterator[Line | Link]:
+    """What is said of a name goes under it where both do not fit on a line."""
+    for name, about, place, is_minor in mentions:
+        fits = line_width(name) + 2 + line_width(about) <= width
+        shown = tail(name, width)
+        line: list[Piece] = [dim(shown) if is_minor else shown, dim(f"  {about}" if fits else "")]
+        yield ["  ", *line] if place is None else Link(line, "graph", place)
+        if about and not (fits or is_minor):
+            yield dim(f"    {about}")

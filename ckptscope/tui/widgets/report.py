@@ -16,8 +16,8 @@ from textual.timer import Timer
 
 from ckptscope.errors import CkptscopeError, FileChangedError
 from ckptscope.render.bars import bar
-from ckptscope.render.lines import Line, Styled, accent, bold, dim, pieces, to_rich
-from ckptscope.render.rows import cut, error_lines, width_of
+from ckptscope.render.lines import Line, Styled, accent, bold, dim, line_width, pieces, to_rich
+from ckptscope.render.rows import cut, error_lines
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.widgets.rows import CURSOR_MARK, MOVES
 from ckptscope.tui.widgets.strips import to_strip
@@ -80,7 +80,11 @@ class Report(ScrollView, can_focus=True):
         def fail(error: CkptscopeError) -> None:
             self.show(lambda width: [*heading(width), "", *failure_lines(error)])
 
-        self._waiting = heading, in_background(self, "page", work, self.show, fail, delay=delay)
+        self.wait_for(in_background(self, "page", work, self.show, fail, delay=delay), heading)
+
+    def wait_for(self, task: Task, heading: Page) -> None:
+        """Show a task's progress, if it takes long, until the next page."""
+        self._waiting = heading, task
         if self._is_overdue:
             self._show_progress()
         self._timer = self._timer or self.set_interval(_PATIENCE, self._show_progress)
@@ -105,7 +109,7 @@ class Report(ScrollView, can_focus=True):
         self.refresh()
 
     def _fitted(self, line: Line | Link, width: int) -> Iterator[Line | Link]:
-        if isinstance(line, Link) or width_of(line) <= width:
+        if isinstance(line, Link) or line_width(line) <= width:
             yield line
         else:
             yield from map(self._as_line, to_rich([line]).wrap(self.app.console, width))

@@ -13,6 +13,7 @@ from textual.widgets import Input
 from ckptscope.errors import CkptscopeError
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.widgets.rows import RowList
+from ckptscope.tui.widgets.strips import literal
 from ckptscope.tui.widgets.tree import Branches, Named, Row, TreeList
 
 _T = TypeVar("_T", bound=Named)
@@ -54,7 +55,7 @@ class SearchBox(Input):
 class TreePane(Vertical, Generic[_T]):
     def __init__(self, branches: Branches[_T], title: str, placeholder: str) -> None:
         super().__init__(classes="pane")
-        self.border_title = title
+        self.border_title = self.title = title
         self.list = TreeList(branches)
         self.search = SearchBox(self.list, placeholder)
         self._branches = branches
@@ -65,9 +66,9 @@ class TreePane(Vertical, Generic[_T]):
         yield self.list
         yield self.search
 
-    def load(self, roots: Callable[[str], Sequence[_T]]) -> None:
-        """Show the tree that `roots` gives for a query. The cursor stays on its item."""
-        self._roots = roots
+    def load(self, roots: Callable[[str], Sequence[_T]], at: str | None = None) -> None:
+        """Show the tree that `roots` gives for a query, with the cursor `at` a name or on its present one."""
+        self._roots, self._wanted = roots, at or self._wanted
         self._reload()
 
     def reveal(self, name: str) -> None:
@@ -86,18 +87,20 @@ class TreePane(Vertical, Generic[_T]):
         # A query moves the cursor off a group, to what it found.
         keep = self._wanted or (None if item is None or (query and is_group(item)) else item.name)
 
-        def lay_out(task: Task) -> tuple[list[Row[_T]], int]:
+        def lay_out(task: Task) -> tuple[list[Row[_T]], int, str]:
             found = roots(query)
             task.check()
             rows = self.list.lay_out(found, open_all=bool(query), reveal=keep)
             at = next((at for at, row in enumerate(rows) if row[0].name == keep), None) if keep else None
             if at is None and query:
                 at = next((at for at, row in enumerate(rows) if not is_group(row[0])), None)
-            return rows, at or 0
+            tally = f": {sum(not is_group(row[0]) for row in rows):,} found" if query else ""
+            return rows, at or 0, tally
 
-        def show(result: tuple[list[Row[_T]], int]) -> None:
-            self._wanted = None
-            self.list.show(*result, why_empty="Nothing matches." if query else "There is nothing to list.")
+        def show(result: tuple[list[Row[_T]], int, str]) -> None:
+            rows, at, tally = result
+            self._wanted, self.border_title = None, literal(self.title + tally)
+            self.list.show(rows, at, why_empty="Nothing matches." if query else "There is nothing to list.")
 
         def fail(error: CkptscopeError) -> None:
             self.list.show((), why_empty=error.summary)

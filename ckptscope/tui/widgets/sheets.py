@@ -14,9 +14,9 @@ from ckptscope.analysis.plane import Plane
 from ckptscope.analysis.stats import Position
 from ckptscope.model.storage import Values
 from ckptscope.render.cells import grid_width, short_value
-from ckptscope.render.lines import Line, Piece, Styled, accent, dim, pieces, to_plain
+from ckptscope.render.lines import Line, Piece, Styled, accent, dim, line_width, pieces, to_plain
 from ckptscope.render.pictures import Scale, enlarged, joined, picture_lines
-from ckptscope.render.rows import compact_shape, width_of
+from ckptscope.render.rows import compact_shape
 
 _CURSOR = "bold reverse cyan"
 _VECTOR_FOLDS = (20, 10, 5, 4, 2, 1)
@@ -64,7 +64,7 @@ class Numbers(Sheet):
         fold = next(fold for fold in _VECTOR_FOLDS if fold <= across)
         self._plane = Plane.through(plane.tensor, plane.axes, position, fold)
         self._room = max(frame.height - 1, 1), across
-        self._corner = previous._corner if isinstance(previous, Numbers) else (0, 0)
+        self._corner: tuple[int, int] = previous._corner if isinstance(previous, Numbers) else (0, 0)
         rows, columns = self._in_sight(position)
         down, across = self._room
         self._window = self._plane.window(
@@ -105,7 +105,7 @@ class Numbers(Sheet):
             text = short_value(
                 values[row - rows.start, column - columns.start], self._plane.tensor.dtype.kind
             )
-        padding = " " * (self._cell_width - width_of(text))
+        padding = " " * (self._cell_width - line_width(text))
         return [Styled(padding + to_plain(text), _CURSOR)] if is_cursor else [padding, *pieces(text)]
 
     def moved(self, position: Position, rows: int, columns: int) -> Position:
@@ -155,7 +155,8 @@ class Heatmap(Sheet):
         rows = list(self._cells)
         y //= self._per_row
         rows[y] = [*rows[y][:x], Styled("+", "bold reverse"), *rows[y][x + 1 :]]
-        return [*([" ", *joined(row)] for row in rows), "", [" ", *self._legend]]
+        picture: list[Line] = [[" ", *joined(row)] for row in rows]
+        return [*picture, "", [" ", *self._legend]]
 
     def moved(self, position: Position, rows: int, columns: int) -> Position:
         row, column = self._plane.cell_of(position)
@@ -182,15 +183,15 @@ class Filters(Sheet):
         zoom = self._zoom * scale.pixels_per_row // 2, self._zoom
         self._tiles = [picture_lines(scale, enlarged(f if is_rgb else f[..., 0], *zoom)) for f in filters]
         inputs = "inputs as red, green, blue" if is_rgb else f"input {self._channel}"
-        about = dim(f"  filters {first} to {self._page[-1]} of {self._count}, {inputs}")
-        self._legend = [" ", *scale.legend(as_channels=is_rgb), about]
+        about = dim(f" filters {first} to {self._page[-1]} of {self._count}, {inputs}")
+        self._legend: list[Line] = [about, [" ", *scale.legend(as_channels=is_rgb)]]
 
     def _fit(self, height: int, width: int, frame: Frame) -> None:
         """The largest tiles that show every filter, or else small ones, by pages."""
         for self._zoom in (6, 4, 2) if width < 8 or not frame.has_colour else (4, 2, 1):
             self._tile = -(-height * self._zoom // 2) + 1, width * self._zoom + _FILTER_GAP
             self._across = max((frame.width - 1) // self._tile[1], 1)
-            self._per_page = self._across * max((frame.height - 2) // self._tile[0], 1)
+            self._per_page = self._across * max((frame.height - 3) // self._tile[0], 1)
             if self._per_page >= self._count:
                 return
 
@@ -208,7 +209,7 @@ class Filters(Sheet):
             ]
             for parts in (labels, *zip(*self._tiles[first : first + self._across], strict=True)):
                 lines.append([" ", *(piece for part in parts for piece in (*pieces(part), gap))])
-        return [*lines, "", self._legend]
+        return [*lines, "", *self._legend]
 
     def _at_filter(self, position: Position, number: int) -> Position:
         axis = self._axes.outputs

@@ -1,0 +1,46 @@
+"""A comparison of weights, arranged by scope."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from ckptscope.analysis.diff.pairs import Pair, Status
+from ckptscope.analysis.diff.weights import WeightsDiff
+from ckptscope.analysis.scopes import Scope, scope_tree
+from ckptscope.analysis.summary import Entry
+from ckptscope.model import Tensor
+
+Verdict: TypeAlias = Status | Literal["only in A", "only in B"]
+_STATUSES = list(Status)
+_BY_GRAVITY: list[Verdict] = [*_STATUSES[:2], "only in A", "only in B", *_STATUSES[2:]]
+ALIKE = (Status.IDENTICAL, Status.CLOSE)
+
+
+@dataclass
+class DiffTree:
+    diff: WeightsDiff
+    root: Scope
+    """Pairs go by their names in A."""
+    outcomes: dict[Tensor, Pair | Verdict]
+    _tallies: dict[Scope, dict[Verdict, int]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, diff: WeightsDiff) -> DiffTree:
+        outcomes: list[tuple[Entry, Pair | Verdict]] = [(pair.a, pair) for pair in diff.pairs]
+        outcomes += [(each.entry, "only in A") for each in diff.only_a]
+        outcomes += [(each.entry, "only in B") for each in diff.only_b]
+        root = scope_tree([entry for entry, _ in outcomes])
+        return cls(diff, root, {entry.tensor: outcome for entry, outcome in outcomes})
+
+    def verdict(self, entry: Entry) -> Verdict:
+        outcome = self.outcomes[entry.tensor]
+        return outcome.status if isinstance(outcome, Pair) else outcome
+
+    def tally(self, scope: Scope) -> dict[Verdict, int]:
+        """How many of its tensors have each verdict, the gravest first."""
+        if scope not in self._tallies:
+            counts = Counter(map(self.verdict, scope.entries()))
+            self._tallies[scope] = {verdict: counts[verdict] for verdict in _BY_GRAVITY if counts[verdict]}
+        return self._tallies[scope]

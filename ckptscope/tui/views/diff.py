@@ -1,0 +1,171 @@
+"""How two models' tensors differ: those of `diff A B -i`, or else a checkpoint and the one before it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from ckptscope.analysis.diff.overlay import shared_histograms
+from ckptscope.analysis.diff.pairs import Pair
+from ckptscope.analysis.diff.tree import DiffTree
+from ckptscope.analysis.diff.weights import diff_weights
+from ckptscope.analysis.scopes import Scope
+from ckptscope.analysis.search import name_test, narrowed
+from ckptscope.analysis.series import neighbour
+from ckptscope.analysis.summary import Entry
+from ckptscope.errors import CkptscopeError, NotFoundError
+from ckptscope.render.columns import fields
+from ckptscope.render.diff_details import (
+    coloured,
+    outcome_cell,
+    pair_heading,
+    pair_lines,
+    tally_cell,
+    tally_lines,
+)
+from ckptscope.render.lines import Line, Styled, bold, dim, line_width, sections, warn
+from ckptscope.render.rows import spread, tail
+from ckptscope.render.tensor_details import Item, children_of, distribution_lines, entry_heading, entry_of
+from ckptscope.render.text import command_line
+from ckptscope.tui.background import Task, in_background
+from ckptscope.tui.views.base import View
+from ckptscope.tui.widgets.report import GoTo, Link, Page, Report, failure_lines, link_section
+from ckptscope.tui.widgets.search import TreePane
+from ckptscope.tui.workspace import Selected, Workspace
+
+
+class DiffView(View):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("slash", "filter", "Filter", tooltip="Filter the names as you type"),
+    ]
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self.pane: TreePane[Item] = TreePane(self, "Changes from A to B", "part of a name")
+        self.details = Report("Details")
+        self.compared: DiffTree | None = None
+        self._is_stale = True
+
+    def compose(self) -> ComposeResult:
+        yield from (self.pane, self.details, self.note)
+
+    def load(self) -> None:
+        """A comparison reads both models whole, so it waits until it is looked at."""
+        self._is_stale = True
+        if self.display:
+            self.enter()
+
+    def enter(self) -> None:
+        if not self._is_stale:
+            return
+        self._is_stale = False
+
+        def show(compared: DiffTree) -> None:
+            self.explain()
+            item = self.pane.list.item
+            self.pane.list.show(())  # Its rows are of the earlier comparison.
+            self.compared = compared
+            self.pane.load(partial(_roots, compared), at=None if item is None else item.name)
+
+        def fail(error: CkptscopeError) -> None:
+            self.compared = None
+            if isinstance(error, NotFoundError):
+                why = "There is nothing to compare this model with.", error.summary
+                self.explain(*why, "To compare any two models, run: ckptscope diff A B -i")
+            else:
+                self.explain(*filter(None, failure_lines(error)))
+
+        task = in_background(self, "diff", self._compare, show, fail)
+        self.explain("")
+        self.note.wait_for(task, lambda width: ["", "Comparing every tensor."])
+
+    def _compare(self, task: Task) -> DiffTree:
+        model, asked = self.workspace.model, self.workspace.comparison
+        if asked is not None:
+            return DiffTree.of(asked.compare(model, asked.other, scanner=task.scanner))
+        earlier = self.workspace.open(neighbour(model.path, -1))
+        return DiffTree.of(diff_weights(earlier, model, scanner=task.scanner))
+
+    def selected(self) -> Selected | None:
+        if (item := self.pane.list.item) is None or self.compared is None:
+            return None
+        diff, asked = self.compared.diff, self.workspace.comparison
+        match = ("--match", item.name.rstrip("/.")) if item.name else ()
+        command = command_line("diff", diff.a.path, diff.b.path, *match, *(asked.options if asked else ()))
+        if isinstance(item, Scope):
+            return Selected(item.name or diff.a.path, command)
+        tensor = entry_of(item).tensor
+        if isinstance(outcome := self.compared.outcomes[tensor], Pair) and diff.b is self.workspace.model:
+            tensor = outcome.b.tensor
+        return Selected(item.name, command, tensor)
+
+    def children_of(self, item: Item) -> Sequence[Item]:
+        return children_of(item)
+
+    def is_group(self, item: Item) -> bool:
+        return isinstance(item, Scope)
+
+    def draw(self, item: Item, label: str, width: int) -> Line:
+        if self.compared is None:
+            return ""
+        if isinstance(item, Scope):
+            cell = tally_cell(self.compared.tally(item))
+            style = f"bold {cell.style}"
+        else:
+            cell = outcome_cell(self.compared.outcomes[entry_of(item).tensor])
+            style = cell.style
+        return spread(Styled(tail(label or "both models", width - line_width(cell) - 1), style), cell, width)
+
+    def on_row_list_moved(self) -> None:
+        item, compared = self.pane.list.item, self.compared
+        if item is None or compared is None:
+            self.details.show(lambda width: ())
+        elif isinstance(item, Scope):
+            lines = list(sections(_scope_heading(compared, item), tally_lines(compared.tally(item))))
+            self.details.show(lambda width: lines)
+        elif isinstance(outcome := compared.outcomes[(entry := entry_of(item)).tensor], Pair):
+            self.details.load(partial(self._pair_page, outcome), lambda _: pair_heading(outcome))
+        else:
+            page = partial(self._single_page, entry, coloured(outcome, outcome))
+            self.details.load(page, partial(entry_heading, entry))
+
+    def on_row_list_chosen(self) -> None:
+        self.post_message(GoTo("values"))
+
+    def _pair_page(self, pair: Pair, task: Task) -> Page:
+        tensors = [] if pair.error else [pair.a.tensor, pair.b.tensor]
+        stats = [self.workspace.stats(tensor, task) for tensor in tensors]
+        histograms = shared_histograms(list(zip(tensors, stats, strict=True)), task.scanner)
+        links = [
+            Link(f"Values in {side}", "values", tensor) for side, tensor in zip("AB", tensors, strict=False)
+        ]
+        lines = partial(pair_lines, pair, stats, histograms, has_colour=not self.app.no_color)
+        return lambda width: [*lines(width), *link_section("Go to", links)]
+
+    def _single_page(self, entry: Entry, verdict: Line, task: Task) -> Page:
+        stats = self.workspace.stats(entry.tensor, task)
+        return lambda width: sections(
+            [*entry_heading(entry, width), verdict], distribution_lines(stats, None, width)
+        )
+
+    def action_filter(self) -> None:
+        self.pane.search.open()
+
+
+def _roots(compared: DiffTree, query: str) -> list[Item]:
+    root = narrowed(compared.root, name_test(query))
+    return [root] if root.children else []
+
+
+def _scope_heading(compared: DiffTree, scope: Scope) -> list[Line]:
+    if scope.name:
+        return [bold(scope.name)]
+    diff = compared.diff
+    lines = list(fields([("A", bold(diff.a.path)), ("B", bold(diff.b.path))]))
+    if diff.graph is not None and not diff.graph.equal:
+        lines += ["", warn("The graphs differ too."), dim("`ckptscope diff` without -i says how.")]
+    return [*lines, "", dim("Δ is the norm of B - A, over that of A.")]

@@ -1,0 +1,181 @@
+"""The training run that the checkpoint is part of: its logged scalars, and each tensor across the steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import ClassVar, NamedTuple
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from ckptscope.analysis.scopes import natural_key
+from ckptscope.analysis.search import name_test
+from ckptscope.analysis.summary import entries_of
+from ckptscope.analysis.timeline import Series, Timeline, timeline_of
+from ckptscope.errors import CkptscopeError, NotFoundError
+from ckptscope.model import Model, Role, Tensor
+from ckptscope.readers.training_run import TrainingRun
+from ckptscope.render.lines import Line, bold, line_width, sections
+from ckptscope.render.rows import spread, tail
+from ckptscope.render.summary import problem_lines
+from ckptscope.render.text import command_line
+from ckptscope.render.timeline import conclusion, extent, figure, scalar_plot, telling_first, tensor_notes
+from ckptscope.render.track import track_lines
+from ckptscope.tui.background import Task, in_background
+from ckptscope.tui.views.base import View
+from ckptscope.tui.widgets.report import GoTo, Page, Report
+from ckptscope.tui.widgets.search import TreePane
+from ckptscope.tui.workspace import Selected, Workspace
+
+_MOST_PLOTS = 6
+_OVERVIEW, _SCALARS, _TENSORS = "overview", "logged scalars/", "tensors/"
+
+
+class Topic(NamedTuple):
+    """A row: the overview, a heading with its children, a scalar or a tensor."""
+
+    name: str
+    children: Sequence[Topic] = ()
+    series: Series | None = None
+    tensor: Tensor | None = None
+
+
+class TimelineView(View):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("left_square_bracket", "app.step(-1)", "Earlier"),
+        Binding("right_square_bracket", "app.step(1)", "Later checkpoint"),
+        Binding("slash", "filter", "Filter", tooltip="Filter the names as you type"),
+    ]
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self.pane: TreePane[Topic] = TreePane(self, "Timeline", "part of a name")
+        self.details = Report("Across the steps")
+        self.whole: Timeline | None = None
+        """Every tensor's history, once the overview has read it."""
+        self._notes: Mapping[str, Line] = {}
+        self._scalars: Mapping[str, Series] = {}
+        self._topics: list[Topic] = []
+        self._paths: list[str] = []
+
+    def compose(self) -> ComposeResult:
+        yield from (self.pane, self.details, self.note)
+
+    def load(self) -> None:
+        model = self.workspace.model
+
+        def survey(task: Task) -> tuple[list[str], Mapping[str, Series], list[Topic]]:
+            run = TrainingRun(model.path)
+            paths, scalars = [each.path for each in run.checkpoints()], run.scalars()
+            if len(paths) < 2 and not scalars:
+                raise NotFoundError("There is no other checkpoint beside it, and no logged scalar.")
+            return paths, scalars, _topics(model, scalars)
+
+        def show(found: tuple[list[str], Mapping[str, Series], list[Topic]]) -> None:
+            is_first = not self._topics
+            if found[:2] != (self._paths, self._scalars):
+                self.whole, self._notes = None, {}
+            self._paths, self._scalars, self._topics = found
+            self.explain()
+            self.pane.load(self._roots)
+            if is_first:
+                self.enter()
+
+        def fail(error: CkptscopeError) -> None:
+            self.explain("This model is not part of a training run.", error.summary)
+
+        in_background(self, "survey", survey, show, fail)
+
+    def enter(self) -> None:
+        """Follow the tensor that was selected elsewhere."""
+        topics = (topic for heading in self._topics for topic in heading.children)
+        tensor = self.workspace.tensor
+        if tensor is not None and (topic := next((each for each in topics if each.tensor is tensor), None)):
+            self.pane.reveal(topic.name)
+
+    def _roots(self, query: str) -> list[Topic]:
+        if not query:
+            return self._topics
+        fits = name_test(query)
+        kept = (
+            Topic(topic.name, [each for each in topic.children if fits(each.name.removeprefix(topic.name))])
+            for topic in self._topics
+        )
+        return [topic for topic in kept if topic.children]
+
+    def selected(self) -> Selected | None:
+        if (topic := self.pane.list.item) is None:
+            return None
+        match = () if topic.tensor is None else ("--match", topic.tensor.name)
+        command = command_line("timeline", self.workspace.model.path, *match)
+        return Selected(topic.name.partition("/")[2] or topic.name, command, topic.tensor)
+
+    def children_of(self, item: Topic) -> Sequence[Topic]:
+        return item.children
+
+    def is_group(self, item: Topic) -> bool:
+        return bool(item.children)
+
+    def draw(self, item: Topic, label: str, width: int) -> Line:
+        if item.series is None and item.tensor is None:
+            return bold(label.rstrip("/"))
+        note = self._notes.get(item.tensor.name, "") if item.tensor is not None else ""
+        cell = figure(item.series[-1][1]) if item.series else note
+        return spread(tail(label, width - line_width(cell) - 1), cell, width)
+
+    def on_row_list_moved(self) -> None:
+        topic, step = self.pane.list.item, self.workspace.model.step
+        if topic is None:
+            self.details.show(lambda width: ())
+        elif (series := topic.series) is not None:
+            tag, height = topic.name.removeprefix(_SCALARS), max(self.details.size.height - 3, 4)
+            self.details.show(lambda width: scalar_plot(tag, series, width, min(height, 30), mark=step))
+        elif (tensor := topic.tensor) is not None:
+            self.details.load(partial(self._tensor_page, tensor), lambda _: [bold(tensor.name)])
+        else:
+            self.details.load(self._overview_page, lambda _: ["Reading every checkpoint."])
+
+    def on_row_list_chosen(self) -> None:
+        if (topic := self.pane.list.item) is not None and topic.tensor is not None:
+            self.post_message(GoTo("variables", topic.tensor))
+
+    def _tensor_page(self, tensor: Tensor, task: Task) -> Page:
+        model = self.workspace.model
+        timeline = self.whole or timeline_of(model.path, match=[tensor.name], scanner=task.scanner)
+        if (track := timeline.tensors.get(tensor.name)) is None:
+            raise NotFoundError("it has no numbers that can be read at any step")
+        return lambda width: track_lines(track, width, _plot_height(width), model.step)
+
+    def _overview_page(self, task: Task) -> Page:
+        model = self.workspace.model
+        timeline = self.whole = self.whole or timeline_of(model.path, scanner=task.scanner)
+        self._notes = tensor_notes(timeline)
+        self.call_later(self.pane.list.refresh)
+        return partial(_overview_lines, timeline, model.step)
+
+    def action_filter(self) -> None:
+        self.pane.search.open()
+
+
+def _topics(model: Model, scalars: Mapping[str, Series]) -> list[Topic]:
+    entries = sorted(
+        entries_of(model), key=lambda each: (each.role is not Role.PARAMETER, natural_key(each.name))
+    )
+    headings = [
+        Topic(_SCALARS, [Topic(_SCALARS + tag, series=scalars[tag]) for tag in telling_first(scalars)]),
+        Topic(_TENSORS, [Topic(_TENSORS + entry.name, tensor=entry.tensor) for entry in entries]),
+    ]
+    return [Topic(_OVERVIEW), *(heading for heading in headings if heading.children)]
+
+
+def _plot_height(width: int) -> int:
+    return 6 if width < 60 else 10
+
+
+def _overview_lines(timeline: Timeline, step: int | None, width: int) -> Iterator[Line]:
+    plots = (
+        scalar_plot(tag, timeline.scalars[tag], width, _plot_height(width), mark=step)
+        for tag in telling_first(timeline.scalars)[:_MOST_PLOTS]
+    )
+    return sections(conclusion(timeline, width), problem_lines(timeline.problems), *plots, [extent(timeline)])
