@@ -11,6 +11,22 @@ from ckptscope.model.storage import Values
 
 BlocksOf: TypeAlias = Callable[[Tensor], Iterator[Values]]
 """`Tensor.blocks`, or a stand-in for it that converts the values or reports progress."""
+OnProgress: TypeAlias = Callable[[int, int], None]
+
+
+def reporting(blocks_of: BlocksOf, tensors: Iterable[Tensor], on_progress: OnProgress | None) -> BlocksOf:
+    """`blocks_of`, which also tells how many of the values of `tensors` it has given."""
+    total, done = sum(tensor.size for tensor in tensors), 0
+
+    def reported(tensor: Tensor) -> Iterator[Values]:
+        nonlocal done
+        for block in blocks_of(tensor):
+            yield block
+            done += len(block)
+            if on_progress is not None:
+                on_progress(done, total)
+
+    return reported
 
 
 def payload(blocks: Iterable[Values], dtype: DType) -> Iterator[memoryview]:

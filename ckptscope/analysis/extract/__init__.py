@@ -1,0 +1,1 @@
+"""Cutting a part out of a graph, as a graph that stands on its own."""

@@ -1,0 +1,51 @@
+"""What was cut out of a graph."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ckptscope.analysis.extract.plan import Part
+from ckptscope.analysis.extract.port_types import Port
+from ckptscope.render.columns import columns
+from ckptscope.render.lines import Line, bold, dim, indented
+from ckptscope.render.numbers import format_bytes, format_shape
+from ckptscope.render.text import plural
+
+_ORIGINS = {"given": "as given", "file": "", "inference": "by shape inference", "trial": "by a trial run"}
+
+
+def extract_lines(part: Part, files: Sequence[str], nbytes: int) -> Iterator[Line]:
+    graph = part.graph
+    functions = f" and {plural(len(graph.functions), 'function')}" if graph.functions else ""
+    contents = f"{plural(len(graph.nodes), 'node')}{functions} ({format_bytes(nbytes)})"
+    yield bold(f"Wrote {contents} to {' and '.join(files)}.")
+    rows = [_row("input", port) for port in part.inputs] + [_row("output", port) for port in part.outputs]
+    yield from indented(columns(rows))
+
+
+def extract_json(part: Part, files: Sequence[str], nbytes: int) -> dict[str, Any]:
+    return {
+        "output": files[0],
+        "files": files,
+        "bytes": nbytes,
+        "nodes": len(part.graph.nodes),
+        "inputs": list(map(_port_json, part.inputs)),
+        "outputs": list(map(_port_json, part.outputs)),
+        "warnings": part.warnings,
+    }
+
+
+def _row(side: str, port: Port) -> list[Line]:
+    declared = port.type
+    shape = "" if declared.container else format_shape(declared.shape)
+    return [
+        dim(side),
+        port.name,
+        str(declared.container or declared.dtype or "?"),
+        shape,
+        dim(_ORIGINS[port.origin]),
+    ]
+
+
+def _port_json(port: Port) -> dict[str, Any]:
+    dtype = port.type.container or (port.type.dtype and port.type.dtype.name)
+    return {"name": port.name, "dtype": dtype, "shape": port.type.shape, "type_from": port.origin}

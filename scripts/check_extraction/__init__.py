@@ -1,0 +1,1 @@
+"""Checks that extracted files give the values that their frameworks recorded."""
