@@ -9,7 +9,8 @@ from typing import Any
 from ckptscope.analysis.diff.axes import Permutation, identity, ways_to
 from ckptscope.analysis.diff.pairs import Pair, Status
 from ckptscope.analysis.diff.side import is_weight, plain_name
-from ckptscope.analysis.diff.weights import Unpaired, WeightsDiff
+from ckptscope.analysis.diff.unpaired import Unpaired
+from ckptscope.analysis.diff.weights import WeightsDiff
 from ckptscope.analysis.distance import Distance
 from ckptscope.analysis.scopes import Scope, scope_tree
 from ckptscope.model import Model, Role
@@ -73,6 +74,7 @@ def _findings(diff: WeightsDiff) -> Iterator[str]:
         (Status.UNREADABLE, "cannot", "be read"),
         (Status.NON_FINITE, "became", "NaN or Inf"),
         (Status.TRANSPOSED, "is", "stored the wrong way round"),
+        (Status.MISPLACED, "is", "in another tensor's place"),
         (Status.SHAPE, "has", "another shape"),
         (Status.REORDERED, "has", "the same values in another order"),
         (Status.ROUNDED, "differs", "only by rounding to a narrower type"),
@@ -108,7 +110,7 @@ def _advice(diff: WeightsDiff) -> Iterator[str]:
     elif any(pair.status is Status.ROUNDED for pair in diff.pairs):
         yield "--rtol and --atol set how much rounding to accept."
     elif is_stranded_anywhere and diff.a.graph and diff.b.graph and diff.a.format != diff.b.format:
-        yield "--run tells whether they compute the same, as they may where a converter folded weights."
+        yield "Converters fold some layers into others; --run tells whether the models compute the same."
 
 
 def _table(pairs: Sequence[Pair]) -> Iterator[Line]:
@@ -185,6 +187,8 @@ def pair_remark(pair: Pair) -> Piece:
         case Status.TRANSPOSED:
             rule = f"{pair.used_by} expects it" if pair.used_by else "the other matrices are"
             return bad(f"matches {_way_text(pair.permutation)}, but {rule} {_way_text(pair.expected)}")
+        case Status.MISPLACED:
+            return bad(f"matches, but {pair.used_by} uses it in another place")
         case Status.SHAPE:
             return warn(f"{format_shape(pair.b.tensor.shape)} in B")
         case Status.REORDERED:
@@ -234,7 +238,9 @@ def _unpaired_lines(label: str, items: Sequence[Unpaired], width: int) -> Iterat
         yield bold(f"Only in {label}")
     rows = ([entry.name, str(entry.tensor.dtype), format_shape(entry.tensor.shape)] for entry in weights)
     yield from indented(columns(rows))
-    kinds = [_ASIDES.get(item.entry.role, "constants") for item in rest]
+    kinds = [
+        "zero biases" if item.is_zero_bias else _ASIDES.get(item.entry.role, "constants") for item in rest
+    ]
     for kind, count in Counter(kinds).items():
         yield dim(f"  {kind} ({count:,})" + ("" if rest[0].matters else ", no difference between formats"))
         names = (item.entry.name for item, its in zip(rest, kinds, strict=True) if its == kind)

@@ -6,6 +6,7 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ckptscope.analysis.diff.side import is_serial
 from ckptscope.analysis.diff.uses import graph_values
 from ckptscope.analysis.distance import DistanceReducer
 from ckptscope.analysis.graph.parts import Anatomy, Part
@@ -96,7 +97,10 @@ class _Differ:
         """Note the differences, and give the bodies of the nodes that correspond."""
         a, b, values, prefix_a, prefix_b = bodies
         left_a, left_b = _own_nodes(a, is_top=a is self._a), _own_nodes(b, is_top=b is self._b)
-        for x, y in _correspondence(a, b, left_a, left_b, values, self._by_name):
+        nodes = _Correspondence(bodies, left_a, left_b)
+        nodes.by_name(trusts_numbers=self._by_name or a.dialect is Dialect.TENSORFLOW)
+        nodes.by_inputs()
+        for x, y in nodes.pairs:
             attributes = list(self._attribute_changes(x, y))
             is_rewired = x.inputs != tuple(values.get(name, name) for name in y.inputs)
             if attributes or is_rewired or _op(x, self._a) != _op(y, self._b):
@@ -138,57 +142,67 @@ def _own_nodes(graph: Graph, *, is_top: bool) -> dict[str, Node]:
     return {node.name: node for node, part in zip(graph.nodes, parts, strict=True) if part is not Part.SAVER}
 
 
-def _correspondence(
-    a: Graph,
-    b: Graph,
-    left_a: dict[str, Node],
-    left_b: dict[str, Node],
-    values: dict[str, str],
-    by_name: bool,
-) -> list[tuple[Node, Node]]:
-    """The nodes that are each other's, which are taken out of those left and entered in `values`."""
-    inputs_a, inputs_b = ([name for name in g.inputs if name not in g.initializers] for g in (a, b))
-    if len(inputs_a) == len(inputs_b) and set(inputs_a) != set(inputs_b):
-        values.update(zip(inputs_b, inputs_a, strict=True))
-    pairs = []
+class _Correspondence:
+    """Which nodes of two bodies are each other's: by name where that is safe, else by what they read."""
 
-    def add(x: Node | None, y: Node) -> None:
-        if x is not None:
-            pairs.append((left_a.pop(x.name), left_b.pop(y.name)))
-            values.update(zip(y.outputs, x.outputs, strict=False))
+    def __init__(self, bodies: _Bodies, left_a: dict[str, Node], left_b: dict[str, Node]) -> None:
+        self._a, self._b, self._values = bodies.a, bodies.b, bodies.values
+        self.left_a, self.left_b = left_a, left_b
+        self.pairs: list[tuple[Node, Node]] = []
+        self._bypassed: dict[str, str] = {}
+        """For the output of a node that only `b` has, the name in `a` of its input."""
+        ours, theirs = ([name for name in g.inputs if name not in g.initializers] for g in bodies[:2])
+        if len(ours) == len(theirs) and set(ours) != set(theirs):
+            self._values.update(zip(theirs, ours, strict=True))
 
-    namesakes = [(left_a[name], y) for name, y in left_b.items() if name in left_a]
-    if by_name or a.dialect is Dialect.TENSORFLOW or all(x.op == y.op for x, y in namesakes):
-        for x, y in namesakes:
-            add(x, y)
-    for y in list(left_b.values()):
-        if y.name in left_b and (twin := _reader_of_the_same(a, y, left_a, values)):
-            add(twin, y)
-            for ours, theirs in zip(twin.inputs, y.inputs, strict=False):
-                source_a, source_b = a.producers.get(ours), b.producers.get(theirs)
-                if source_a and source_b and source_a.name in left_a and source_b.name in left_b:
-                    add(source_a if source_a.op == source_b.op else None, source_b)
-                elif ours in a.initializers and theirs in b.initializers:
-                    values.setdefault(theirs, ours)
-        elif y.name in left_b and y.inputs and y.outputs and y.inputs[0] in values:
-            values.setdefault(f"\0{y.outputs[0]}", values[y.inputs[0]])
-    return pairs
+    def by_name(self, *, trusts_numbers: bool) -> None:
+        """By that of the first output, as ONNX nodes need none of their own."""
+        for y in list(self.left_b.values()):
+            x = self._a.producers.get(y.outputs[0]) if y.outputs else self._a.by_name.get(y.name)
+            if (
+                x
+                and x.name in self.left_a
+                and (trusts_numbers or not is_serial(y.outputs[0] if y.outputs else y.name))
+            ):
+                self._add(x, y)
 
+    def by_inputs(self) -> None:
+        for y in list(self.left_b.values()):
+            reads = [self._values.get(name) or self._bypassed.get(name) for name in y.inputs]
+            if y.name not in self.left_b:
+                continue
+            if x := self._reader_of(reads, y):
+                self._add(x, y)
+                self._add_sources(x, y)
+            elif reads and reads[0] and y.outputs:
+                self._bypassed[y.outputs[0]] = reads[0]
 
-def _reader_of_the_same(
-    a: Graph, y: Node, left: Mapping[str, Node], values: Mapping[str, str]
-) -> Node | None:
-    """The node that is most like `y` among those that read what it reads."""
-    reads = [values.get(name) or values.get(f"\0{name}") for name in y.inputs]
-    readers = (a.consumers.get(name, ()) for name in reads if name)
-    candidates = [x for nodes in readers if len(nodes) <= _MOST_READERS for x in nodes if x.name in left]
+    def _add(self, x: Node, y: Node) -> None:
+        self.pairs.append((self.left_a.pop(x.name), self.left_b.pop(y.name)))
+        self._values.update(zip(y.outputs, x.outputs, strict=False))
 
-    def likeness(x: Node) -> tuple[bool, int, bool]:
-        shared = sum(ours == theirs for ours, theirs in zip(x.inputs, reads, strict=False))
-        return x.op == y.op, shared, all(_same(v, y.attributes.get(k)) for k, v in x.attributes.items())
+    def _add_sources(self, reader_a: Node, reader_b: Node) -> None:
+        """Constants read nothing, so they are known by what reads them."""
+        queue = list(zip(reader_a.inputs, reader_b.inputs, strict=False))
+        for ours, theirs in queue:
+            x, y = self._a.producers.get(ours), self._b.producers.get(theirs)
+            if x and y and x.name in self.left_a and y.name in self.left_b and x.op == y.op:
+                self._add(x, y)
+                queue += zip(x.inputs, y.inputs, strict=False)
+            elif ours in self._a.initializers and theirs in self._b.initializers:
+                self._values.setdefault(theirs, ours)
 
-    best = max(candidates, key=likeness, default=None)
-    return best if best and (best.op == y.op or list(best.inputs) == reads) else None
+    def _reader_of(self, reads: list[str | None], y: Node) -> Node | None:
+        """The node that is most like `y` among those that read what it reads."""
+        readers = [self._a.consumers.get(name, ()) for name in reads if name]
+        few = [nodes for nodes in readers if len(nodes) <= _MOST_READERS]
+
+        def likeness(x: Node) -> tuple[bool, int, bool]:
+            shared = sum(ours == theirs for ours, theirs in zip(x.inputs, reads, strict=False))
+            return x.op == y.op, shared, all(_same(v, y.attributes.get(k)) for k, v in x.attributes.items())
+
+        best = max((x for nodes in few for x in nodes if x.name in self.left_a), key=likeness, default=None)
+        return best if best and (best.op == y.op or list(best.inputs) == reads) else None
 
 
 def _same(ours: Any, theirs: Any) -> bool:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ckptscope.analysis.diff.axes import Dims, Permutation, ways_to
-from ckptscope.analysis.diff.side import Side
 from ckptscope.model.storage import Values
 
 _MARGIN = 0.6
@@ -16,29 +16,38 @@ _CHUNK_SIZE = 1 << 20
 """Distances that are held at once."""
 
 
+class Sample(NamedTuple):
+    shape: Dims
+    """Of the tensor."""
+    values: Values
+
+
+Samples = Mapping[str, Sample]
+
+
 def sample_distances(a: Values, b: Values, ways: Sequence[Permutation]) -> list[float]:
-    """For each way to transpose sample `a`, how far it then is from sample `b`."""
-    flat = b.astype(np.float64).reshape(-1)
-    return [float(np.linalg.norm(a.transpose(way).reshape(-1) - flat)) for way in ways]
+    """For each way to transpose sample `a`, how far it then is from sample `b`, whatever their scales."""
+    ours, theirs = (
+        wide / (np.linalg.norm(wide) or 1) for wide in (a.astype(np.float64), b.astype(np.float64))
+    )
+    return [float(np.linalg.norm(ours.transpose(way).reshape(-1) - theirs.reshape(-1))) for way in ways]
 
 
-def mutually_nearest(a: Side, keys_a: Sequence[str], b: Side, keys_b: Sequence[str]) -> list[tuple[str, str]]:
+def mutually_nearest(a: Samples, b: Samples) -> list[tuple[str, str]]:
     """Among tensors of one class of shapes, those that are alike, and much more so than any others are."""
-    back = dict(_clear_favourites(b, keys_b, a, keys_a))
-    return [(x, y) for x, y in _clear_favourites(a, keys_a, b, keys_b) if back.get(y) == x]
+    back = dict(_clear_favourites(b, a))
+    return [(x, y) for x, y in _clear_favourites(a, b) if back.get(y) == x]
 
 
-def _clear_favourites(
-    a: Side, keys_a: Sequence[str], b: Side, keys_b: Sequence[str]
-) -> Iterator[tuple[str, str]]:
-    groups = _by_shape(b, keys_b)
+def _clear_favourites(a: Samples, b: Samples) -> Iterator[tuple[str, str]]:
+    groups = _by_shape(b)
     others = [key for keys in groups.values() for key in keys]
-    rows_b = {shape: _rows([b.sketches[key].sample for key in keys]) for shape, keys in groups.items()}
+    rows_b = {shape: _rows([b[key].values for key in keys]) for shape, keys in groups.items()}
     step = max(_CHUNK_SIZE // len(others), 1)
-    for shape, keys in _by_shape(a, keys_a).items():
+    for shape, keys in _by_shape(a).items():
         for first in range(0, len(keys), step):
             chunk = keys[first : first + step]
-            samples = [a.sketches[key].sample for key in chunk]
+            samples = [a[key].values for key in chunk]
             distances = np.hstack(
                 [_distances(samples, ways_to(shape, to), rows) for to, rows in rows_b.items()]
             )
@@ -56,10 +65,10 @@ def _reach(sample: Values) -> float:
     return max(spread * min(0.7, values.size / 32), size / 256)
 
 
-def _by_shape(side: Side, keys: Sequence[str]) -> Mapping[Dims, list[str]]:
+def _by_shape(samples: Samples) -> Mapping[Dims, list[str]]:
     groups: dict[Dims, list[str]] = {}
-    for key in keys:
-        groups.setdefault(side.entries[key].tensor.shape, []).append(key)
+    for key, sample in samples.items():
+        groups.setdefault(sample.shape, []).append(key)
     return groups
 
 

@@ -6,11 +6,20 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from ckptscope.analysis.diff.axes import shape_class
-from ckptscope.analysis.diff.nearest import mutually_nearest
-from ckptscope.analysis.diff.side import Side, is_serial, is_weight, plain_name
+import numpy as np
 
-Evidence = Literal["name", "content", "position"]
+from ckptscope.analysis.check.restore.items import Item
+from ckptscope.analysis.check.restore.pairing import pair_items
+from ckptscope.analysis.diff.axes import shape_class
+from ckptscope.analysis.diff.nearest import Sample, Samples, mutually_nearest
+from ckptscope.analysis.diff.side import Side, is_serial, is_weight, plain_name
+from ckptscope.model import Role
+from ckptscope.model.storage import Values
+
+_FEWEST_SIGNS = 16
+"""Of each kind: fewer agree by chance."""
+
+Evidence = Literal["name", "rename", "content", "position"]
 _Feature = Callable[[Side, str], Hashable | None]
 """Of a tensor, by its stored name. None leaves the tensor out."""
 
@@ -35,15 +44,18 @@ def pair_automatically(a: Side, b: Side) -> list[Match]:
     pairing.undo_swaps()
     pairing.by_name(lambda side, key: None if is_serial(key) else _shape(side, key))
     pairing.nearest()
+    pairing.nearest(by_sign=True)
     pairing.by_name(lambda side, key: None if is_serial(key) else True)
     pairing.by_name(_content)
     pairing.within_layers(_content)
     pairing.within_layers(_shape)
+    pairing.renamed()
     pairing.in_order(_weights_only(_content))
     pairing.shared()
     pairing.by_elimination()
     pairing.by_name(_shape)
-    pairing.unique("content", _role_and_content)
+    pairing.slots()
+    pairing.in_order(_constant_content, if_as_many=True)
     return pairing.matches
 
 
@@ -59,9 +71,12 @@ def _telling_content(side: Side, key: str) -> Hashable | None:
     return None if key not in side.sketches or side.sketches[key].is_flat else _content(side, key)
 
 
-def _role_and_content(side: Side, key: str) -> Hashable | None:
-    content = _content(side, key)
-    return content and (side.entries[key].role, content)
+def _constant_content(side: Side, key: str) -> Hashable | None:
+    return _content(side, key) if side.entries[key].role is Role.OTHER else None
+
+
+def _has_telling_signs(sample: Values) -> bool:
+    return bool(min(np.count_nonzero(sample > 0), np.count_nonzero(sample < 0)) >= _FEWEST_SIGNS)
 
 
 def _weights_only(feature: _Feature) -> _Feature:
@@ -121,10 +136,46 @@ class _Pairing:
                 self._left[self.a][match.a] = self._left[self.b][match.b] = None
         self.matches = [match for match in self.matches if plain_name(match.a) not in swapped]
 
-    def nearest(self) -> None:
-        feature = _weights_only(lambda side, key: _telling_content(side, key) and _shape(side, key))
-        for xs, ys in self._alike(feature):
-            self._add(mutually_nearest(self.a, xs, self.b, ys), "content")
+    def nearest(self, *, by_sign: bool = False) -> None:
+        """Signs survive a wrong scale, quantizing, and a batch normalization that was folded in."""
+
+        def samples(side: Side, keys: list[str]) -> Samples:
+            view = np.sign if by_sign else np.asarray
+            return {
+                key: Sample(side.entries[key].tensor.shape, view(side.sketches[key].sample)) for key in keys
+            }
+
+        def shape(side: Side, key: str) -> Hashable | None:
+            if _telling_content(side, key) is None:
+                return None
+            return _shape(side, key) if not by_sign or _has_telling_signs(side.sketches[key].sample) else None
+
+        for xs, ys in self._alike(_weights_only(shape)):
+            self._add(mutually_nearest(samples(self.a, xs), samples(self.b, ys)), "content")
+
+    def renamed(self) -> None:
+        """Weights whose values are no help, by the renames that their names and shapes leave no doubt of."""
+        stored, wanted = (
+            [
+                Item(key, plain_name(entry.name), None, shape_class(entry.tensor.shape), entry.role)
+                for key in sorted(self._left[side], key=side.ranks.__getitem__)
+                if is_weight(entry := side.entries[key]) and not is_serial(key)
+            ]
+            for side in (self.a, self.b)
+        )
+        pairs = pair_items(stored, wanted) if stored and wanted else []
+        self._add(((pair.stored.name, pair.wanted.name) for pair in pairs if pair.doubt is None), "rename")
+
+    def slots(self) -> None:
+        """Optimizer state goes where its owner went."""
+        partners = {match.a: match.b for match in self.matches}
+
+        def place(side: Side, key: str) -> Hashable | None:
+            entry = side.entries[key]
+            owner = partners.get(entry.owner or "") if side is self.a else entry.owner
+            return owner and (owner, entry.name.rpartition("/")[2])
+
+        self.unique("rename", place)
 
     def in_order(self, feature: _Feature, *, if_as_many: bool = False) -> None:
         for xs, ys in self._alike(feature):

@@ -14,7 +14,6 @@ from ckptscope.analysis.diff.axes import (
     moved_axes,
     needs_verifying,
     permuted,
-    squeezed,
     ways_to,
 )
 from ckptscope.analysis.diff.nearest import sample_distances
@@ -40,6 +39,8 @@ class Status(StrEnum):
     """Values became NaN or Inf."""
     TRANSPOSED = "transposed"
     """It matches, but the wrong way round for what uses it."""
+    MISPLACED = "misplaced"
+    """It matches, but has changed places with another in the graph."""
     SHAPE = "shape"
     REORDERED = "reordered"
     """The same values, in an order that no transpose gives."""
@@ -63,7 +64,7 @@ class Pair:
     expected: Permutation | None = None
     """For `Status.TRANSPOSED`, the permutation that would be right."""
     used_by: str | None = None
-    """For `Status.TRANSPOSED`, the node that expects it; None where the other matrices set the rule."""
+    """The node of `b` for which it is transposed or misplaced; None where other matrices set the rule."""
     error: CkptscopeError | None = None
 
     @property
@@ -92,7 +93,7 @@ def measure_pairs(
             distances = [group[0] for group in outcomes if isinstance(group[0], Distance)]
             pair = _judged(a, b, pair, dict(zip(tried, distances, strict=True)))
         pairs.append(pair)
-    return _judged_by_the_others(a, b, pairs)
+    return pairs
 
 
 class _Verifier(DistanceReducer):
@@ -126,16 +127,11 @@ def _ways_to_try(a: Side, b: Side, match: Match) -> list[Permutation]:
 
 def _expected_way(a: Side, b: Side, key_a: str, key_b: str) -> Permutation | None:
     """How the ops that use the two tensors need them to be related."""
-    axes_a, axes_b = _axes(a, key_a), _axes(b, key_b)
+    axes_a, axes_b = a.axes(key_a), b.axes(key_b)
     if axes_a is None or axes_b is None or len(axes_a) != len(axes_b):
         return None
     way = tuple(map(axes_a.index, axes_b))
     return way if permuted(a.entries[key_a].tensor.shape, way) == b.entries[key_b].tensor.shape else None
-
-
-def _axes(side: Side, key: str) -> str | None:
-    use = side.use(key)
-    return (use and use.axes) or None
 
 
 def _judged(a: Side, b: Side, pair: Pair, distances: dict[Permutation, Distance]) -> Pair:
@@ -160,34 +156,3 @@ def _status(distance: Distance) -> Status:
     if not distance.beyond_tolerance:
         return Status.CLOSE if distance.changed else Status.IDENTICAL
     return Status.CHANGED if distance.beyond_cast else Status.ROUNDED
-
-
-def _judged_by_the_others(a: Side, b: Side, pairs: list[Pair]) -> list[Pair]:
-    """Where no op says how a square matrix should lie, it should lie as all the oblong ones do."""
-    if not a.sketches:
-        return pairs
-
-    def kind(pair: Pair) -> tuple[str | None, str | None]:
-        return _axes(a, pair.a.tensor.name), _axes(b, pair.b.tensor.name)
-
-    matrices = [
-        p for p in pairs if len(squeezed(p.a.tensor.shape)) == p.a.tensor.ndim == p.b.tensor.ndim == 2
-    ]
-    rules: dict[tuple[str | None, str | None], list[Permutation]] = {}
-    for pair in matrices:
-        if len(set(pair.a.tensor.shape)) == 2 and pair.permutation:
-            rules.setdefault(kind(pair), []).append(pair.permutation)
-    agreed = {key: ways[0] for key, ways in rules.items() if len(ways) > 1 and len(set(ways)) == 1}
-    flagged = {}
-    for pair in matrices:
-        rule, sketch = agreed.get(kind(pair)), a.sketches.get(pair.a.tensor.name)
-        matches = pair.equal or pair.status is Status.ROUNDED
-        if (
-            rule
-            and sketch
-            and matches
-            and pair.permutation != rule
-            and (sketch.sample != sketch.sample.T).any()
-        ):
-            flagged[id(pair)] = replace(pair, status=Status.TRANSPOSED, expected=rule)
-    return [flagged.get(id(pair), pair) for pair in pairs]

@@ -12,7 +12,7 @@ from ckptscope.analysis.scopes import natural_key
 from ckptscope.analysis.summary import Entry, entries_of
 from ckptscope.model import Model, Role
 
-_SERIAL_NAME = re.compile(r"(onnx::)?[A-Za-z_]*[\W\d_]*\d[\W\d_]*")
+_SERIAL_NAME = re.compile(r"(?=.*\d)(onnx::)?[A-Za-z_]*+[\W\d_]++")
 _SCOPE = re.compile(r"(.*)[/.]")
 
 
@@ -45,6 +45,9 @@ class Side:
 
     def use(self, key: str) -> Use | None:
         return main_use(self.uses[key]) if key in self.uses else None
+
+    def axes(self, key: str) -> str | None:
+        return main_use(self.uses[key]).axes if key in self.uses else None
 
     @cached_property
     def ranks(self) -> dict[str, int]:

@@ -29,6 +29,10 @@ class Sketch(NamedTuple):
     """Finite float32 values at a grid of positions. That of a transposed tensor is the transposed sample."""
 
     @property
+    def is_zero(self) -> bool:
+        return self.fingerprint == 0
+
+    @property
     def is_flat(self) -> bool:
         """Whether it looks like zeros or ones, which say nothing of what a tensor is."""
         return self.sample.size < 2 or bool(self.sample.min() == self.sample.max())

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ckptscope.analysis.diff.axes import Permutation, identity, inverse, permuted
+from ckptscope.analysis.run.uses import constant_of, small_numbers
 from ckptscope.limits import MAX_NESTING
-from ckptscope.model import Graph, Model, Node, Tensor
+from ckptscope.model import Graph, Model, Node
 from ckptscope.model.nesting import inner_graphs
 
 _PASSING = frozenset(
@@ -64,11 +65,6 @@ def main_use(uses: list[Use]) -> Use:
     return next((use for use in uses if use.axes), uses[0])
 
 
-def constant_of(node: Node) -> Tensor | None:
-    value = node.attributes.get("value") if node.op in ("Const", "Constant") else None
-    return value if isinstance(value, Tensor) else None
-
-
 class _Finder:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -109,9 +105,7 @@ def _order_after(graph: Graph, node: Node, order: Permutation | None) -> Permuta
         return order
     permutation = node.attributes.get("perm", identity(len(order))[::-1])
     if len(node.inputs) > 1:
-        maker = graph.producers.get(node.inputs[1])
-        stated = constant_of(maker) if maker else None
-        permutation = stated.numpy().tolist() if stated and stated.shape == (len(order),) else ()
+        permutation = [int(axis) for axis in small_numbers(constant_of(graph, node.inputs[1]))]
     is_sound = isinstance(permutation, tuple | list) and tuple(sorted(permutation)) == identity(len(order))
     return permuted(order, tuple(permutation)) if is_sound else None
 

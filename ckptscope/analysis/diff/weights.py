@@ -4,30 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from ckptscope.analysis.diff.axes import shape_class
 from ckptscope.analysis.diff.graphs import GraphDiff, diff_graphs
 from ckptscope.analysis.diff.pairing import pair_automatically, pair_by_name
 from ckptscope.analysis.diff.pairs import Pair, measure_pairs
-from ckptscope.analysis.diff.side import Side, is_weight
+from ckptscope.analysis.diff.placement import with_misplacements
+from ckptscope.analysis.diff.side import Side
 from ckptscope.analysis.diff.sketch import sketch_all
-from ckptscope.analysis.diff.uses import constant_of
+from ckptscope.analysis.diff.unpaired import Unpaired, unpaired
 from ckptscope.analysis.distance import DistanceReducer
 from ckptscope.analysis.scan import Scanner
 from ckptscope.analysis.scopes import natural_key
 from ckptscope.analysis.summary import Entry, matching
 from ckptscope.errors import UsageError, quote_names
 from ckptscope.model import Model
-from ckptscope.model.nesting import scopes
 
 Pairing = Literal["name", "auto"]
-
-
-class Unpaired(NamedTuple):
-    entry: Entry
-    matters: bool
-    """False across formats for optimizer state, counters and constants, which converters drop and add."""
 
 
 @dataclass(frozen=True)
@@ -74,10 +68,12 @@ def diff_weights(
     matches = pair_automatically(left, right) if pairing == "auto" else pair_by_name(left, right)
     matches = [each for each in matches if each.a in wanted_a or each.b in wanted_b]
     pairs = measure_pairs(left, right, matches, DistanceReducer(rtol, atol), scanner)
+    if pairing == "auto":
+        pairs = with_misplacements(left, right, pairs)
     tensors = {each.b: each.a for each in matches}
     graph = None if match else diff_graphs(a, b, tensors, by_name=pairing == "name")
-    only_a = _unpaired(left, wanted_a - {each.a for each in matches}, b)
-    only_b = _unpaired(right, wanted_b - tensors.keys(), a)
+    only_a = unpaired(left, wanted_a - {each.a for each in matches}, b, scanner)
+    only_b = unpaired(right, wanted_b - tensors.keys(), a, scanner)
     if not (pairs or graph or any(item.matters for item in (*only_a, *only_b))):
         raise UsageError(
             "the models have no weights to compare", hint="To compare what they compute, add --run."
@@ -100,31 +96,3 @@ def _sketch(a: Side, b: Side, wanted: Sequence[Entry], scanner: Scanner) -> None
     for (side, tensor), sketch in zip(chosen, sketches, strict=True):
         if sketch is not None:
             side.sketches[tensor.name] = sketch
-
-
-def _unpaired(side: Side, keys: set[str], other: Model) -> list[Unpaired]:
-    entries = sorted(map(side.entries.__getitem__, keys), key=lambda entry: natural_key(entry.name))
-    if side.model.format == other.format:
-        return [Unpaired(entry, True) for entry in entries]
-    weights = [entry for entry in entries if is_weight(entry)]
-    mattering = {entry.tensor.name for entry in weights} - _constants(side, weights, other)
-    return [Unpaired(entry, entry.tensor.name in mattering) for entry in entries]
-
-
-def _constants(side: Side, entries: Sequence[Entry], other: Model) -> set[str]:
-    """A graph that stores its constants among its weights has some that the other model keeps in its code."""
-    if side.model.graph is None or side.model.variables or not entries:
-        return set()
-    classes = {shape_class(entry.tensor.shape) for entry in entries}
-    nodes = (node for scope in (scopes(other.graph) if other.graph else ()) for node in scope.graph.nodes)
-    stated = filter(None, map(constant_of, nodes)) if other.variables else iter(())
-    theirs = [tensor for tensor in stated if shape_class(tensor.shape) in classes]
-    classes = {shape_class(tensor.shape) for tensor in theirs}
-    ours = [entry.tensor for entry in entries if shape_class(entry.tensor.shape) in classes]
-    contents = [
-        sketch and (shape_class(tensor.shape), sketch.fingerprint)
-        for tensor, sketch in zip(ours + theirs, sketch_all(ours + theirs, Scanner()), strict=True)
-    ]
-    known = set(filter(None, contents[len(ours) :]))
-    found = {tensor.name for tensor, content in zip(ours, contents, strict=False) if content in known}
-    return found | {entry.tensor.name for entry in entries if entry.tensor.size <= 1}

@@ -130,13 +130,10 @@ class _Stack:
             apart.append(turned - theirs.by_axis.reshape(-1))
         errors = np.array([np.linalg.norm(rows / scales[near, None], axis=1) for rows in apart])
         ways = [identity(len(self._shape)), *turns]
+        usual = next((ways.index(way) for way in ways_to(self._shape, theirs.shape)[:1] if way in turns), 0)
         for at, imprint, column in zip(near, ours, errors.T, strict=True):
-            best = int(column.argmin())
-            if column[best] > column.max() / 2:  # No way is clearly right, so the one that fits the shape is.
-                fitting = ways_to(self._shape, theirs.shape)[:1]
-                best = (
-                    ways.index(fitting[0]) if fitting and fitting[0] in ways and column[best] > 0.5 else best
-                )
+            # Where no way is clearly right, the one that the shapes suggest is.
+            best = int(column.argmin()) if column.min() < column[usual] / 2 else usual
             error = float(column[best]) if imprint.flaws == theirs.flaws else math.inf
             if error <= within:
                 yield Likeness(self._activations[at], b, error, ways[best])

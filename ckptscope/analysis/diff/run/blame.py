@@ -63,8 +63,9 @@ def trail_of(outputs: Sequence[Activation], agreement: Agreement) -> Trail:
         queue += earlier
     trail = Trail({}, {}, {})
     for each in sorted(queue, key=lambda each: each.number):
-        origins = frozenset().union(*(trail.origins.get(parent, {parent}) for parent in each.parents))
-        trail.origins[each] = origins
+        trail.origins[each] = frozenset().union(
+            *(trail.origins.get(parent, {parent}) for parent in each.parents)
+        )
         before = max((trail.layers.get(parent, 0) for parent in each.parents), default=0)
         trail.layers[each] = before + (family(each) in _LAYERS)
         for parent in each.parents:
@@ -96,7 +97,7 @@ class _Search:
         for each in self._b.origins:
             found = self._counterpart(each)
             if found is not None and not self._is_coincidence(found):
-                return self._idle_step(found) or self._wrong_transpose(found) or self._with_fused_steps(found)
+                return self._idle_step(found) or self._wrong_order(found) or self._with_fused_steps(found)
         return None
 
     def _twins(self, activations: Iterable[Activation]) -> set[Activation]:
@@ -104,11 +105,12 @@ class _Search:
         return {found.a for each in activations for found in self._agreement.twins.get(each, ())}
 
     def _counterpart(self, b: Activation) -> Likeness | None:
-        origins, depth = self._twins(self._b.origins[b]), self._b.layers[b]
+        origins = self._twins(move for origin in self._b.origins[b] for move in _moves_to(origin))
+        depth = self._b.layers[b]
         related = [
             likeness(a, b)
             for a, its in self._a.origins.items()
-            if self._a.layers[a] == depth and its & origins
+            if self._a.layers[a] == depth and any(not origins.isdisjoint(_moves_to(origin)) for origin in its)
         ]
         closest = min(related, key=lambda found: found.error, default=None)
         alike = [found for found in related if family(found.a) == family(b)]
@@ -148,30 +150,46 @@ class _Search:
 
     def _idle_step(self, found: Likeness) -> Likeness | None:
         """A step of `b` just before that changes nothing, where `a` has one that does."""
-        ours = next((a for a in self._a.origins if not self._a.layers[a] and _leads_to(a, found.a)), None)
-        theirs = found.b.parents[0] if len(found.b.parents) == 1 else None
-        while theirs is not None and family(theirs) in _MOVING and theirs in self._agreement.twins:
-            theirs = theirs.parents[0]
-        if ours is None or theirs is None or theirs.op not in _MAY_IDLE or not _fits(ours, theirs):
-            return None
-        before = self._twins(theirs.parents)
-        is_idle = before & self._twins([theirs]) and before.issuperset(ours.parents)
-        return likeness(ours, theirs) if is_idle and family(ours) not in _MOVING else None
+        is_skipped = family(found.a) == family(found.b)
+        for theirs in found.b.parents:
+            while family(theirs) in _MOVING and theirs in self._agreement.twins:
+                theirs = theirs.parents[0]
+            before = self._twins(theirs.parents) & self._twins([theirs]) if theirs.op in _MAY_IDLE else set()
+            for ours in self._a.origins if before else ():
+                is_step = family(ours) not in (*_MOVING, *_LAYERS) and before.issuperset(ours.parents)
+                is_alike = (is_skipped and ours.number < found.a.number) or family(ours) == family(theirs)
+                if is_step and is_alike and _fits(ours, theirs):
+                    return likeness(ours, theirs)
+        return None
 
-    def _wrong_transpose(self, found: Likeness) -> Likeness | None:
-        """A transpose has an equal in `a` whichever way it turns; the next op shows that it was wrong."""
+    def _wrong_order(self, found: Likeness) -> Likeness | None:
+        """Values that were only moved have an equal in `a` in any order; the next op shows a wrong one."""
         a, b = found.a, found.b
         if family(a) != family(b) or len(a.parents) != len(b.parents) or found.error < _NEAR:
             return None
         for ours, theirs in zip(a.parents, b.parents, strict=True):
-            way = likeness(ours, theirs).permutation
-            if theirs.op == "Transpose" and way is not None and ours in self._twins([theirs]):
-                shape = ours.imprint.shape
-                fine = layouts(len(way)) if family(b) in _SPATIAL else [identity(len(way))]
-                is_fine = moved_axes(shape, way) in [moved_axes(shape, each) for each in fine]
-                if not is_fine and (family(b) != "product" or ours.op == "Transpose"):
-                    return Likeness(ours, theirs, math.inf, identity(len(way)))
+            moves_a, moves_b = _moves_to(ours), _moves_to(theirs)
+            if moves_a[-1] not in self._twins(moves_b[-1:]) or self._lies_right(ours, theirs, b):
+                continue
+            moved_a, moved_b = moves_a[:-1] or moves_a, moves_b[:-1]
+            if culprit := next(
+                (each for each in moved_b if each.op == "Transpose"), next(iter(moved_b), None)
+            ):
+                other = min(
+                    moved_a, key=lambda each: (family(each) != family(culprit), not _fits(each, culprit))
+                )
+                return Likeness(other, culprit, math.inf, identity(len(other.imprint.shape)))
         return None
+
+    def _lies_right(self, ours: Activation, theirs: Activation, reader: Activation) -> bool:
+        twins = self._agreement.twins.get(theirs, ())
+        shape, way = ours.imprint.shape, next((twin.permutation for twin in twins if twin.a is ours), None)
+        fine = list(layouts(len(shape))) if family(reader) in _SPATIAL else [identity(len(shape))]
+        if reader.op == "Gemm" or (family(reader) == "product" and ours.op != theirs.op):
+            return way is not None  # An attribute may do the transposing.
+        if family(reader) not in (*_SPATIAL, "product", "reshape"):
+            return way is not None  # Most ops take any layout.
+        return way is not None and moved_axes(shape, way) in [moved_axes(shape, each) for each in fine]
 
     def _with_fused_steps(self, found: Likeness) -> Likeness:
         """Where one model does in one node what the other does in several, the end of those."""
@@ -197,13 +215,12 @@ def main_step(last: Activation, other: Activation) -> Activation:
     return each if family(each) == family(other) else last
 
 
-def _leads_to(earlier: Activation, later: Activation) -> bool:
-    """Whether a few steps with one input each do."""
-    for _ in range(_HORIZON):
-        if later is earlier or len(later.parents) != 1:
-            break
-        later = later.parents[0]
-    return later is earlier
+def _moves_to(activation: Activation) -> list[Activation]:
+    """It, and those before it that hold the same values, back to the one that computed them."""
+    moves = [activation]
+    while family(moves[-1]) in _MOVING and len(moves) < _HORIZON:
+        moves.append(moves[-1].parents[0])
+    return moves
 
 
 def _is_fusable(activation: Activation) -> bool:

@@ -1,0 +1,62 @@
+"""Tensors that only one model has, and whether that makes the models differ."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from ckptscope.analysis.diff.axes import shape_class
+from ckptscope.analysis.diff.side import Side, is_weight
+from ckptscope.analysis.diff.sketch import sketch_all
+from ckptscope.analysis.run.uses import constant_of
+from ckptscope.analysis.scan import Scanner
+from ckptscope.analysis.scopes import natural_key
+from ckptscope.analysis.summary import Entry
+from ckptscope.model import Model, Tensor
+from ckptscope.model.nesting import scopes
+
+_ADDING = frozenset({"Add", "AddV2", "BiasAdd"})
+
+
+class Unpaired(NamedTuple):
+    entry: Entry
+    matters: bool
+    """False across formats for what converters drop and add: optimizer state, counters and constants."""
+    is_zero_bias: bool = False
+    """Across formats: zeros that the graph only adds, which converters drop too."""
+
+
+def unpaired(side: Side, keys: Iterable[str], other: Model, scanner: Scanner) -> list[Unpaired]:
+    entries = sorted(map(side.entries.__getitem__, keys), key=lambda entry: natural_key(entry.name))
+    if side.model.format == other.format:
+        return [Unpaired(entry, True) for entry in entries]
+    weights = [entry.tensor for entry in entries if is_weight(entry)]
+    zeros = _zero_biases(side, weights, scanner)
+    mattering = {tensor.name for tensor in weights} - zeros - _constants(side.model, weights, other, scanner)
+    return [Unpaired(e, e.tensor.name in mattering, e.tensor.name in zeros) for e in entries]
+
+
+def _zero_biases(side: Side, tensors: Sequence[Tensor], scanner: Scanner) -> set[str]:
+    added = [tensor for tensor in tensors if (use := side.use(tensor.name)) and use.node.op in _ADDING]
+    sketches = sketch_all(added, scanner)
+    return {tensor.name for tensor, sketch in zip(added, sketches, strict=True) if sketch and sketch.is_zero}
+
+
+def _constants(model: Model, tensors: Sequence[Tensor], other: Model, scanner: Scanner) -> set[str]:
+    """A graph that stores its constants among its weights has some that the other model keeps in its code."""
+    if model.graph is None or model.variables or not tensors:
+        return set()
+    graphs = [scope.graph for scope in scopes(other.graph)] if other.graph and other.variables else []
+    stated = filter(None, (constant_of(graph, value) for graph in graphs for value in graph.producers))
+    classes = {shape_class(tensor.shape) for tensor in tensors}
+    known = _contents([tensor for tensor in stated if shape_class(tensor.shape) in classes], scanner)
+    classes = {shape_class(tensor.shape) for tensor in known}
+    ours = _contents([tensor for tensor in tensors if shape_class(tensor.shape) in classes], scanner)
+    contents = set(known.values())
+    found = {tensor.name for tensor, content in ours.items() if content in contents}
+    return found | {tensor.name for tensor in tensors if tensor.size <= 1}
+
+
+def _contents(tensors: Sequence[Tensor], scanner: Scanner) -> dict[Tensor, Hashable]:
+    sketches = zip(tensors, sketch_all(tensors, scanner), strict=True)
+    return {tensor: (shape_class(tensor.shape), sketch.fingerprint) for tensor, sketch in sketches if sketch}
