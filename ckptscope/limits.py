@@ -10,6 +10,23 @@ MAX_RANK = 32
 MAX_ELEMENTS = 1 << 48
 MAX_EXPANDED_NBYTES = 4 << 30
 """Values made from far fewer stored bytes, such as a constant that repeats one value."""
+MAX_ARCHIVE_MEMBERS = 200_000
+MAX_COMPRESSION_RATIO = 100
+"""For what decompresses to more than `MAX_EXPANDED_NBYTES`."""
+
+
+def check_expansion(nbytes: int, compressed_nbytes: int, *, where: str) -> None:
+    limit = max(MAX_EXPANDED_NBYTES, MAX_COMPRESSION_RATIO * compressed_nbytes)
+    if nbytes > limit:
+        raise LimitError(
+            f"its {compressed_nbytes:,} compressed bytes expand beyond the limit of {limit:,}",
+            where=where,
+            hint="Trained weights do not compress so well. If you trust the file, unpack it first.",
+        )
+
+
+MAX_PICKLE_STEPS = 1 << 24
+"""Opcodes in one pickle; a tensor takes about 25."""
 
 
 def check_limit(what: str, found: int, limit: int, *, where: str | None = None) -> None:

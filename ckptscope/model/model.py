@@ -24,12 +24,25 @@ class Role(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Quantization:
+    """What stored integers stand for: `scale * (value - zero_point)`."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[float, ...]
+    axis: int | None = None
+    """The axis that has a scale for each position; None where one scale serves all."""
+
+
+@dataclass(frozen=True, slots=True)
 class Usage:
     """What a stored tensor is for."""
 
     role: Role
     owner: str | None = None
     """For an optimizer's slot, the stored name of the tensor that it belongs to."""
+    tied_to: str | None = None
+    """The stored name of an earlier tensor that is this very one, which totals count in its place."""
+    quantization: Quantization | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,18 +9,14 @@ from dataclasses import dataclass, replace
 
 from ckptscope.errors import CkptscopeError, quote_names
 from ckptscope.model import Problem
-from ckptscope.readers.detect import format_by_content, format_by_name
+from ckptscope.readers.detect import ARRAYS_RANK, format_by_content, format_by_name
 from ckptscope.readers.diagnose import impostor
 from ckptscope.readers.folder import Folder
+from ckptscope.readers.hugging_face import TRAINER_FILE, WEIGHT_FILES
 from ckptscope.readers.tensorflow.files import Checkpoint, checkpoint_named, checkpoints_in, unfinished_saves
 from ckptscope.readers.tensorflow.state_file import State, state_in
 from ckptscope.sources import Location
 
-_HUGGING_FACE_NAMES = (
-    *("model.safetensors.index.json", "model.safetensors"),
-    *("pytorch_model.bin.index.json", "pytorch_model.bin"),
-)
-"""Beside a `config.json`, these hold the same weights, and the first is preferred."""
 _SHARD_NUMBER = re.compile(r"-[0-9]{5}(?=-of-[0-9]{5}\.)")
 _SKIPPED_FOLDER = re.compile(r"\..*|__\w+__|__MACOSX|node_modules|site-packages|.*_temp(_[0-9a-f]{32})?")
 _MAX_SNIFFED = 200
@@ -55,18 +51,29 @@ def saved_model_in(folder: Folder) -> Candidate | None:
 
 def candidates_below(top: Folder) -> list[Candidate]:
     """The best of the folder's own models, or else those of its subfolders, to a bounded depth."""
-    if found := candidates_in(top, state_in(top), by_content=True):
-        return found
+    own = candidates_in(top, state_in(top), by_content=True)
+    if not _are_arrays(own):
+        return own
+    found: list[Candidate] = []
+    arrays: list[Candidate] = []
     queue = deque((folder, 1) for folder in _subfolders(top))
     for _ in range(_MAX_FOLDERS):
         if not queue:
             break
         folder, depth = queue.popleft()
-        if inner := candidates_in(folder, state_in(folder), by_content=False):
+        inner = candidates_in(folder, state_in(folder), by_content=False)
+        if not _are_arrays(inner):
             found += inner
-        elif depth < _MAX_DEPTH:
+            continue
+        arrays += inner
+        if depth < _MAX_DEPTH:
             queue.extend((each, depth + 1) for each in _subfolders(folder))
-    return found
+    return found or own or arrays
+
+
+def _are_arrays(found: list[Candidate]) -> bool:
+    """Whether there is nothing but numpy's files, which give way to a model in a subfolder."""
+    return all(each.path.lower().endswith((".npz", ".npy")) for each in found)
 
 
 def _subfolders(folder: Folder) -> list[Folder]:
@@ -135,13 +142,16 @@ def _with_stale_state(candidate: Candidate, state: State) -> Candidate:
 def model_files(folder: Folder, *, by_content: bool) -> list[Location]:
     """The single-file models of the best rank. A sharded one is given by its index or first shard."""
     if not folder.is_listed or folder.file("config.json"):
-        for name in _HUGGING_FACE_NAMES:
-            if format_by_name(name) and (file := folder.file(name)):
+        for name in WEIGHT_FILES:
+            if file := folder.file(name):
                 return [file]
     names = list({_SHARD_NUMBER.sub("", name): name for name in reversed(folder.names)}.values())[::-1]
     ranks = _ranks(folder, [name for name in names if format_by_name(name)])
-    if not ranks and by_content:
-        ranks = _ranks(folder, [name for name in names if not format_by_name(name)][:_MAX_SNIFFED])
+    if by_content and min(ranks.values(), default=ARRAYS_RANK) >= ARRAYS_RANK:
+        ranks |= _ranks(folder, [name for name in names if not format_by_name(name)][:_MAX_SNIFFED])
+    # A `.bin` is often an older copy of the weights, or the data of the model beside it.
+    ranks |= {name: ARRAYS_RANK - 1 for name in ranks if name.endswith(".bin")}
+    ranks |= {name: ARRAYS_RANK for name in ranks if TRAINER_FILE.fullmatch(name)}
     best = min(ranks.values(), default=None)
     return [folder.location / name for name, rank in ranks.items() if rank == best]
 

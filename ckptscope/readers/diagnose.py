@@ -18,7 +18,7 @@ from ckptscope.errors import (
     UnsupportedError,
     quote_names,
 )
-from ckptscope.model import Problem, RawStorage, Tensor
+from ckptscope.model import MissingStorage, Problem, RawStorage, Tensor
 from ckptscope.readers.text import leading_text
 from ckptscope.sources import Source, Span
 
@@ -65,11 +65,33 @@ def diagnose(source: Source, expected_nbytes: int | None = None) -> Diagnosis | 
     """The likeliest cause of a file's trouble. `expected_nbytes` is the size that its metadata implies."""
     if source.size == 0 and expected_nbytes:
         return Diagnosis("empty-file", f"is an empty file, where {expected_nbytes:,} bytes are expected")
-    if found := impostor(source) or text_mode(source, expected_nbytes):
+    return impostor(source) or damage(source, expected_nbytes)
+
+
+def damage(source: Source, expected_nbytes: int | None = None) -> Diagnosis | None:
+    """As `diagnose`, for a file that is known to be of its format."""
+    if found := text_mode(source, expected_nbytes):
         return found
     if expected_nbytes is not None and source.size < expected_nbytes:
         return Diagnosis("cut-file", f"is cut short: it has {source.size:,} of {expected_nbytes:,} bytes")
     return zero_tail(source)
+
+
+def wrong_size(source: Source, expected_nbytes: int) -> Diagnosis:
+    """Why a file with no checksums is not of the size that its metadata implies.
+
+    Only in a `cut-file` can anything be trusted: added bytes may have shifted the values.
+    """
+    found = damage(source, expected_nbytes)
+    if found is not None and found.kind != "zero-tail":
+        return found
+    excess = source.size - expected_nbytes
+    return Diagnosis("long-file", f"has {source.size:,} bytes, {excess:,} more than its header accounts for")
+
+
+def lost_storage(fault: Diagnosis, path: str, name: str) -> MissingStorage:
+    message = f"{fault.message}, so tensor {name!r} cannot be read"
+    return MissingStorage(CorruptFileError(message, where=path, hint=fault.hint))
 
 
 def explain(source: Source, error: CkptscopeError, expected_nbytes: int | None = None) -> CkptscopeError:

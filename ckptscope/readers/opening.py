@@ -13,6 +13,7 @@ from ckptscope.model import Model
 from ckptscope.readers.candidates import SavedModel, model_files
 from ckptscope.readers.detect import UnknownFormatError, read_file
 from ckptscope.readers.folder import Folder
+from ckptscope.readers.hugging_face import with_config
 from ckptscope.readers.locate import locate
 from ckptscope.readers.options import OpenOptions
 from ckptscope.readers.tensorflow.files import Checkpoint
@@ -72,7 +73,7 @@ def _read(target: Checkpoint | SavedModel | Location, options: OpenOptions) -> M
 
 def _read_single(file: Location, options: OpenOptions) -> Model:
     try:
-        return read_file(file, options)
+        return with_config(read_file(file, options), file)
     except UnknownFormatError:
         if owner := _read_owner(file, options):
             return owner

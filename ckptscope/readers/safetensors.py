@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import json
 import math
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ckptscope.errors import CkptscopeError, CorruptFileError
 from ckptscope.limits import MAX_HEADER_NBYTES, check_limit
-from ckptscope.model import DType, MissingStorage, Model, RawStorage, Storage, Tensor, TensorMap
+from ckptscope.model import DType, Model, RawStorage, Storage, Tensor, TensorMap
 from ckptscope.model.dtypes import DTYPES, opaque
 from ckptscope.model.tensor import checked_shape
-from ckptscope.readers.diagnose import AGAIN, Diagnosis, diagnose, explain, zero_tail_warning
+from ckptscope.readers.diagnose import AGAIN, Diagnosis, explain, lost_storage, wrong_size, zero_tail_warning
 from ckptscope.readers.options import OpenOptions
 from ckptscope.readers.roles import guess_usage
+from ckptscope.readers.shards import read_with_siblings
+from ckptscope.readers.text import parse_json_object
 from ckptscope.sources import Location, Source, Span
 
 DTYPE_NAMES = {
@@ -50,13 +50,7 @@ class _Entry(NamedTuple):
 
 def read(location: Location, source: Source, options: OpenOptions) -> Model:
     """The file, or the whole model if the file is one of its shards."""
-    from ckptscope.readers.safetensors_index import read_siblings
-
-    if whole := read_siblings(location, options):
-        source.close()
-        return whole
-    model = read_shard(source)
-    return replace(model, usage=guess_usage(model.tensors))
+    return read_with_siblings(location, source, options, read_shard)
 
 
 def read_shard(source: Source) -> Model:
@@ -68,42 +62,23 @@ def read_shard(source: Source) -> Model:
     for start, stop, name, dtype, shape in entries:
         storage: Storage = RawStorage(Span(source, data_start + start, stop - start), dtype)
         if fault is not None and stop > start and data_start + stop > sound_nbytes:
-            message = f"{fault.message}, so tensor {name!r} cannot be read"
-            storage = MissingStorage(CorruptFileError(message, where=source.path, hint=fault.hint))
+            storage = lost_storage(fault, source.path, name)
             lost.append(name)
         tensors.append(Tensor(name, dtype, shape, storage))
     if fault is None:
         problem = zero_tail_warning(source, tensors)
     else:
         problem = fault.with_loss(len(lost), len(tensors)).problem(source.path, lost)
+    by_name = TensorMap(tensors)
     return Model(
         source.path,
         "safetensors",
-        TensorMap(tensors),
+        by_name,
+        usage=guess_usage(by_name),
         metadata=metadata if isinstance(metadata, dict) else {},
         problems=(problem,) if problem else (),
         sources=(source,),
     )
-
-
-def parse_json_object(text: str | bytes, *, where: str) -> dict[str, Any]:
-    """A JSON object in which no key comes twice, since readers differ on which of the two counts."""
-
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        found = dict(pairs)
-        if len(found) < len(pairs):
-            raise ValueError("a name is given twice")
-        return found
-
-    try:
-        value = json.loads(text, object_pairs_hook=unique)
-    except (ValueError, RecursionError) as error:
-        raise CorruptFileError(
-            f"its JSON is damaged or cut short: {error}", where=where, hint=AGAIN
-        ) from None
-    if not isinstance(value, dict):
-        raise CorruptFileError("its JSON is not an object", where=where, hint=AGAIN)
-    return value
 
 
 def _read_header(source: Source) -> tuple[dict[str, Any], int]:
@@ -154,10 +129,8 @@ def _check_size(source: Source, expected: int) -> tuple[Diagnosis | None, int]:
     excess = source.size - expected
     if excess == 0:
         return None, source.size
-    found = diagnose(source, expected)
-    if found is not None and found.kind != "zero-tail":
+    found = wrong_size(source, expected)
+    if found.kind != "long-file":
         return found, source.size if found.kind == "cut-file" else 0
-    # With no checksum, bytes added at the end cannot be told from bytes that shifted the values.
     is_padding = excess <= _MAX_PADDING_NBYTES and not any(Span(source, expected, excess).read())
-    message = f"has {source.size:,} bytes, {excess:,} more than its header accounts for"
-    return Diagnosis("long-file", message), expected if is_padding else 0
+    return found, expected if is_padding else 0

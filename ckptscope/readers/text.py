@@ -1,11 +1,14 @@
 """Text files as people's editors and shells save them."""
 
 import codecs
+import json
+from typing import Any
 
 from ckptscope.errors import CorruptFileError
 from ckptscope.limits import MAX_HEADER_NBYTES, check_limit
 from ckptscope.sources import Source
 
+_AGAIN = "Copy or download the file again."
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -33,6 +36,26 @@ def decode_text(data: bytes, *, where: str) -> str:
             hint="If it was edited, save it again as UTF-8.",
         ) from None
     return text.replace("\r\n", "\n")
+
+
+def parse_json_object(text: str | bytes, *, where: str) -> dict[str, Any]:
+    """A JSON object in which no key comes twice, since readers differ on which of the two counts."""
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        found = dict(pairs)
+        if len(found) < len(pairs):
+            raise ValueError("a name is given twice")
+        return found
+
+    try:
+        value = json.loads(text, object_pairs_hook=unique)
+    except (ValueError, RecursionError) as error:
+        raise CorruptFileError(
+            f"its JSON is damaged or cut short: {error}", where=where, hint=_AGAIN
+        ) from None
+    if not isinstance(value, dict):
+        raise CorruptFileError("its JSON is not an object", where=where, hint=_AGAIN)
+    return value
 
 
 def leading_text(source: Source) -> str:

@@ -1,25 +1,35 @@
-"""Sharded safetensors: a JSON index whose `weight_map` gives the file of each tensor."""
+"""Models in numbered files, perhaps with a JSON index whose `weight_map` gives the file of each tensor."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from ckptscope.errors import CkptscopeError, CorruptFileError, quote_names
-from ckptscope.model import Model, Problem, Tensor, TensorMap
+from ckptscope.model import Model, Problem, Tensor, TensorMap, Usage
 from ckptscope.readers.diagnose import AGAIN, problem_of
 from ckptscope.readers.folder import Folder
 from ckptscope.readers.options import OpenOptions
 from ckptscope.readers.roles import guess_usage
-from ckptscope.readers.safetensors import parse_json_object, read_shard
-from ckptscope.readers.text import read_text
+from ckptscope.readers.text import parse_json_object, read_text
 from ckptscope.sources import Location, Source
 
-_SHARD_NAME = re.compile(r"(.+)-[0-9]{5}-of-([0-9]{5})(\.safetensors)", re.I)
+_SHARD_NAME = re.compile(r"(.+)-[0-9]{5}-of-([0-9]{5})(\.(?:safetensors|bin|gguf))", re.I)
+ReadShard = Callable[[Source], Model]
 
 
-def read(location: Location, source: Source, options: OpenOptions) -> Model:
+def read_with_siblings(
+    location: Location, source: Source, options: OpenOptions, read_shard: ReadShard
+) -> Model:
+    """The file, or the whole model if the file is one of its shards."""
+    if whole := _read_siblings(location, options, read_shard):
+        source.close()
+        return whole
+    return read_shard(source)
+
+
+def read_index(location: Location, source: Source, options: OpenOptions, read_shard: ReadShard) -> Model:
     index = parse_json_object(read_text(source), where=source.path)
     weight_map = index.get("weight_map")
     if not isinstance(weight_map, dict) or set(map(type, weight_map.values())) != {str}:
@@ -27,12 +37,12 @@ def read(location: Location, source: Source, options: OpenOptions) -> Model:
     shards: dict[str, list[str]] = {}
     for name, file in weight_map.items():
         shards.setdefault(file.strip(), []).append(name)
-    model = _read_shards(location, dict(sorted(shards.items())), options)
+    model = _read_shards(location, dict(sorted(shards.items())), options, read_shard)
     metadata = index["metadata"] if isinstance(index.get("metadata"), dict) else {}
     return replace(model, metadata={**model.metadata, **metadata}, sources=(source, *model.sources))
 
 
-def read_siblings(shard: Location, options: OpenOptions) -> Model | None:
+def _read_siblings(shard: Location, options: OpenOptions, read_shard: ReadShard) -> Model | None:
     """The whole model, if `shard` is named as one of several and the index or another shard is there."""
     found = _SHARD_NAME.fullmatch(shard.name)
     if found is None:
@@ -43,17 +53,19 @@ def read_siblings(shard: Location, options: OpenOptions) -> Model | None:
     if shard.name not in names:
         return None
     index = folder.file(f"{stem.removesuffix(suffix)}{suffix}.index.json")
-    if index is not None and (model := _read_if_listed(index, shard, options)):
+    if index is not None and (model := _read_if_listed(index, shard, options, read_shard)):
         return replace(model, notes=(f"Opened {index}, since {shard.name} is one of its shards.",))
     if len(names) == 1:
         return None
-    model = _read_shards(shard, dict.fromkeys(names, ()), options)
+    model = _read_shards(shard, dict.fromkeys(names, ()), options, read_shard)
     return replace(model, notes=(f"Opened {shard.name} together with the other shards of its {len(names)}.",))
 
 
-def _read_if_listed(index: Location, shard: Location, options: OpenOptions) -> Model | None:
+def _read_if_listed(
+    index: Location, shard: Location, options: OpenOptions, read_shard: ReadShard
+) -> Model | None:
     try:
-        model = read(index, index.open(), options)
+        model = read_index(index, index.open(), options, read_shard)
     except CkptscopeError:
         return None
     if any(source.path == str(shard) for source in model.sources):
@@ -63,10 +75,11 @@ def _read_if_listed(index: Location, shard: Location, options: OpenOptions) -> M
 
 
 def _read_shards(
-    anchor: Location, shards: Mapping[str, list[str] | tuple[()]], options: OpenOptions
+    anchor: Location, shards: Mapping[str, list[str] | tuple[()]], options: OpenOptions, read_shard: ReadShard
 ) -> Model:
     """`shards` has the names that each file should hold, where these are known."""
     tensors: dict[str, Tensor] = {}
+    usage: dict[str, Usage] = {}
     problems: list[Problem] = []
     errors, models = [], []
     for file, expected in shards.items():
@@ -80,6 +93,7 @@ def _read_shards(
             continue
         models.append(model)
         problems += model.problems
+        usage |= model.usage
         if absent := [name for name in expected if name not in model.tensors]:
             message = f"{model.path}: lacks {quote_names(absent)}, which the index places there"
             problems.append(
@@ -92,9 +106,9 @@ def _read_shards(
         raise errors[0]
     return Model(
         str(anchor),
-        "safetensors",
+        models[0].format,
         TensorMap(tensors.values()),
-        usage=guess_usage(tensors),
+        usage=guess_usage(tensors) | usage,
         metadata=models[0].metadata,
         problems=tuple(problems),
         sources=tuple(source for model in models for source in model.sources),

@@ -1,0 +1,37 @@
+"""A Hugging Face model's folder: which of its files are the model, and its `config.json`."""
+
+from __future__ import annotations
+
+import re
+from contextlib import closing
+from dataclasses import replace
+
+from ckptscope.errors import CkptscopeError
+from ckptscope.model import Model
+from ckptscope.readers.diagnose import problem_of
+from ckptscope.readers.text import parse_json_object, read_text
+from ckptscope.sources import Location
+
+WEIGHT_FILES = (
+    *("model.safetensors.index.json", "model.safetensors"),
+    *("pytorch_model.bin.index.json", "pytorch_model.bin"),
+    *("diffusion_pytorch_model.safetensors.index.json", "diffusion_pytorch_model.safetensors"),
+)
+"""Beside a `config.json`, these hold the same weights, and the first is preferred."""
+TRAINER_FILE = re.compile(r"(training_args|optimizer|scheduler|scaler|rng_state)(_[0-9]+)?\.(bin|pth?)")
+"""What a trainer keeps beside a model."""
+_WEIGHTS = re.compile(r"(\w*_)?model([.-][\w.-]+)?\.(safetensors|bin|h5)(\.index\.json)?")
+
+
+def with_config(model: Model, file: Location) -> Model:
+    """The model in `file`, with the configuration beside it as metadata."""
+    config = file.parent / "config.json"
+    if not _WEIGHTS.fullmatch(file.name) or not config.is_file():
+        return model
+    try:
+        with closing(config.open()) as source:
+            values = parse_json_object(read_text(source), where=source.path)
+    except CkptscopeError as error:
+        return replace(model, problems=(*model.problems, replace(problem_of(error), is_warning=True)))
+    first = {key: values[key] for key in ("architectures", "model_type") if key in values}
+    return replace(model, metadata={**first, **values, **model.metadata}, sources=(*model.sources, source))

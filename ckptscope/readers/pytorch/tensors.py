@@ -1,0 +1,224 @@
+"""Tensors from the calls by which a pickle would rebuild them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from ckptscope.errors import CorruptFileError, UnsupportedError
+from ckptscope.limits import MAX_EXPANDED_NBYTES, MAX_NESTING, check_limit
+from ckptscope.model import (
+    DecodedStorage,
+    DType,
+    Kind,
+    MissingStorage,
+    Quantization,
+    RawStorage,
+    Storage,
+    Tensor,
+)
+from ckptscope.model.dtypes import opaque
+from ckptscope.model.storage import Values
+from ckptscope.model.tensor import checked_shape
+from ckptscope.readers.diagnose import AGAIN, Diagnosis, lost_storage
+from ckptscope.readers.pytorch.containers import Container
+from ckptscope.readers.pytorch.pickles import Global, Instance, Persistent
+from ckptscope.readers.pytorch.sparse import densify
+from ckptscope.readers.pytorch.storages import Reference, named_dtype, storage_reference
+from ckptscope.readers.views import Elements, extent
+from ckptscope.sources.checksum import Digest
+
+_WRAPPERS = ("_rebuild_parameter", "_rebuild_parameter_with_state", "Parameter", "Variable")
+_FROM_TYPE = ("_rebuild_from_type", "_rebuild_from_type_v2")
+_NO_STORAGE = Diagnosis("damaged-file", "lacks a storage that its pickle refers to")
+
+
+class Rebuilt(NamedTuple):
+    tensor: Tensor
+    identity: Hashable = None
+    """Equal for tensors that are the same elements in the same order."""
+    quantization: Quantization | None = None
+
+
+class TensorBuilder:
+    def __init__(self, container: Container, path: str) -> None:
+        self._container = container
+        self._path = path
+        self._elements: dict[tuple[str, DType], Elements] = {}
+
+    def build(self, name: str, value: Any) -> Rebuilt | None:
+        """None if `value` is no tensor."""
+        if isinstance(value, Persistent) and (found := storage_reference(value)):
+            return self._view(name, value, 0, (found.count_stored - found.start,), (1,))
+        function, args = _unwrap(value)
+        match function, args:
+            case "_rebuild_tensor" | "_rebuild_tensor_v2", (storage, offset, shape, strides, *rest):
+                return _with_flags(self._view(name, storage, offset, shape, strides), rest[2:])
+            case "_rebuild_tensor_v3", (storage, offset, shape, strides, _, _, Global(dtype), *rest):
+                return _with_flags(
+                    self._view(name, storage, offset, shape, strides, named_dtype(dtype)), rest
+                )
+            case "_rebuild_qtensor", (storage, offset, shape, strides, parameters, *_):
+                rebuilt = self._view(name, storage, offset, shape, strides)
+                return rebuilt._replace(quantization=self._quantization(name, parameters))
+            case "_rebuild_sparse_tensor", (Instance(args=(str(layout),)), tuple(parts)):
+                return Rebuilt(self._sparse(name, layout.removeprefix("torch."), parts))
+            case ("_rebuild_meta_tensor_no_storage", (Global(dtype), shape, *_)) | (
+                "_rebuild_wrapper_subclass",
+                (_, Global(dtype), shape, *_),
+            ):
+                why = (
+                    "it was on the meta device"
+                    if "meta" in function
+                    else "its class keeps them in its own way"
+                )
+                return Rebuilt(self._unreadable(name, named_dtype(dtype), self._shape(name, shape), why))
+        if function.startswith("_rebuild_"):
+            why = f"PyTorch rebuilds it with {function}, in a way that is unknown here"
+            return Rebuilt(self._unreadable(name, opaque("unknown"), (), why))
+        return None
+
+    def _where(self, name: str) -> str:
+        return f"{self._path}, tensor {name!r}"
+
+    def _invalid(self, name: str, what: str) -> CorruptFileError:
+        return CorruptFileError(what, where=self._where(name), hint=AGAIN)
+
+    def _unreadable(self, name: str, dtype: DType, shape: tuple[int, ...], why: str) -> Tensor:
+        hint = "Save it as a plain tensor on the CPU."
+        error = UnsupportedError(f"its values cannot be read: {why}", where=self._where(name), hint=hint)
+        return Tensor(name, dtype, shape, MissingStorage(error))
+
+    def _integers(self, name: str, value: Any) -> tuple[int, ...]:
+        match value:
+            case Instance(name="torch.Size", args=(inner,)):
+                value = inner
+        if not isinstance(value, tuple | list) or not all(type(n) is int and 0 <= n < 1 << 62 for n in value):
+            raise self._invalid(name, "its shape, strides or offset is invalid")
+        return tuple(value)
+
+    def _shape(self, name: str, value: Any) -> tuple[int, ...]:
+        return checked_shape(self._integers(name, value), where=self._where(name))
+
+    def _view(
+        self, name: str, storage: Any, offset: Any, dims: Any, steps: Any, dtype: DType | None = None
+    ) -> Rebuilt:
+        reference = storage_reference(storage)
+        shape, strides = self._shape(name, dims), self._integers(name, steps)
+        if reference is None or len(shape) != len(strides):
+            raise self._invalid(name, "its storage or strides is invalid")
+        dtype = dtype or reference.dtype
+        start = reference.start + self._integers(name, [offset])[0]
+        identity = (id(self), reference.key, dtype, start, shape, strides) if 0 not in shape else None
+        if reference.key not in self._container.storages:
+            lost = lost_storage(self._container.fault or _NO_STORAGE, self._path, name)
+            return Rebuilt(Tensor(name, dtype, shape, lost), identity)
+        elements = self._elements_of(name, reference, dtype)
+        if dtype.kind is Kind.OPAQUE:
+            return Rebuilt(Tensor(name, dtype, shape, elements.storage), identity)
+        if (needed := extent(shape, strides)) and start + needed > elements.count:
+            raise self._invalid(
+                name, f"reaches element {start + needed:,} of a storage of {elements.count:,}"
+            )
+        if (size := math.prod(shape)) > needed:
+            check_limit("its expanded size", dtype.nbytes(size), MAX_EXPANDED_NBYTES, where=self._where(name))
+        strides = tuple(stride if n > 1 else 0 for n, stride in zip(shape, strides, strict=True))
+        return Rebuilt(Tensor(name, dtype, shape, elements.view(start, shape, strides)), identity)
+
+    def _elements_of(self, name: str, reference: Reference, dtype: DType) -> Elements:
+        if (reference.key, dtype) not in self._elements:
+            span, checksum = self._container.storages[reference.key]
+            count, rest = divmod(span.nbytes, dtype.bits // 8 or 1)
+            if span.nbytes < reference.nbytes:
+                raise self._invalid(name, f"expected {reference.nbytes:,} bytes, found {span.nbytes:,}")
+            storage = RawStorage(span, dtype, None if rest else checksum, self._container.byteorder)
+            self._elements[reference.key, dtype] = Elements(storage, dtype, count)
+        return self._elements[reference.key, dtype]
+
+    def _part(self, name: str, value: Any) -> Tensor:
+        """A plain tensor that another is made from."""
+        function, _ = _unwrap(value)
+        if not function.startswith("_rebuild_tensor") or (rebuilt := self.build(name, value)) is None:
+            raise self._invalid(name, "one of its parts is no plain tensor")
+        return rebuilt.tensor
+
+    def _quantization(self, name: str, parameters: Any) -> Quantization | None:
+        match parameters:
+            case (_, float(scale), int(zero_point)):
+                return Quantization((scale,), (zero_point,))
+            case (_, Instance() as scales, Instance() as zero_points, int(axis)):
+                parts = [self._part(name, scales), self._part(name, zero_points)]
+                if all(part.storage.fault is None and part.size < 1 << 20 for part in parts):
+                    scales, zero_points = (tuple(part.numpy().reshape(-1).tolist()) for part in parts)
+                    return Quantization(scales, zero_points, axis)
+        return None
+
+    def _sparse(self, name: str, layout: str, parts: tuple[Any, ...]) -> Tensor:
+        """As a dense tensor. The parts are one or two tensors of indices, the values, and the shape."""
+        count = 2 if layout == "sparse_coo" else 3
+        if len(parts) <= count:
+            raise self._invalid(name, "it lacks parts of a sparse tensor")
+        stored = [self._part(name, part) for part in parts[:count]]
+        dtype, shape = stored[-1].dtype, self._shape(name, parts[count])
+        if fault := next(filter(None, (part.storage.fault for part in stored)), None):
+            return Tensor(name, dtype, shape, MissingStorage(fault))
+        decode = partial(densify, layout, stored, shape, self._where(name))
+        checksummed = all(part.storage.has_checksum for part in stored)
+        return Tensor(name, dtype, shape, DecodedStorage(decode, math.prod(shape), checksummed=checksummed))
+
+
+def _unwrap(value: Any) -> tuple[str, tuple[Any, ...]]:
+    """The name and arguments of PyTorch's function that makes the tensor in a parameter or a subclass."""
+    for _ in range(MAX_NESTING):
+        if not isinstance(value, Instance) or not value.name.startswith("torch."):
+            break
+        function, args = value.name.rpartition(".")[2], value.args
+        if function in _FROM_TYPE and len(args) > 2 and isinstance(args[2], tuple):
+            value = Instance(args[0], args[2])
+        elif function in _WRAPPERS:
+            inner = value.state if isinstance(value.state, tuple) and value.state else args
+            value = inner[0] if inner else None
+        elif function == "_rebuild_device_tensor_from_cpu_tensor" and args:
+            value = args[0]
+        else:
+            return function, args
+    return "", ()
+
+
+def _with_flags(rebuilt: Rebuilt, rest: list[Any]) -> Rebuilt:
+    """`conj()` and negation can be flags on a view, with the stored values left as they were."""
+    flags = rest[0] if rest and isinstance(rest[0], dict) else {}
+    conjugate, negate = flags.get("conj") is True, flags.get("neg") is True
+    if not (conjugate or negate) or rebuilt.tensor.storage.fault:
+        return rebuilt
+    return Rebuilt(replace(rebuilt.tensor, storage=_Flagged(rebuilt.tensor.storage, conjugate, negate)))
+
+
+@dataclass(frozen=True, slots=True)
+class _Flagged(Storage):
+    stored: Storage
+    conjugate: bool
+    negate: bool
+
+    def read(self, start: int, stop: int, digest: Digest | None = None, out: Values | None = None) -> Values:
+        values = self.stored.read(start, stop, digest, out)
+        values = values.conj() if self.conjugate and values.dtype.kind == "c" else values
+        return -values if self.negate and values.dtype.kind != "b" else values
+
+    def verify(self, digest: Digest, name: str) -> None:
+        self.stored.verify(digest, name)
+
+    @property
+    def has_checksum(self) -> bool:
+        return self.stored.has_checksum
+
+    @property
+    def granule(self) -> int:
+        return self.stored.granule
+
+    @property
+    def is_remote(self) -> bool:
+        return self.stored.is_remote

@@ -1,0 +1,21 @@
+"""The JSON index of a sharded model, opened by its own name."""
+
+from ckptscope.model import Model
+from ckptscope.readers.options import OpenOptions
+from ckptscope.readers.shards import read_index
+from ckptscope.readers.signatures import is_pytorch
+from ckptscope.sources import Location, Source
+
+
+def read(location: Location, source: Source, options: OpenOptions) -> Model:
+    return read_index(location, source, options, _read_shard)
+
+
+def _read_shard(source: Source) -> Model:
+    from ckptscope.readers import safetensors
+
+    if not is_pytorch(source) and not source.path.lower().endswith(".bin"):
+        return safetensors.read_shard(source)
+    from ckptscope.readers import pytorch
+
+    return pytorch.read_shard(source)
