@@ -40,7 +40,7 @@ _RESOURCE_ONLY = {"AdamWithAmsgrad", "KerasMomentum"}
 
 
 def _rounds_without_repeats(indices: HostArray) -> Iterator[HostArray]:
-    """Positions in `indices`, in groups that name no row twice: a repeated row is updated once after another."""
+    """Positions in `indices`, in groups that name no row twice: updates to one row follow each other."""
     left = np.arange(len(indices))
     while left.size:
         _, first = np.unique(indices[left], return_index=True)

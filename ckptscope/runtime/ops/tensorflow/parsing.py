@@ -41,7 +41,8 @@ class _Batch:
 
     def ragged(self, key: str, dtype: DType, split_dtype: DType) -> tuple[HostArray, HostArray]:
         counts = [len(row or ()) for row in self._rows(key, dtype)]
-        return self.sparse(key, dtype)[1], np.cumsum([0, *counts], dtype=split_dtype.to_numpy())
+        splits = np.cumsum([0, *counts] if self._shape else [], dtype=split_dtype.to_numpy())
+        return self.sparse(key, dtype)[1], splits
 
     def dense(self, key: str, default: HostArray, shape: Shape) -> HostArray:
         """An unknown first size is that of the longest example, to which `default` pads the others."""
@@ -67,7 +68,7 @@ class _Batch:
         defaults: Sequence[HostArray],
         shapes: Sequence[Shape],
     ) -> tuple[HostArray, ...]:
-        """All indices, values and shapes of the sparse features, whose `keys` come first, then the dense ones."""
+        """The indices, values and shapes of the sparse features, whose `keys` lead, then the dense ones."""
         sparse = list(map(self.sparse, keys, types))
         dense = map(self.dense, keys[len(types) :], defaults, shapes)
         return (*(parts[at] for at in range(3) for parts in sparse), *dense)

@@ -151,7 +151,7 @@ def add_to_dense(ctx: OpContext, indices: Array, values: Array, shape: HostArray
 
 
 def _combinations(inputs: Sequence[HostArray], count: int) -> list[Iterable[tuple[Any, ...]]]:
-    """For each example, every choice of one feature from each of `count` sparse columns and the dense ones."""
+    """For each example, every choice of one feature from each column; the first `count` are sparse."""
     batch = int(inputs[2 * count][0]) if count else len(inputs[0])
     columns: list[list[list[Any]]] = [[[] for _ in range(batch)] for _ in range(count)]
     for at, column in enumerate(columns):

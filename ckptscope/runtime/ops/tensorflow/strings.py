@@ -123,7 +123,10 @@ def split_at_any(ctx: OpContext, x: HostArray, delimiters: HostArray, *, skip_em
 @tf_op("StringSplitV2", cpu_only=True)
 def split(ctx: OpContext, x: HostArray, separator: HostArray, *, maxsplit: int = -1) -> Sparse:
     mark = scalar(separator, "the separator") or None
-    return from_rows([text.split(mark, maxsplit or -1) for text in _vector(x)], x.dtype)
+    rows = [text.split(mark, maxsplit or -1) for text in _vector(x)]
+    if mark is None and maxsplit > 0:  # Unlike Python, TensorFlow keeps the rest even where it is empty.
+        rows = [[*row, b""] if len(row) == maxsplit else row for row in rows]
+    return from_rows(rows, x.dtype)
 
 
 @tf_op("StringStrip", cpu_only=True)
@@ -157,7 +160,7 @@ def substring(
         units = _units(text, unit)
         if abs(start) > len(units):
             raise OpError(f"the position {start} is outside a string of {len(units)}")
-        return b"".join(units[start:][: count if count >= 0 else None])
+        return b"".join(units[start:][: None if count < 0 and unit == "BYTE" else max(count, 0)])
 
     return _each(cut, x, starts, lengths)
 
