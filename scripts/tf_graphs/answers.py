@@ -7,7 +7,7 @@ import numpy as np
 
 
 def save_answers(folder, model, steps):
-    """`steps` are run in order in one session. Each has `feeds`, `fetches`, and `targets` or a `signature`."""
+    """`steps` run in order in one session. Each has `feeds`, `fetches`, and `targets` or a `signature`."""
 
     def plain(value):
         value = np.asarray(value)

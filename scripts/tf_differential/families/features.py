@@ -196,3 +196,10 @@ def parse(draw, op):
     keys = (np.array(names, object) for names in ([b"words"], [b"pair", b"ids"], [b"tags"]))
     options |= {"num_sparse": 1, "ragged_value_types": ["int64"], "ragged_split_types": ["int32"]}
     return Call(op, draw.choice(batch, batch[0]), none, *keys, defaults, **options)
+
+
+@cases("DenseToDenseSetOperation")
+def sets(draw, op):
+    groups, dtype = draw.shape(draw.integer(1, 2)), draw.choice("int32", "int64")
+    pair = (draw.ints((*groups, draw.integer(1, 4)), -2, 3, dtype) for _ in range(2))
+    return Call(op, *pair, set_operation=draw.choice("a-b", "b-a", "intersection", "union"))

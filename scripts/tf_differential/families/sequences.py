@@ -87,3 +87,13 @@ def assertion(draw, op):
     return Call(
         "ToBool", draw.array("int32", draw.shape(low=0)), after=[Call(op, draw.flag(0.7), [b"why", (1, 2)])]
     )
+
+
+@cases("LSTMBlockCellGrad", "GRUBlockCellGrad")
+def cell_gradient(draw, op):
+    if op == "GRUBlockCellGrad":
+        cell = gru(draw, "GRUBlockCell")
+        return Call(op, *cell.inputs, cell[0], cell[1], cell[2], draw.floats(cell.inputs[1].shape))
+    cell = lstm(draw, "LSTMBlockCell")
+    grads = (draw.floats(cell.inputs[1].shape) for _ in range(2))
+    return Call(op, *cell.inputs, *(cell[at] for at in range(6)), *grads, use_peephole=draw.flag())

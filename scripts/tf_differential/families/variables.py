@@ -73,11 +73,25 @@ def assign_slice(draw, op):
 
 
 _OPTIMIZERS = {
-    "AdaMax": "vvvsssssg", "Adadelta": "vvvsssg", "Adagrad": "vvsg", "AdagradDA": "vvvgsssn", "AdagradV2": "vvssg",
-    "Adam": "vvvssssssg", "AdamWithAmsgrad": "vvvvssssssg", "AddSign": "vvssssg", "CenteredRMSProp": "vvvvssssg",
-    "Ftrl": "vvvgsssp", "FtrlV2": "vvvgssssp", "GradientDescent": "vsg", "KerasMomentum": "vvsgs", "Momentum": "vvsgs",
-    "PowerSign": "vvssssg", "ProximalAdagrad": "vvsssg", "ProximalGradientDescent": "vsssg", "RMSProp": "vvvssssg",
-}  # fmt: skip
+    "AdaMax": "vvvsssssg",
+    "Adadelta": "vvvsssg",
+    "Adagrad": "vvsg",
+    "AdagradDA": "vvvgsssn",
+    "AdagradV2": "vvssg",
+    "Adam": "vvvssssssg",
+    "AdamWithAmsgrad": "vvvvssssssg",
+    "AddSign": "vvssssg",
+    "CenteredRMSProp": "vvvvssssg",
+    "Ftrl": "vvvgsssp",
+    "FtrlV2": "vvvgssssp",
+    "GradientDescent": "vsg",
+    "KerasMomentum": "vvsgs",
+    "Momentum": "vvsgs",
+    "PowerSign": "vvssssg",
+    "ProximalAdagrad": "vvsssg",
+    "ProximalGradientDescent": "vsssg",
+    "RMSProp": "vvvssssg",
+}
 """The inputs: v a variable, g the gradient, s a scalar, p a negative power, n the step."""
 _FLAGS = {
     "use_nesterov": ("Adam", "Momentum", "KerasMomentum"),

@@ -86,3 +86,35 @@ def gru_cell(
     reset, update = xp.split(sigmoid(xp, xp.concatenate([x, h], axis=1) @ w_gates + b_gates), 2, axis=1)
     candidate = xp.tanh(xp.concatenate([x, h * reset], axis=1) @ w + b)
     return reset, update, candidate, update * (h - candidate) + candidate
+
+
+@tf_op("LSTMBlockCellGrad")
+def lstm_cell_grad(ctx: OpContext, *inputs: Array, use_peephole: bool) -> tuple[Array, ...]:
+    """The gradients of the old cell state, the four gates' inputs, and the three peepholes."""
+    _, old_cell, _, _, wci, wcf, wco, _, i, cell, f, o, candidate, squashed, d_cell, d_h = inputs
+    xp = ctx.xp
+    d_o = o * (1 - o) * d_h * squashed
+    d_cell = (1 - squashed * squashed) * d_h * o + d_cell
+    if use_peephole:
+        d_cell = d_cell + d_o * wco
+    d_i, d_f = i * (1 - i) * d_cell * candidate, f * (1 - f) * d_cell * old_cell
+    d_gates = xp.concatenate([d_i, (1 - candidate * candidate) * d_cell * i, d_f, d_o], axis=1)
+    if not use_peephole:
+        return d_cell * f, d_gates, *map(xp.zeros_like, (wci, wcf, wco))
+    d_peepholes = (product.sum(axis=0) for product in (d_i * old_cell, d_f * old_cell, d_o * cell))
+    return d_cell * f + d_i * wci + d_f * wcf, d_gates, *d_peepholes
+
+
+@tf_op("GRUBlockCellGrad")
+def gru_cell_grad(ctx: OpContext, *inputs: Array) -> tuple[Array, ...]:
+    """The gradients of the input, the old state, the candidate's input and the gates' inputs."""
+    x, h, w_gates, w, _, _, reset, update, candidate, d_h = inputs
+    xp, width = ctx.xp, x.shape[1]
+    d_candidate = d_h * (1 - update) * (1 - candidate * candidate)
+    d_x, d_reset_h = xp.split(d_candidate @ w.T, [width], axis=1)
+    d_gates = xp.concatenate(
+        [d_reset_h * h * reset * (1 - reset), d_h * (h - candidate) * update * (1 - update)], axis=1
+    )
+    through_gates = d_gates @ w_gates.T
+    d_old = through_gates[:, width:] + d_reset_h * reset + d_h * update
+    return d_x + through_gates[:, :width], d_old, d_candidate, d_gates

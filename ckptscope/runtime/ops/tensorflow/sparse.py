@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import product
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -148,6 +148,26 @@ def add_to_dense(ctx: OpContext, indices: Array, values: Array, shape: HostArray
     if sizes(shape) != dense.shape:
         raise OpError(f"the dense tensor must have the shape {shape.tolist()}")
     return indexing.scatter_nd(ctx.xp, dense, indices, values, "add")
+
+
+@tf_op("DenseToDenseSetOperation", ignore=("validate_indices",), **_MOVES)
+def combine_sets(
+    ctx: OpContext,
+    a: HostArray,
+    b: HostArray,
+    *,
+    set_operation: Literal["a-b", "b-a", "intersection", "union"],
+) -> Sparse:
+    """The sets lie along the last axis. Every weighted `tf.losses` checks its weights' shape with this."""
+    groups = a.shape[:-1]
+    if not groups or b.shape[:-1] != groups:
+        raise OpError("its inputs must have two or more axes, and may differ only in the last")
+    a, b = (b, a) if set_operation == "b-a" else (a, b)
+    combine = getattr(set, set_operation, set.difference)
+    rows = [sorted(combine(set(a[at].tolist()), b[at].tolist())) for at in np.ndindex(groups)]
+    places, values, shape = from_rows(rows, a.dtype)
+    indices = np.column_stack([*np.unravel_index(places[:, 0], groups), places[:, 1]])
+    return indices, values, np.array([*groups, shape[1]], np.int64)
 
 
 def _combinations(inputs: Sequence[HostArray], count: int) -> list[Iterable[tuple[Any, ...]]]:

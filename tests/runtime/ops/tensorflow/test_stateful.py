@@ -92,3 +92,9 @@ def test_a_vocabulary_outside_the_models_folder_is_not_read(tmp_path):
 def test_a_table_that_nothing_fills_is_an_error_and_not_all_defaults(tmp_path):
     with pytest.raises(RunError, match="its table is empty"):
         look_up(tmp_path, "words.txt", setup_ops=())
+
+
+def test_beams_are_traced_back_through_their_parents_and_end_at_the_end_token():
+    tokens, parents = [[[1, 2]], [[9, 4]], [[5, 6]]], [[[0, 0]], [[1, 0]], [[1, 0]]]
+    (traced,) = run_tf_op("GatherTree", tokens, parents, [3], 9)
+    assert traced[:, 0].T.tolist() == [[1, 4, 5], [2, 9, 9]]
