@@ -69,6 +69,7 @@ def _facts(plan: Restoration) -> Iterator[str]:
             if len(fitting) == total
             else f"{len(fitting):,} of {total:,} weights match"
         )
+        match = match if fitting else "no weight matches"
         how = " once renamed" if len(renamed) == len(fitting) else f", {len(renamed):,} of them once renamed"
         guesses = sum(pair.doubt is not None for pair in renamed)
         yield match + (how if renamed else "") + (f" ({guesses:,} by a guess)" if guesses else "")

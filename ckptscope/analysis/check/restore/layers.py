@@ -6,18 +6,21 @@ A family is the layers whose names differ only in their numbers, such as `block1
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, TypeVar
 
 from ckptscope.analysis.check.restore.items import Item
-from ckptscope.analysis.check.restore.names import Vocabulary, numbers_of, words_of
+from ckptscope.analysis.check.restore.names import RESCOPED, Vocabulary, numbers_of, words_of
 from ckptscope.model import Role
 
 BY_ORDER = "several have this shape, and only their order pairs them"
 RENUMBERED = "their numbers could be matched in another way"
+BY_SHAPE = "the shapes agree, but the names do not"
+_HALF_ALIKE = 0.5
 _MOST_FAMILIES_COMPARED = 1_000_000
 
 T = TypeVar("T")
@@ -67,13 +70,11 @@ class _Proposal(NamedTuple):
 
 def pair_layers(stored: Sequence[Layer], wanted: Sequence[Layer]) -> list[LayerPair]:
     vocabulary = Vocabulary((layer.name for layer in stored), (layer.name for layer in wanted))
-    passes: list[Callable[[Sequence[Layer], Sequence[Layer]], list[LayerPair]]] = [
-        _namesakes,
-        lambda a, b: _by_family(a, b, vocabulary, is_strict=True),
-        _by_shape,
-        lambda a, b: _by_family(a, b, vocabulary, is_strict=False),
-        _by_shape,
-    ]
+    passes: list[Callable[[Sequence[Layer], Sequence[Layer]], list[LayerPair]]] = [_namesakes]
+    for is_strict in (True, False):
+        passes += (
+            partial(find, vocabulary=vocabulary, is_strict=is_strict) for find in (_by_family, _by_shape)
+        )
     pairs: list[LayerPair] = []
     for find in passes:
         while found := find(stored, wanted):
@@ -125,10 +126,10 @@ def _by_family(
     for a, first in ours.items():
         for b, second in theirs.items():
             likeness = vocabulary.likeness(a, b)
-            if pairs := _aligned(first, second, likeness, is_strict):
+            if not vocabulary.conflict(a, b) and (pairs := _aligned(first, second, likeness, is_strict)):
                 proposals.append(_Proposal((likeness, _fitting(pairs) / len(pairs)), (a, b), pairs))
-    best = [set(_winners(proposals, side)) for side in (0, 1)]
-    return [pair for each in proposals if each.families in best[0] & best[1] for pair in each.pairs]
+    mutual = set(_winners(proposals, 0)) & set(_winners(proposals, 1))
+    return [pair for each in proposals if each.families in mutual for pair in each.pairs]
 
 
 def _winners(proposals: list[_Proposal], side: int) -> Iterator[tuple[tuple[str, ...], tuple[str, ...]]]:
@@ -141,38 +142,44 @@ def _winners(proposals: list[_Proposal], side: int) -> Iterator[tuple[tuple[str,
 
 def _aligned(ours: list[Layer], theirs: list[Layer], likeness: float, is_strict: bool) -> list[LayerPair]:
     """The pairs that two families would make, or none if that is not plausible."""
-    is_alike = likeness >= 1
-    if ours[0].role is not theirs[0].role or (ours[0].role is Role.OPTIMIZER and not is_alike):
+    if ours[0].role is not theirs[0].role or (ours[0].role is Role.OPTIMIZER and likeness < 1):
         return []
-    ranked = _by_rank(ours, theirs)
-    if len(ours) == len(theirs):
-        # Where the names agree, sizes may have been changed. Without names, a lone shape is no proof.
-        same_ranks = all(len(a.main.shape or ()) == len(b.main.shape or ()) for a, b, _ in ranked)
-        is_fitting = 2 * _fitting(ranked) > len(ranked) and (likeness >= 0.5 or len(ranked) > 1)
-        return (
-            ranked
-            if same_ranks and (is_fitting or (is_alike and (_fitting(ranked) or not is_strict)))
-            else []
-        )
-    by_number = {_stated(layer): layer for layer in ours}
+    align = _one_for_one if len(ours) == len(theirs) else _in_part
+    return align(ours, theirs, likeness, is_strict)
+
+
+def _one_for_one(ours: list[Layer], theirs: list[Layer], likeness: float, is_strict: bool) -> list[LayerPair]:
+    """Where the names agree, sizes may have been changed. Where they do not, one shape is no proof."""
+    pairs = _by_rank(ours, theirs)
+    if any(len(a.main.shape or ()) != len(b.main.shape or ()) for a, b, _ in pairs):
+        return []
+    if likeness >= 1:
+        return pairs if _fitting(pairs) or likeness == RESCOPED or not is_strict else []
+    return pairs if 2 * _fitting(pairs) > len(pairs) and (likeness >= _HALF_ALIKE or pairs[1:]) else []
+
+
+def _in_part(ours: list[Layer], theirs: list[Layer], likeness: float, is_strict: bool) -> list[LayerPair]:
+    """Layers were added or dropped: those that are left keep their numbers, or else their order."""
+    ranked, by_number = _by_rank(ours, theirs), grouped(ours, _stated)
     numbered = [
-        LayerPair(by_number[_stated(layer)], layer) for layer in theirs if _stated(layer) in by_number
+        LayerPair(by_number[number][0], group[0])
+        for number, group in grouped(theirs, _stated).items()
+        if len(by_number.get(number, ())) == len(group) == 1
     ]
-    if len({pair.stored for pair in numbered}) < len(numbered):
-        numbered = []
-    if is_strict:
-        return ranked if is_alike and ranked == numbered and _fitting(ranked) == len(ranked) else []
     starts_late = max(sum(ours[0].numbers), sum(theirs[0].numbers)) > 1
-    first, second = sorted(
-        [numbered, ranked] if starts_late else [ranked, numbered], key=lambda p: -_fitting(p)
+    best, other = sorted(
+        [numbered, ranked] if starts_late else [ranked, numbered], key=_fitting, reverse=True
     )
-    is_clear = is_alike and (first == second or _fitting(first) > _fitting(second) + 1)
-    fitting = [
-        pair if is_clear else pair._replace(doubt=RENUMBERED)
-        for pair in first
-        if pair.stored.fits(pair.wanted)
-    ]
-    return fitting if likeness > 0 or len(fitting) > 1 else []
+    is_numbered = all(re.search(r"[0-9]", family[-1].name) for family in (ours, theirs))
+    is_clear = (
+        is_numbered and likeness >= _HALF_ALIKE and (best == other or _fitting(best) > _fitting(other) + 1)
+    )
+    if is_strict:
+        return best if is_clear and best == other and _fitting(best) == len(best) else []
+    fitting = [pair for pair in best if pair.stored.fits(pair.wanted)]
+    if not is_clear:
+        fitting = [pair._replace(doubt=RENUMBERED) for pair in fitting]
+    return fitting if likeness > 0 or fitting[1:] else []
 
 
 def _stated(layer: Layer) -> tuple[int, ...]:
@@ -188,12 +195,19 @@ def _fitting(pairs: Iterable[LayerPair]) -> int:
     return sum(pair.stored.fits(pair.wanted) for pair in pairs)
 
 
-def _by_shape(stored: Sequence[Layer], wanted: Sequence[Layer]) -> list[LayerPair]:
+def _by_shape(
+    stored: Sequence[Layer], wanted: Sequence[Layer], vocabulary: Vocabulary, *, is_strict: bool
+) -> list[LayerPair]:
     """Layers of a form that both sides have equally often."""
     forms = grouped(stored, lambda layer: layer.form)
     pairs: list[LayerPair] = []
     for form, theirs in grouped(wanted, lambda layer: layer.form).items():
         ours, is_scalar = forms.get(form, []), not theirs[0].main.shape
-        if len(ours) == len(theirs) and (not is_scalar or theirs[0].role is Role.COUNTER):
-            pairs += (pair._replace(doubt=BY_ORDER if ours[1:] else None) for pair in _by_rank(ours, theirs))
+        if len(ours) != len(theirs) or (is_scalar and theirs[0].role is not Role.COUNTER):
+            continue
+        ranked = _by_rank(ours, theirs)
+        is_conflict = any(vocabulary.conflict(words_of(a.name), words_of(b.name)) for a, b, _ in ranked)
+        if not (is_strict and is_conflict):
+            doubt = BY_ORDER if ours[1:] else BY_SHAPE if is_conflict else None
+            pairs += (pair._replace(doubt=doubt) for pair in ranked)
     return pairs

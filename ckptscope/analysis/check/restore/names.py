@@ -7,7 +7,11 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
+SAME_WORDS = 2.0
+RESCOPED = 1.5
+"""The likeness of two names of which one is the other with scopes in front."""
 _WORD = re.compile(r"(?:[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+)(?:[123][dD](?![a-z]))?|[0-9]{1,18}")
+_KIND_OF_NORM = re.compile(r"(batch|layer|group|instance)_?(?=norm)", re.IGNORECASE)
 _PARTS = {
     "kernel": "weight weights w kernel kernels filter filters embedding embeddings matrix",
     "bias": "bias biases b",
@@ -23,7 +27,7 @@ _BROAD_PART = {"gamma": "kernel", "beta": "bias"}
 _SYNONYMS = {
     **dict.fromkeys(("conv1d", "conv2d", "conv3d", "convolution"), "conv"),
     **dict.fromkeys(("fc", "linear", "connected", "affine"), "dense"),
-    **dict.fromkeys(("bn", "ln", "batchnorm", "layernorm", "normalization"), "norm"),
+    **dict.fromkeys(("bn", "ln", "normalization"), "norm"),
 }
 _MOST_WORDS_COMPARED = 250_000
 
@@ -52,7 +56,7 @@ def parse_name(name: str) -> Name:
 @lru_cache(maxsize=4096)
 def words_of(name: str) -> tuple[str, ...]:
     """Without the numbers, so that they are the same for `dense`, `dense_1` and `dense_2`."""
-    words = (word.lower() for word in _WORD.findall(name) if not word.isdigit())
+    words = (word.lower() for word in _WORD.findall(_KIND_OF_NORM.sub("", name)) if not word.isdigit())
     return tuple(_SYNONYMS.get(word, word) for word in words)
 
 
@@ -79,11 +83,21 @@ class Vocabulary:
                     self._shared |= {a: a, b: a}
 
     def likeness(self, stored: tuple[str, ...], wanted: tuple[str, ...]) -> float:
-        """From 0 to 1; or 2 for the same words."""
+        """From 0 to 1 by the words that they share, or else `RESCOPED` or `SAME_WORDS`."""
         if stored == wanted:
-            return 2
-        a, b = ({self._shared[word] for word in side if word in self._shared} for side in (stored, wanted))
+            return SAME_WORDS
+        if (count := min(len(stored), len(wanted))) and stored[-count:] == wanted[-count:]:
+            return RESCOPED
+        a, b = self._known(stored), self._known(wanted)
         return len(a & b) / len(a | b) if a or b else 0
+
+    def conflict(self, stored: tuple[str, ...], wanted: tuple[str, ...]) -> bool:
+        """Whether each has a word that the other side uses elsewhere, as `encoder/fc` and `decoder/fc` do."""
+        a, b = self._known(stored), self._known(wanted)
+        return bool(a - b and b - a)
+
+    def _known(self, words: tuple[str, ...]) -> set[str]:
+        return {self._shared[word] for word in words if word in self._shared}
 
 
 def _abbreviates(a: str, b: str) -> bool:

@@ -89,7 +89,7 @@ def _by_owner(stored: list[Item], wanted: list[Item], pairs: list[Pair]) -> list
     """Slots and moving averages go where their owners go."""
     owners = {pair.wanted.name: pair for pair in pairs}
     slots = grouped(stored, lambda item: (item.owner, _slot_word(item)))
-    found = []
+    found: list[Pair] = []
     for (owner, word), group in grouped(wanted, lambda item: (item.owner, _slot_word(item))).items():
         if (pair := owners.get(owner or "")) and len(ours := slots.get((pair.stored.name, word), [])) == len(
             group

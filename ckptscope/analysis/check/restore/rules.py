@@ -10,10 +10,10 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
-from itertools import islice
 from typing import NamedTuple
 
-_TOKEN = re.compile(r"[A-Za-z]+|[0-9]+|.", re.DOTALL)
+_SCOPE = re.compile(r"[^/.]*[/.]|[^/.]+")
+_NUMBER = re.compile(r"[0-9]+[/.]?$")
 _MOST_NAMES_TRIED = 2_000_000
 """Rules times names. Beyond it, each name that is left gets a rule of its own."""
 _EXAMPLES = 3
@@ -79,7 +79,7 @@ class _Search:
         }
         harmed = [self.names[name] for name, gain in gains.items() if gain <= 0]
         if harmed and may_except and rule.pattern == "^":
-            starts = dict.fromkeys(re.sub(r"(?s)(?<=[/.]).*", "", name) for name in harmed)
+            starts = dict.fromkeys("".join(_SCOPE.findall(name)[:1]) for name in harmed)
             options = "|".join(_escape(each) + "$" * (each in harmed) for each in starts)
             fits = len(starts) <= _MOST_EXCEPTIONS
             return self._try(Rule(f"^(?!{options})", rule.text), may_except=False) if fits else None
@@ -89,39 +89,39 @@ class _Search:
 
 
 def _guesses(name: str, goal: str) -> Iterator[Rule]:
-    """For each stretch in which the two differ, rules from the broadest to the narrowest."""
-    old, new = _TOKEN.findall(name), _TOKEN.findall(goal)
-    edits = [
-        edit[1:]
-        for edit in difflib.SequenceMatcher(None, old, new, False).get_opcodes()
-        if edit[0] != "equal"
-    ]
-    whole = (edits[0][0], edits[-1][1], edits[0][2], edits[-1][3])
-    for start, stop, new_start, new_stop in dict.fromkeys([*islice(edits, 4), whole]):
-        for before, after in dict.fromkeys(
-            [(0, 0), (1, 1), (0, 2), (2, 0), (2, 2), (start, 1), (start, len(old))]
-        ):
-            low, high = max(start - before, 0), min(stop + after, len(old))
-            if high > low or low == 0 or high == len(old):
-                found = "^" * (low == 0) + _escape("".join(old[low:high])) + "$" * (high == len(old))
-                yield Rule(
-                    found, _literal("".join([*old[low:start], *new[new_start:new_stop], *old[stop:high]]))
-                )
+    """For each stretch of scopes in which the two differ, rules from the broadest to the narrowest."""
+    old, new = _SCOPE.findall(name), _SCOPE.findall(goal)
+    for start, stop, replacement in _edits(old, new):
+        for low in dict.fromkeys([start, max(start - 1, 0), 0]):
+            for high in dict.fromkeys([stop, min(stop + 1, len(old)), len(old)]):
+                if high == low > 0:
+                    continue
+                lead = old[low - 1][-1] if low else ""
+                found = lead + "".join(old[low:high])
+                text = lead + "".join([*old[low:start], replacement, *old[stop:high]])
+                anchor, number = "^" * (low == 0), _NUMBER.search(found)
+                if number and text.endswith(number[0]) and number.start() > len(lead):
+                    stems = found[: number.start()], text.removesuffix(number[0])
+                    yield Rule(anchor + _escape(stems[0]), _literal(stems[1]))
+                yield Rule(anchor + _escape(found) + "$" * (high == len(old)), _literal(text))
+
+
+def _edits(old: list[str], new: list[str]) -> Iterator[tuple[int, int, str]]:
+    """Ranges of `old` with their new text: scope for scope from the right, and then all that is left."""
+    for tag, start, stop, new_start, new_stop in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
+        if tag == "equal":
+            continue
+        while stop - start > 1 and new_stop - new_start > 1:
+            yield stop - 1, stop, new[new_stop - 1]
+            stop, new_stop = stop - 1, new_stop - 1
+        yield start, stop, "".join(new[new_start:new_stop])
 
 
 @lru_cache(maxsize=1 << 16)
 def _distance(name: str, goal: str) -> int:
-    """How many tokens, and pairs of neighbouring tokens, only one of the two has."""
-    if name == goal:
-        return 0
-    ours, theirs = _features(name), _features(goal)
-    return 1 + (ours - theirs).total() + (theirs - ours).total()
-
-
-@lru_cache(maxsize=1 << 12)
-def _features(name: str) -> Counter[str | tuple[str, str]]:
-    tokens = _TOKEN.findall(name)
-    return Counter([*tokens, *zip(["", *tokens], [*tokens, ""], strict=True)])
+    """How many scopes only one of the two has."""
+    ours, theirs = Counter(_SCOPE.findall(name)), Counter(_SCOPE.findall(goal))
+    return (name != goal) + (ours - theirs).total() + (theirs - ours).total()
 
 
 def _exact(name: str, goal: str) -> Rule:
