@@ -51,11 +51,18 @@ def scope_tree(entries: Sequence[Entry], order: Order = "name") -> Scope:
         if entry.owner is not None and entry.owner in owners:
             slots.setdefault(entry.owner, []).append(entry)
     scopes = {"": Scope("")}
+    alike: dict[object, Totals] = {}  # Most tensors share their totals with many others.
     for entry in entries:
-        if entry.owner not in owners:
-            own = slots.get(entry.tensor.name, ())
-            own = own and sorted(own, key=lambda slot: natural_key(slot.name))
-            _scope_of(entry.name, scopes).children.append(Leaf(entry, own, Totals.of((entry, *own))))
+        name, tensor, role, _, owner, is_damaged = entry
+        if owner in owners:
+            continue
+        if (own := slots.get(tensor.name, ())) or not tensor.dtype.bits:
+            own = sorted(own, key=lambda slot: natural_key(slot.name))
+            totals = Totals.of((entry, *own))
+        else:
+            kind = tensor.shape, tensor.dtype.name, role, is_damaged
+            totals = alike.get(kind) or alike.setdefault(kind, Totals.of((entry,)))
+        _scope_of(name, scopes).children.append(Leaf(entry, own, totals))
     _settle(scopes[""], order)
     return scopes[""]
 
@@ -70,11 +77,10 @@ def natural_key(name: str) -> tuple[str, str]:
 def _scope_of(name: str, scopes: dict[str, Scope]) -> Scope:
     """TensorFlow separates scopes with slashes, and PyTorch with dots."""
     separator = "/" if "/" in name else "."
-    *parts, last = name.split(separator, _MOST_LEVELS)
-    if (known := scopes.get(name[: len(name) - len(last)])) is not None:
+    if (known := scopes.get(name[: name.rfind(separator) + 1])) is not None:
         return known
     scope = scopes[""]
-    for part in parts:
+    for part in name.split(separator, _MOST_LEVELS)[:-1]:
         path = scope.name + part + separator
         if path not in scopes:
             scopes[path] = Scope(path)
