@@ -123,10 +123,19 @@ def _sizes_of_given(model: Model, given: Mapping[str, Any]) -> dict[str, int]:
     for name, value in given.items():
         address = resolve(model.require_graph(), name)
         declared = address.scope.graph.types.get(address.local_name, ValueType()).shape or ()
-        for axis, (dim, size) in enumerate(zip(declared, getattr(value, "shape", ()), strict=False)):
+        for axis, (dim, size) in enumerate(zip(declared, _shape_of(value), strict=False)):
             if isinstance(named := _named(dim, address.name, axis), str):
                 sizes[named] = size
     return sizes
+
+
+def _shape_of(value: Any) -> tuple[int, ...]:
+    """A typed feed is still nested lists. If they are ragged, the run will say so."""
+    shape = []
+    while isinstance(value, list):
+        shape.append(len(value))
+        value = value[0] if value else None
+    return (*shape, *getattr(value, "shape", ()))
 
 
 def _chosen_sizes(
