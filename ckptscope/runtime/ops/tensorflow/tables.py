@@ -9,8 +9,8 @@ from ckptscope.model import DType, Model, Shape
 from ckptscope.runtime.arrays import Handle, HostArray, OpError
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels.axes import scalar
+from ckptscope.runtime.ops.tensorflow.assets import read_asset
 from ckptscope.runtime.ops.tensorflow.strings import parse_number, raw_bytes
-from ckptscope.runtime.ops.tensorflow.table_sources import read_asset, saved_contents
 from ckptscope.runtime.registry import tf_op
 from ckptscope.runtime.state import sharing_key
 
@@ -61,8 +61,10 @@ def table(ctx: OpContext, *, key_dtype: DType, value_dtype: DType, value_shape: 
         made = Table(
             key_dtype.to_numpy(), value_dtype.to_numpy(), value_shape.dims or (), "Mutable" in ctx.node.op
         )
-        if made.is_mutable and (saved := saved_contents(ctx.state.model, ctx.node)):
-            made.insert(*saved)
+        model = ctx.state.model
+        for owner, (keys, values) in model.tables.items():
+            if sharing_key(model.require_graph().by_name[owner]) == name[1]:
+                made.insert(keys.numpy(), values.numpy())
         resources[name] = made
     return resources[name]
 
