@@ -53,14 +53,14 @@ def scope_tree(entries: Sequence[Entry], order: Order = "name") -> Scope:
     scopes = {"": Scope("")}
     alike: dict[object, Totals] = {}  # Most tensors share their totals with many others.
     for entry in entries:
-        name, tensor, role, _, owner, is_damaged = entry
+        name, tensor, role, _, owner, is_damaged, tied_to, _ = entry
         if owner in owners:
             continue
         if (own := slots.get(tensor.name, ())) or not tensor.dtype.bits:
             own = sorted(own, key=lambda slot: natural_key(slot.name))
             totals = Totals.of((entry, *own))
         else:
-            kind = tensor.shape, tensor.dtype.name, role, is_damaged
+            kind = tensor.shape, tensor.dtype.name, role, is_damaged, tied_to
             totals = alike.get(kind) or alike.setdefault(kind, Totals.of((entry,)))
         _scope_of(name, scopes).children.append(Leaf(entry, own, totals))
     _settle(scopes[""], order)

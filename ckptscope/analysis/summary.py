@@ -9,7 +9,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ckptscope.model import Model, Role, Tensor
+from ckptscope.model import Model, Quantization, Role, Tensor, Usage
+
+_PARAMETER = Usage(Role.PARAMETER)
 
 
 class Entry(NamedTuple):
@@ -25,6 +27,9 @@ class Entry(NamedTuple):
     """For an optimizer's slot, the stored name of the tensor that it belongs to."""
     is_damaged: bool
     """As far as is known without reading it."""
+    tied_to: str | None = None
+    """The stored name of the tensor that this one is a second name for."""
+    quantization: Quantization | None = None
 
 
 @dataclass(slots=True)
@@ -39,11 +44,11 @@ class Totals:
     def of(cls, entries: Iterable[Entry]) -> Totals:
         totals = cls()
         for entry in entries:
-            size = entry.tensor.size
+            size = 0 if entry.tied_to else entry.tensor.size
             totals.tensors += 1
             totals.elements += size
             totals.parameters += size if entry.role is Role.PARAMETER else 0
-            totals.nbytes += entry.tensor.nbytes
+            totals.nbytes += 0 if entry.tied_to else entry.tensor.nbytes
             totals.damaged += entry.is_damaged
         return totals
 
@@ -62,11 +67,12 @@ def entries_of(model: Model) -> list[Entry]:
     damaged = {name for problem in model.problems if not problem.is_warning for name in problem.tensors}
     entries = []
     for key, tensor in model.tensors.items():
-        alias, usage = aliases.get(key) or None, model.usage.get(key)
+        alias, usage = aliases.get(key) or None, model.usage.get(key, _PARAMETER)
         name = alias if alias and uses[alias] == 1 and alias not in model.tensors else key
-        role, owner = (usage.role, usage.owner) if usage else (Role.PARAMETER, None)
         is_damaged = key in damaged or tensor.storage.fault is not None
-        entries.append(Entry(name, tensor, role, alias, owner, is_damaged))
+        entries.append(
+            Entry(name, tensor, usage.role, alias, usage.owner, is_damaged, usage.tied_to, usage.quantization)
+        )
     return entries
 
 

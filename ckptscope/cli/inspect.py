@@ -175,6 +175,10 @@ def _entry_as_json(entry: Entry, stats: StatsByName | None) -> dict[str, Any]:
         described["variable"] = entry.alias
     if entry.owner:
         described["owner"] = entry.owner
+    if entry.tied_to:
+        described["tied_to"] = entry.tied_to
+    if entry.quantization:
+        described["quantization"] = entry.quantization
     if stats is not None:
         result = stats[tensor.name]
         failed = isinstance(result, CkptscopeError)

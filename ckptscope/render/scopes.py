@@ -163,7 +163,7 @@ def _figures(row: _Row, stats: StatsByName | None) -> list[Line]:
     kind = [tensor.dtype.name, format_shape(tensor.shape)]
     if stats is not None:
         return [*kind, *_stats_figures(entry, stats[tensor.name])]
-    parameters = _parameters(tensor.size) if entry.role is Role.PARAMETER else ""
+    parameters = _parameters(tensor.size) if entry.role is Role.PARAMETER and not entry.tied_to else ""
     if isinstance(item, Leaf) and not row.is_open:
         remarks = _remarks(entry, len(item.slots), item.totals.damaged)
         return [*kind, parameters, format_bytes(item.totals.nbytes), remarks]
@@ -192,6 +192,8 @@ def _remarks(entry: Entry, hidden_slots: int, damaged: int) -> Line:
     remarks: list[Piece] = [bad("damaged")] if damaged else []
     if entry.role is not Role.PARAMETER:
         remarks.append(dim(entry.role.value))
+    if entry.tied_to:
+        remarks.append(dim(f"tied to {entry.tied_to}"))
     if hidden_slots:
         remarks.append(dim("with " + plural(hidden_slots, "slot")))
     return [piece for remark in remarks for piece in (" ", remark)][1:]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from ckptscope.analysis.summary import Totals
-from ckptscope.model import Graph, Model, Problem, Role, Tensor
+from ckptscope.model import Graph, Model, Problem, Quantization, Role, Tensor
 from ckptscope.render.columns import columns, flowed
 from ckptscope.render.lines import Line, bad, bold, dim, pieces, warn
 from ckptscope.render.numbers import format_bytes, format_shape
@@ -20,6 +20,7 @@ _LABEL_WIDTH = len("likely outputs  ")
 _MOST_PORTS = 4
 _MOST_NODES_TO_RANK = 2000
 """Finding the ends of a larger graph would slow a listing down; `ckptscope graph` does it."""
+_MOST_SCALES = 6
 _MOST_METADATA = 8
 
 
@@ -38,6 +39,18 @@ def heading(model: Model) -> Iterator[Line]:
 def tensor_heading(tensor: Tensor) -> Line:
     facts = f"  {tensor.dtype}  {format_shape(tensor.shape)}"
     return [bold(tensor.name), facts, dim(f"  {format_bytes(tensor.nbytes)}")]
+
+
+def quantization_lines(quantization: Quantization | None) -> Iterator[Line]:
+    if quantization is None:
+        return
+    along = "" if quantization.axis is None else f", with one of each along axis {quantization.axis}"
+    yield dim(f"quantized: a value stands for scale * (value - zero point){along}")
+    for label, numbers in (("scale", quantization.scales), ("zero point", quantization.zero_points)):
+        more = (
+            f" and {len(numbers) - _MOST_SCALES:,} more, which --json lists" if numbers[_MOST_SCALES:] else ""
+        )
+        yield [dim(f"{label} "), " ".join(f"{number:.8g}" for number in numbers[:_MOST_SCALES]), dim(more)]
 
 
 def totals_table(by_role: Mapping[Role, Totals], matched: Totals | None = None) -> Iterator[Line]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -17,7 +17,7 @@ from ckptscope.render.lines import Line, Piece, accent, bold, dim, sections
 from ckptscope.render.numbers import format_bytes, format_count, format_shape, format_share
 from ckptscope.render.rows import compact_shape, spread, tail
 from ckptscope.render.stats import stats_panel
-from ckptscope.render.summary import totals_table
+from ckptscope.render.summary import quantization_lines, totals_table
 from ckptscope.render.text import plural
 
 if TYPE_CHECKING:
@@ -33,10 +33,6 @@ _MOST_VALUES_SHOWN = 16
 
 def entry_of(item: Leaf | Entry) -> Entry:
     return item.entry if isinstance(item, Leaf) else item
-
-
-def children_of(item: Item) -> Sequence[Item]:
-    return item.children if isinstance(item, Scope) else item.slots if isinstance(item, Leaf) else ()
 
 
 def size_cells(item: Item, width: int) -> Line:
@@ -65,6 +61,9 @@ def entry_heading(entry: Entry, width: int) -> Iterator[Line]:
         yield dim(f"stored as {entry.tensor.name}")
     if entry.role is not Role.PARAMETER:
         yield dim(f"optimizer state of {entry.owner}" if entry.owner else f"role: {entry.role}")
+    if entry.tied_to:
+        yield dim(f"tied to {entry.tied_to}")
+    yield from quantization_lines(entry.quantization)
 
 
 def few_values(tensor: Tensor) -> Tensor | None:
