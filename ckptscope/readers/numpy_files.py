@@ -9,10 +9,11 @@ from __future__ import annotations
 import ast
 import math
 import re
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ckptscope.errors import CkptscopeError, CorruptFileError
+from ckptscope.errors import CkptscopeError, CorruptFileError, UnsupportedError
 from ckptscope.limits import check_limit
 from ckptscope.model import DType, Kind, Model, RawStorage, Storage, Tensor, TensorMap
 from ckptscope.model.dtypes import DTYPES, opaque
@@ -115,6 +116,22 @@ def read(location: Location, source: Source, options: OpenOptions) -> Model:
     else:
         model = _read_npz(source)
     return replace(model, usage=guess_usage(model.tensors), sources=(source,))
+
+
+def read_arrays(location: Location, kind: Literal["npy", "npz"]) -> dict[str, Values]:
+    """Every array of a file that must be whole and of that kind, such as a run's feeds."""
+    hint = f"Save it with numpy.{'save' if kind == 'npy' else 'savez'}, with no Python objects in it."
+    with closing(location.open()) as source:
+        if not source.head.startswith(NPY_MAGIC if kind == "npy" else b"PK"):
+            raise CorruptFileError(f"is not an .{kind} file", where=source.path, hint=hint)
+        model = _read_npy(location.name, source) if kind == "npy" else _read_npz(source)
+        if problem := next((each for each in model.problems if not each.is_warning), None):
+            raise CorruptFileError(problem.message, hint=problem.hint)
+        for name, tensor in model.tensors.items():
+            if tensor.dtype.kind is Kind.OPAQUE:
+                message = f"cannot be read as .{kind}: {name!r} is of type {tensor.dtype}"
+                raise UnsupportedError(message, where=source.path, hint=hint)
+        return {name: tensor.numpy() for name, tensor in model.tensors.items()}
 
 
 def _read_npy(name: str, source: Source) -> Model:

@@ -38,6 +38,11 @@ class Elements:
             return self.storage
         return _View(self, offset, (size,), (1,)) if is_dense else _View(self, offset, shape, strides)
 
+    def is_verified_for(self, nbytes: int) -> bool:
+        """Whether a part of this size is verified: not where that would take reading far more than it."""
+        most = VERIFIED_SLICE_NBYTES if self.storage.is_remote else _MAX_VERIFIED_LOCAL_NBYTES
+        return self.storage.has_checksum and self.dtype.nbytes(self.count) <= max(most, 2 * nbytes)
+
     def verify(self, name: str) -> None:
         """Read them all, the first time only."""
         if self._is_verified:
@@ -74,7 +79,7 @@ class _View(Storage):
         if self.strides == (1,):
             return self.elements.storage.read(self.offset + start, self.offset + stop, None, values)
         done = 0
-        for offset, shape in _boxes(self.shape, self.strides, start, stop):
+        for offset, shape in boxes(self.shape, self.strides, start, stop):
             box = values[done : done + math.prod(shape)].reshape(shape)
             strides = self.strides[-len(shape) :]
             order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
@@ -108,13 +113,7 @@ class _View(Storage):
 
     @property
     def has_checksum(self) -> bool:
-        """Not where that would take reading far more than the view."""
-        elements = self.elements
-        most = VERIFIED_SLICE_NBYTES if self.is_remote else _MAX_VERIFIED_LOCAL_NBYTES
-        is_cheap = elements.dtype.nbytes(elements.count) <= most or elements.count <= 2 * math.prod(
-            self.shape
-        )
-        return is_cheap and elements.storage.has_checksum
+        return self.elements.is_verified_for(self.elements.dtype.nbytes(math.prod(self.shape)))
 
     @property
     def granule(self) -> int:
@@ -132,7 +131,7 @@ class _View(Storage):
         return self.elements.storage.is_remote
 
 
-def _boxes(
+def boxes(
     shape: tuple[int, ...], strides: tuple[int, ...], start: int, stop: int
 ) -> Iterator[tuple[int, tuple[int, ...]]]:
     """Elements `start` to `stop` of C order as whole boxes: each one's offset, and its last dimensions."""

@@ -152,8 +152,8 @@ class TensorBuilder:
             case (_, Instance() as scales, Instance() as zero_points, int(axis)):
                 parts = [self._part(name, scales), self._part(name, zero_points)]
                 if all(part.storage.fault is None and part.size < 1 << 20 for part in parts):
-                    scales, zero_points = (tuple(part.numpy().reshape(-1).tolist()) for part in parts)
-                    return Quantization(scales, zero_points, axis)
+                    first, second = (tuple(part.numpy().reshape(-1).tolist()) for part in parts)
+                    return Quantization(first, second, axis)
         return None
 
     def _sparse(self, name: str, layout: str, parts: tuple[Any, ...]) -> Tensor:

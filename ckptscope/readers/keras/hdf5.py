@@ -1,0 +1,207 @@
+"""An HDF5 file's datasets and attributes, through h5py. Nothing that leads to another file is followed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ckptscope.errors import CkptscopeError, CorruptFileError, UnsupportedError
+from ckptscope.limits import MAX_EXPANDED_NBYTES, MAX_NESTING, check_limit
+from ckptscope.model import Kind, MissingStorage, RawStorage, Storage, Tensor
+from ckptscope.model.dtypes import DTYPES, DType, from_numpy, opaque
+from ckptscope.model.storage import Values
+from ckptscope.model.tensor import checked_shape
+from ckptscope.readers.diagnose import AGAIN
+from ckptscope.readers.signatures import HDF5_MAGIC
+from ckptscope.readers.views import boxes, c_strides
+from ckptscope.sources import Source, Span
+from ckptscope.sources.checksum import Digest
+from ckptscope.sources.inflate import MAX_RATIO
+from ckptscope.sources.stream import SourceStream
+
+try:
+    import h5py
+except ImportError:
+    raise UnsupportedError(
+        "Keras files are read with h5py, which is not installed",
+        hint='Run `pip install h5py`, or `pip install ".[keras]"` in the project\'s folder.',
+    ) from None
+
+_H5PY_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError, MemoryError)
+_BUILT_IN_FILTERS = frozenset({1, 2, 3, 4, 5, 6, 32000})
+"""Any other would have HDF5 look for a plug-in."""
+_END_OFFSETS = {0: 40, 1: 44, 2: 28, 3: 28}
+"""Where each version of the superblock states the file's size."""
+_CHUNKED_GRANULE = 1 << 22
+
+
+@dataclass
+class Listing:
+    tensors: list[Tensor] = field(default_factory=list)
+    attributes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Those that are text, of each group by its path. A list of names is given as None."""
+    skipped: list[str] = field(default_factory=list)
+    """Links to other files, and groups that lie too deep."""
+    damaged: list[str] = field(default_factory=list)
+
+
+def stated_size(source: Source) -> int | None:
+    head = source.head
+    at = _END_OFFSETS.get(head[8]) if head.startswith(HDF5_MAGIC) and len(head) >= 52 else None
+    has_wide_offsets = at is not None and head[13 if head[8] < 2 else 9] == 8
+    return int.from_bytes(head[at : at + 8], "little") if at and has_wide_offsets else None
+
+
+class _Padded(Source):
+    """A cut file with zeros for its lost end, since HDF5 refuses to open one that is short."""
+
+    def __init__(self, source: Source) -> None:
+        self.path = source.path
+        self.size = max(source.size, stated_size(source) or 0)
+        self._source = source
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        kept = min(max(self._source.size - offset, 0), len(buffer))
+        if kept:
+            self._source.read_into(offset, buffer[:kept])
+        buffer[kept:] = bytes(len(buffer) - kept)
+
+
+@contextmanager
+def _opened(source: Source) -> Iterator[Any]:
+    try:
+        with h5py.File(SourceStream(source), "r") as file:
+            yield file
+    except CkptscopeError:
+        raise
+    except _H5PY_ERRORS as error:
+        raise CorruptFileError(f"is damaged or cut short: {error}", where=source.path, hint=AGAIN) from None
+
+
+def list_file(source: Source) -> Listing:
+    listing = Listing()
+    with _opened(_Padded(source)) as file:
+        seen = {file["/"].id}
+        pending: list[tuple[str, Any, str]] = [("", file, "/")]
+        while pending:
+            path, parent, name = pending.pop()
+            try:
+                pending += _visit(path, parent, name, source, listing, seen)
+            except _H5PY_ERRORS:
+                listing.damaged.append(path or "/")
+    return listing
+
+
+def _visit(
+    path: str, parent: Any, name: str, source: Source, listing: Listing, seen: set[Any]
+) -> list[tuple[str, Any, str]]:
+    """List one entry, and give those inside it, last first."""
+    kind = parent.id.links.get_info(name.encode()).type if path else h5py.h5l.TYPE_HARD
+    if kind != h5py.h5l.TYPE_HARD or path.count("/") >= MAX_NESTING:
+        listing.skipped += [] if kind == h5py.h5l.TYPE_SOFT else [path]  # A soft link is a second name.
+        return []
+    item = parent[name]
+    if path and item.id in seen:
+        return []
+    seen.add(item.id)
+    if isinstance(item, h5py.Dataset) and item.shape is not None:
+        listing.tensors.append(_tensor(path, item, source))
+    if not isinstance(item, h5py.Group):
+        return []
+    listing.attributes[path] = {key: _text(item.attrs, key) for key in item.attrs}
+    names = sorted(
+        map(str, item), key=lambda each: (len(each) if each.isdecimal() else 0, each), reverse=True
+    )
+    return [(f"{path}/{each}" if path else each, item, each) for each in names]
+
+
+def _text(attributes: Any, key: str) -> str | None:
+    value = attributes[key] if attributes.get_id(key).shape == () else None
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return value if isinstance(value, str) else None
+
+
+def _dtype(dataset: Any) -> DType:
+    if (
+        dataset.dtype.kind == "V"
+        and dataset.dtype.itemsize == 2
+        and _text(dataset.attrs, "dtype") == "bfloat16"
+    ):
+        return DTYPES["bfloat16"]  # HDF5 has no such type, so Keras notes it beside the bytes.
+    if dataset.dtype.kind == "O" and h5py.check_string_dtype(dataset.dtype) is None:
+        return opaque("object")
+    return from_numpy(dataset.dtype)
+
+
+def _tensor(path: str, dataset: Any, source: Source) -> Tensor:
+    where = f"{source.path}, tensor {path!r}"
+    dtype, shape = _dtype(dataset), checked_shape(dataset.shape, where=where)
+    if why := _why_unread(dataset.id.get_create_plist()):
+        error = UnsupportedError(why, where=where, hint="Save it as an ordinary dataset of this file.")
+        return Tensor(path, dtype, shape, MissingStorage(error))
+    nbytes, stored_nbytes = math.prod(shape) * dataset.dtype.itemsize, dataset.id.get_storage_size()
+    if nbytes > min(stored_nbytes, source.size) * MAX_RATIO and stored_nbytes != nbytes:
+        check_limit("its expanded size", nbytes, MAX_EXPANDED_NBYTES, where=where)
+    offset = dataset.id.get_offset()
+    if offset is not None and stored_nbytes == nbytes and _is_as_numpy_has_it(dataset, dtype):
+        order: Literal["little", "big"] = "big" if dataset.dtype.str.startswith(">") else "little"
+        span = Span(source, offset, nbytes)
+        return Tensor(path, dtype, shape, RawStorage(span, dtype, None, order))
+    return Tensor(path, dtype, shape, _DatasetStorage(source, path, dtype, shape, stored_nbytes))
+
+
+def _why_unread(properties: Any) -> str | None:
+    if properties.get_external_count() or properties.get_layout() == h5py.h5d.VIRTUAL:
+        return "keeps its values in other files, which are never opened"
+    filters = {properties.get_filter(at)[0] for at in range(properties.get_nfilters())}
+    unknown = filters - _BUILT_IN_FILTERS
+    return f"is compressed with HDF5's plug-in filter {min(unknown)}" if unknown else None
+
+
+def _is_as_numpy_has_it(dataset: Any, dtype: DType) -> bool:
+    """HDF5 can describe other layouts of a number, which h5py converts as it reads."""
+    if dtype.kind in (Kind.STRING, Kind.OPAQUE):
+        return False
+    return dtype.name == "bfloat16" or bool(dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, True))
+
+
+@dataclass(frozen=True, slots=True)
+class _DatasetStorage(Storage):
+    """Values that take HDF5 itself to read: chunks, strings, and those that were never written."""
+
+    source: Source
+    path: str
+    dtype: DType
+    shape: tuple[int, ...]
+    nbytes: int
+
+    def read(self, start: int, stop: int, digest: Digest | None = None, out: Values | None = None) -> Values:
+        import numpy as np
+
+        values = np.empty(stop - start, self.dtype.to_numpy()) if out is None else out
+        shape, done = self.shape or (1,), 0
+        with _opened(self.source) as file:
+            dataset = file[self.path]
+            for first, box in boxes(shape, c_strides(shape), start, stop):
+                *outer, row = map(int, np.unravel_index(first, shape)[: len(shape) - len(box) + 1])
+                part = np.asarray(dataset[(*outer, slice(row, row + box[0])) if self.shape else ()])
+                part = part.reshape(-1)
+                values[done : done + part.size] = part.view(values.dtype) if part.dtype.kind == "V" else part
+                done += part.size
+        return values
+
+    @property
+    def granule(self) -> int:
+        return _CHUNKED_GRANULE
+
+    @property
+    def stored_nbytes(self) -> int:
+        return self.nbytes
+
+    @property
+    def is_remote(self) -> bool:
+        return self.source.is_remote
