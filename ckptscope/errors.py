@@ -69,6 +69,12 @@ class NodeError(RunError):
     """A node could not compute its outputs from the inputs that it got."""
 
 
+def missing_extra(what: str, extra: str, *, where: str | None = None) -> UnsupportedError:
+    """The error for something that needs optional packages."""
+    hint = f'''In ckptscope's folder run: pip install ".[{extra}]"'''
+    return UnsupportedError(f"{what} needs the `{extra}` extra", where=where, hint=hint)
+
+
 def unknown_name(what: str, name: str, known: Iterable[str], *, where: str | None = None) -> UnknownNameError:
     """The error for a name that is not among `known`, with the nearest ones as its hint."""
     known = list(known)

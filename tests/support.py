@@ -31,3 +31,10 @@ def sha256(values):
     if values.dtype.kind == "O":
         return hashlib.sha256(b"".join(len(v).to_bytes(8, "little") + v for v in values.flat)).hexdigest()
     return hashlib.sha256(values.tobytes(order="C")).hexdigest()
+
+
+def assert_true_values(model, case):
+    """The model has the case's tensors, with the values that its framework gave."""
+    want = {name: each["sha256"] for name, each in expected(case)["tensors"].items() if "sha256" in each}
+    assert want
+    assert {name: sha256(model.tensors[name].numpy()) for name in want} == want

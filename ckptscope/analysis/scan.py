@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from ckptscope.errors import AccessError, CkptscopeError, UnsupportedError
+from ckptscope.errors import AccessError, CkptscopeError, FileChangedError, NotFoundError
 from ckptscope.model import Kind, Tensor
 from ckptscope.model.storage import Values
 from ckptscope.model.tensor import BLOCK_SIZE
@@ -85,6 +85,8 @@ class Scanner:
     """Takes the elements done and their total."""
     is_cancelled: Callable[[], bool] | None = None
     """Once it is true, the scan raises `CancelledError`."""
+    is_distributed: bool = False
+    """Whether tasks run on other machines, where a file may be out of reach though it is sound."""
 
     def reduce(self, reducer: Reducer[Partial], *tensors: Tensor) -> Partial:
         """The result of one job, or its error raised."""
@@ -121,7 +123,7 @@ class Scanner:
             try:
                 while True:
                     for task in islice(tasks, 2 * jobs - len(pending)):
-                        pending.append((task, executor.submit(_map_task, task)))
+                        pending.append((task, executor.submit(_map_task, task, self.is_distributed)))
                     if not pending:
                         return
                     task, future = pending.popleft()
@@ -146,22 +148,10 @@ def open_scanner(
     if scheduler is None:
         yield Scanner(jobs, on_progress=on_progress)
         return
-    with _dask_client(scheduler) as client:
-        threads = sum(client.nthreads().values())
-        yield Scanner(jobs or max(threads, 1), client.get_executor(pure=False), on_progress)
+    from ckptscope.analysis.cluster import connect
 
-
-def _dask_client(address: str) -> Any:
-    from importlib import import_module
-
-    try:
-        return import_module("distributed").Client(address, set_as_default=False)
-    except ImportError:
-        raise UnsupportedError("a cluster needs Dask", hint="Run: pip install distributed") from None
-    except (OSError, ValueError) as error:
-        raise AccessError(
-            f"cannot reach the scheduler: {error}", where=address, hint="Check the address."
-        ) from error
+    with connect(scheduler) as cluster:
+        yield Scanner(jobs or cluster.threads(), cluster, on_progress, is_distributed=True)
 
 
 def _default_jobs() -> int:
@@ -196,8 +186,15 @@ def _tasks(jobs: Iterable[Job[Any]]) -> Iterator[_Task]:
         yield task
 
 
-def _map_task(task: _Task) -> list[_Outcome]:
-    return [_map_range(*part) for part in task]
+def _map_task(task: _Task, is_distributed: bool = False) -> list[_Outcome]:
+    """A file that is out of reach ends the scan: that says nothing about its tensors."""
+    outcomes = []
+    for job, start, stop in task:
+        outcomes.append(outcome := _map_range(job, start, stop))
+        is_far = is_distributed or any(tensor.storage.is_remote for tensor in job.tensors)
+        if is_far and start < stop and isinstance(outcome, AccessError | NotFoundError | FileChangedError):
+            raise outcome
+    return outcomes
 
 
 def _map_range(job: Job[Any], start: int, stop: int) -> _Outcome:

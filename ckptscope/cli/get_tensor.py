@@ -30,6 +30,7 @@ from ckptscope.render.stats import stats_panel
 from ckptscope.render.summary import tensor_heading
 from ckptscope.render.text import command_line
 from ckptscope.render.values import all_value_lines, is_elided, value_lines
+from ckptscope.sources import is_url
 from ckptscope.writers.tensor_file import save_tensor
 
 EXAMPLES = (
@@ -101,6 +102,8 @@ def _model_and_name(words: list[str], model_option: str | None) -> tuple[str | N
 
 
 def _is_model(word: str) -> bool:
+    if is_url(word):
+        return True
     with suppress(CkptscopeError):
         open_model(word).close()
         return True

@@ -19,6 +19,7 @@ from ckptscope.errors import AccessError, CkptscopeError
 from ckptscope.render.bars import ASCII_STAND_INS
 from ckptscope.render.lines import Line, Styled, bad, dim, to_ansi, to_plain, warn
 from ckptscope.render.text import text_of
+from ckptscope.sources.redaction import redact
 
 _PIPED_WIDTH = 80
 _LINES_PER_WRITE = 512
@@ -140,7 +141,7 @@ def print_error(error: CkptscopeError) -> None:
 
 
 def _tell(label: Styled, message: str) -> None:
-    first, *rest = message.split("\n")
+    first, *rest = redact(message).split("\n")
     # Later lines are indented, so that a name with a line break cannot pass for a message of ours.
     lines: list[Line] = [[label, " ", first], *(f"  {line}" for line in rest)]
     with suppress(OSError):

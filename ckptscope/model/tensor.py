@@ -15,6 +15,7 @@ from ckptscope.sources.checksum import Digest
 
 BLOCK_SIZE = 1 << 17
 """Elements in a block: float32 values and a few temporaries of their size stay in the CPU's cache."""
+_REMOTE_READ_SIZE = 1 << 22
 VERIFIED_SLICE_NBYTES = 16 << 20
 """Up to this size, a local tensor is read whole for a slice, so that its checksum can be verified."""
 
@@ -109,6 +110,9 @@ class Tensor:
         self.check_readable()
         granule = self.storage.granule
         step = max(size // granule, 1) * granule
+        if self.storage.is_remote and step <= size:
+            yield from self._remote_blocks(start, stop, digest, step)
+            return
         buffer = np.empty(min(step, stop - start), self.dtype.to_numpy()) if step <= size else None
         for first in range(start, stop, step):
             count = min(step, stop - first)
@@ -117,6 +121,13 @@ class Tensor:
             )
             for at in range(0, count, size):
                 yield values[at : at + size]
+
+    def _remote_blocks(self, start: int, stop: int, digest: Digest, size: int) -> Iterator[Values]:
+        """The same blocks, many to a request."""
+        step = max(_REMOTE_READ_SIZE // size, 1) * size
+        for first in range(start, stop, step):
+            values = self.storage.read(first, min(first + step, stop), digest)
+            yield from (values[at : at + size] for at in range(0, len(values), size))
 
     def check_readable(self) -> None:
         """Raise if the values are known to be unreadable."""

@@ -1,7 +1,9 @@
 """A folder's entries, listed once, or asked for by name where it cannot be listed."""
 
+from contextlib import suppress
 from functools import cached_property
 
+from ckptscope.errors import NotFoundError
 from ckptscope.sources import Location
 
 
@@ -34,3 +36,9 @@ class Folder:
         else:
             entry = self._entries.get(name) or self._without_case.get(name.lower())
         return entry if entry is not None and entry.is_file() else None
+
+    def check_access(self, name: str) -> None:
+        """For a file that was not found: raise if that is because a server refuses it."""
+        if self.location.is_remote and (not self.is_listed or name in self.names):
+            with suppress(NotFoundError):
+                (self.location / name).open().close()

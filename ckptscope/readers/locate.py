@@ -7,7 +7,14 @@ import re
 from contextlib import closing, suppress
 from dataclasses import replace
 
-from ckptscope.errors import CkptscopeError, NotFoundError, UsageError, nearest_names, quote_names
+from ckptscope.errors import (
+    CkptscopeError,
+    CorruptFileError,
+    NotFoundError,
+    UsageError,
+    nearest_names,
+    quote_names,
+)
 from ckptscope.readers.candidates import (
     Candidate,
     SavedModel,
@@ -27,7 +34,7 @@ from ckptscope.readers.tensorflow.files import (
     unfinished_saves,
 )
 from ckptscope.readers.tensorflow.state_file import State, has_state_name, read_state, state_in
-from ckptscope.sources import Location, location_of
+from ckptscope.sources import Location, as_archive, location_of
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt", "fingerprint.pb", "keras_metadata.pb")
 _ARCHIVE_NAME = re.compile(r"\.(zip|tar|tgz|gz|bz2|xz|zst|7z|rar)$", re.I)
@@ -90,6 +97,8 @@ def _from_file(file: Location) -> Candidate:
         return _announced(saved_model)
     if prefix_of(file.name) is None and _content_of(file) is not None:
         return Candidate(file)
+    if prefix_of(file.name) is None and (archive := _as_archive(file)):
+        return _from_folder(archive)
     state = read_state(file)
     checkpoint = None if state.latest else checkpoint_named(folder, file.name)
     if checkpoint and (checkpoint.is_listable or checkpoint.data or _is_latest(checkpoint)):
@@ -102,6 +111,16 @@ def _from_file(file: Location) -> Candidate:
     if ".tfevents." in file.name:
         return _from_folder(file.parent)
     return Candidate(file)
+
+
+def _as_archive(file: Location) -> Location | None:
+    """A broken zip under a model's name is left to that model's reader, which may save a part."""
+    try:
+        return as_archive(file)
+    except CorruptFileError:
+        if format_by_name(file.name) is None:
+            raise
+    return None
 
 
 def _content_of(file: Location) -> str | None:
@@ -163,6 +182,8 @@ def _from_prefix(place: Location) -> Candidate:
         return _newest(run)
     if not folder.is_listed and (found := candidates_below(Folder(place))):
         return _announced(_only(found, Folder(place)))
+    for refused in (place.name, f"{place.name}.index"):
+        folder.check_access(refused)
     raise _not_found(place, folder)
 
 
@@ -242,4 +263,7 @@ def _not_found(place: Location, folder: Folder) -> CkptscopeError:
         hint = f"Did you mean {quote_names(str(folder.location / name) for name in near)}?"
     else:
         hint = f"That folder has {quote_names(models)}." if models else "Check the path."
+    if place.is_remote and not folder.is_listed:
+        hint = "Check the address. Where a server lists no folders, name the model's file or prefix."
+        return NotFoundError("no such file or checkpoint (404 Not Found)", where=str(place), hint=hint)
     return NotFoundError("no such file, folder or checkpoint", where=str(place), hint=hint)

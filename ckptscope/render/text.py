@@ -3,6 +3,8 @@
 import shlex
 from collections.abc import Iterable
 
+from ckptscope.sources.redaction import redact
+
 
 def safe(text: str) -> str:
     """`text` with a backslash escape for all that a terminal would act on or hide.
@@ -52,7 +54,7 @@ def shell_word(word: str) -> str:
 
 def command_line(*words: str) -> str:
     """A ckptscope command that can be pasted into a shell."""
-    return " ".join(["ckptscope", *map(shell_word, words)])
+    return " ".join(["ckptscope", *(shell_word(redact(word)) for word in words)])
 
 
 def plural(count: int, noun: str, nouns: str | None = None) -> str:

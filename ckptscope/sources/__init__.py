@@ -1,12 +1,7 @@
 """Bytes by position, wherever they live."""
 
 from ckptscope.sources.base import Location, Source, Span
-from ckptscope.sources.local import LocalPath
 from ckptscope.sources.memory import MemorySource
+from ckptscope.sources.naming import as_archive, is_url, location_of
 
-__all__ = ["Location", "MemorySource", "Source", "Span", "location_of"]
-
-
-def location_of(typed: str) -> Location:
-    """The place that a user named. It need not exist, and is never read as a glob."""
-    return LocalPath.from_user(typed)
+__all__ = ["Location", "MemorySource", "Source", "Span", "as_archive", "is_url", "location_of"]

@@ -86,6 +86,11 @@ class Location(ABC):
     @abstractmethod
     def open(self) -> Source: ...
 
+    @property
+    def is_remote(self) -> bool:
+        """Whether each question about it may cost a request."""
+        return False
+
     def real(self) -> Location:
         """This place with its links followed."""
         return self

@@ -13,6 +13,7 @@ from typing import Any
 
 from ckptscope.errors import CorruptFileError
 from ckptscope.sources.base import Source
+from ckptscope.sources.sharing import shared_when_unpickled
 
 MAX_RATIO = 1032
 """The most bytes that one deflated byte can stand for."""
@@ -25,19 +26,21 @@ _HINT = "The file is damaged; copy or download it again."
 
 
 @dataclass(slots=True)
-class _Cursor:
+class Cursor:
     state: zlib._Decompress
     position: int = 0
     """In the inflated bytes."""
     fetched: int = 0
     """In the deflated bytes."""
 
-    def copy(self) -> _Cursor:
+    def copy(self) -> Cursor:
         return replace(self, state=self.state.copy())
 
 
 class InflatedSource(Source):
     """The `size` bytes that the raw deflate stream `deflated` stands for."""
+
+    window_bits = -zlib.MAX_WBITS
 
     def __init__(self, deflated: Source, size: int) -> None:
         self.path = deflated.path
@@ -47,9 +50,9 @@ class InflatedSource(Source):
             message = f"claims {size:,} bytes, which {deflated.size:,} compressed bytes cannot hold"
             raise CorruptFileError(message, where=self.path, hint=_HINT)
         self._deflated = deflated
-        self._gap = max(_MIN_CHECKPOINT_GAP, size // _MAX_CHECKPOINTS)
-        self._checkpoints: dict[int, _Cursor] = {}
-        self._cursors: list[_Cursor] = []
+        self._gap = _MIN_CHECKPOINT_GAP
+        self._checkpoints: dict[int, Cursor] = {}
+        self._cursors: list[Cursor] = []
         self._lock = threading.Lock()
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
@@ -66,18 +69,18 @@ class InflatedSource(Source):
             with self._lock:
                 self._cursors = [*self._cursors[1 - _MAX_CURSORS :], cursor]
 
-    def _take_cursor(self, offset: int) -> _Cursor:
+    def _take_cursor(self, offset: int) -> Cursor:
         with self._lock:
             before = [c for c in (*self._cursors, *self._checkpoints.values()) if c.position <= offset]
             if not before:
-                return _Cursor(zlib.decompressobj(-zlib.MAX_WBITS))
+                return Cursor(zlib.decompressobj(self.window_bits))
             nearest = max(before, key=lambda cursor: cursor.position)
             if nearest not in self._cursors:
                 return nearest.copy()
             self._cursors.remove(nearest)
             return nearest
 
-    def _inflate(self, cursor: _Cursor, most: int) -> bytes:
+    def _inflate(self, cursor: Cursor, most: int) -> bytes:
         pending = cursor.state.unconsumed_tail
         if not pending:
             nbytes = min(_INPUT_NBYTES, self._deflated.size - cursor.fetched)
@@ -88,13 +91,24 @@ class InflatedSource(Source):
         except zlib.error as error:
             raise CorruptFileError(f"cannot be decompressed: {error}", where=self.path, hint=_HINT) from None
         if not data and (cursor.state.eof or not pending):
-            message = f"its compressed data ends after {cursor.position:,} of {self.size:,} bytes"
-            raise CorruptFileError(message, where=self.path, hint=_HINT)
+            self._check_end(cursor)
         cursor.position += len(data)
         if (number := cursor.position // self._gap) and number not in self._checkpoints:
-            with self._lock:
-                self._checkpoints[number] = cursor.copy()
+            self._keep(cursor)
         return data
 
+    def _check_end(self, cursor: Cursor) -> None:
+        """Called when more bytes are wanted, and the stream or its input has ended."""
+        message = f"its compressed data ends after {cursor.position:,} of {self.size:,} bytes"
+        raise CorruptFileError(message, where=self.path, hint=_HINT)
+
+    def _keep(self, cursor: Cursor) -> None:
+        """When there are too many copies, every other one goes."""
+        with self._lock:
+            self._checkpoints[cursor.position // self._gap] = cursor.copy()
+            if len(self._checkpoints) > _MAX_CHECKPOINTS:
+                self._gap *= 2
+                self._checkpoints = {c.position // self._gap: c for c in reversed(self._checkpoints.values())}
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return InflatedSource, (self._deflated, self.size)
+        return shared_when_unpickled(type(self), self._deflated, self.size)

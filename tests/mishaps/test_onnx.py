@@ -1,6 +1,7 @@
 """What ordinarily goes wrong with ONNX files, and what a user is then told."""
 
 import os
+import shutil
 
 import numpy as np
 import onnx
@@ -69,6 +70,11 @@ def test_O5_missing_data_leaves_the_graph_and_shapes(path, data):
     assert "model.data" in problem.message
     with pytest.raises(NotFoundError, match=r"model\.data.*missing"):
         model.tensors["w0"].numpy()
+
+
+@pytest.mark.parametrize("kind", [pytest.param("gztar", id="O24"), pytest.param("zip", id="O25")])
+def test_a_model_still_in_its_archive_opens(path, tmp_path, kind):
+    assert served(open_model(shutil.make_archive(tmp_path / "packed", kind, path.parent))) == list(WEIGHTS)
 
 
 def test_O6_renamed_data_is_pointed_to(path, data):

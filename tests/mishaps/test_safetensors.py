@@ -44,9 +44,8 @@ def test_S2_a_link_to_a_blob_opens(file, tmp_path):
     assert readable(ckptscope.open(file)) == "abcde"
 
 
-def test_S3_an_archive_is_named_as_one(file, tmp_path):
-    with pytest.raises(CkptscopeError, match="zip archive"):
-        ckptscope.open(shutil.make_archive(tmp_path / "packed", "zip", file.parent))
+def test_S3_a_model_still_in_its_archive_opens(file, tmp_path):
+    assert readable(ckptscope.open(shutil.make_archive(tmp_path / "packed", "zip", file.parent))) == "abcde"
 
 
 @pytest.mark.parametrize(

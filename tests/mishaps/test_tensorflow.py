@@ -195,9 +195,8 @@ def test_T28_weights_open_without_their_graph(run):
 
 
 @pytest.mark.parametrize("kind", rows(("T29", "gztar"), ("T30", "zip")))
-def test_an_archive_is_named_as_one(run, tmp_path, kind):
-    with pytest.raises(CkptscopeError, match="zip archive"):
-        ckptscope.open(shutil.make_archive(tmp_path / "packed", kind, run))
+def test_a_run_still_in_its_archive_opens(run, tmp_path, kind):
+    assert open_intact(shutil.make_archive(tmp_path / "packed", kind, run)).path.endswith(NEWEST)
 
 
 def test_T31_T32_an_unfinished_save_is_named(run):

@@ -108,7 +108,8 @@ def checkpoints_in(folder: Folder) -> list[Checkpoint]:
         groups[prefix_of(name) or name].append(name)
     # Any file may be a V1 checkpoint, but a folder may hold a million others.
     likely = {p for p, names in groups.items() if names != [p] or "ckpt" in p or p[-1].isdigit()}
-    others = [prefix for prefix in groups if prefix not in likely][:_MAX_SNIFFED]
+    most_others = 0 if folder.location.is_remote else _MAX_SNIFFED
+    others = [prefix for prefix in groups if prefix not in likely][:most_others]
     found = [_gather(folder, prefix, groups[prefix]) for prefix in [*likely, *others]]
     kept = [each for each in found if each and (each.data or each.tables or _has_real_index(each))]
     return sorted(kept, key=lambda each: (-1 if each.step is None else each.step, each.name))

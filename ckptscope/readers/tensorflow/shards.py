@@ -135,6 +135,7 @@ def open_shard(
             if shard.source.size == nbytes and shard.as_found() == witnesses:
                 return shard
             shard.source.close()
+    checkpoint.folder.check_access(name)
     raise NotFoundError(
         f"is missing ({nbytes:,} bytes are expected)",
         where=str(checkpoint.folder.location / name),

@@ -1,0 +1,1 @@
+"""Archives as folders. Imported only when one is met."""

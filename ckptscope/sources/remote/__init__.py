@@ -1,0 +1,1 @@
+"""Files behind a URL. Imported only when a URL is named."""

@@ -1,0 +1,103 @@
+"""A file or folder behind a URL."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+
+from ckptscope.errors import CkptscopeError, NotFoundError
+from ckptscope.sources.base import Location
+from ckptscope.sources.remote.failures import RefusedError, with_retries
+from ckptscope.sources.remote.file import RemoteSource, open_remote
+from ckptscope.sources.remote.services import SERVICES, Listing
+from ckptscope.sources.remote.url import Url
+
+_FRESH_SECONDS = 10.0
+
+
+class _Answers:
+    """What the server said lately. Finding a model asks the same few questions many times."""
+
+    def __init__(self) -> None:
+        self.files: dict[Url, RemoteSource | CkptscopeError] = {}
+        self.listings: dict[Url, Listing | None] = {}
+        self.touch()
+
+    def touch(self) -> None:
+        """Time counts from the latest answer, which may have been a whole download."""
+        self._since = time.monotonic()
+
+    def fresh(self) -> _Answers:
+        if time.monotonic() - self._since > _FRESH_SECONDS:
+            self.files, self.listings = {}, {}
+            self.touch()
+        return self
+
+
+@dataclass(frozen=True)
+class RemotePath(Location):
+    url: Url
+    _answers: _Answers = field(default_factory=_Answers, compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return str(self.url)
+
+    def __reduce__(self) -> tuple[type[RemotePath], tuple[Url]]:
+        return RemotePath, (self.url,)
+
+    @property
+    def is_remote(self) -> bool:
+        return True
+
+    @property
+    def name(self) -> str:
+        return self.url.name
+
+    @property
+    def parent(self) -> RemotePath:
+        return RemotePath(self.url.parent, self._answers)
+
+    def __truediv__(self, name: str) -> RemotePath:
+        return RemotePath(self.url / name, self._answers)
+
+    def is_file(self) -> bool:
+        if self._is_listed_as_folder() is False:
+            return True
+        return not self._is_listed_as_folder() and isinstance(self._probe(), RemoteSource)
+
+    def is_dir(self) -> bool:
+        is_folder = self._is_listed_as_folder()
+        return self.children() is not None if is_folder is None else is_folder
+
+    def _is_listed_as_folder(self) -> bool | None:
+        listing = self._answers.fresh().listings.get(self.url.parent) if self.url.parts else None
+        return (listing or {}).get(self.name)
+
+    def children(self) -> list[Location] | None:
+        listings = self._answers.fresh().listings
+        if self.url not in listings:
+            try:
+                listings[self.url] = with_retries(lambda: SERVICES[self.url.scheme].list(self.url))
+            except (NotFoundError, RefusedError):
+                listings[self.url] = None
+        listing = listings[self.url]
+        if listing is None:
+            return None
+        return [self / name for name in sorted(listing) if name not in ("", ".", "..") and "/" not in name]
+
+    def open(self) -> RemoteSource:
+        found = self._probe()
+        if isinstance(found, CkptscopeError):
+            raise found
+        return found
+
+    def _probe(self) -> RemoteSource | CkptscopeError:
+        """A failure of the network is raised: it must not pass for a file's absence."""
+        files = self._answers.fresh().files
+        if self.url not in files:
+            try:
+                files[self.url] = open_remote(self.url)
+            except (NotFoundError, RefusedError) as error:
+                files[self.url] = error
+            self._answers.touch()
+        return files[self.url]

@@ -1,0 +1,129 @@
+"""A server's answer to a request for bytes, whose body is read only as far as it is wanted.
+
+fsspec's own reads return the whole file, with no error, from a server that ignores `Range`. So requests go
+through its sessions, but the status and the headers are judged here.
+"""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ckptscope.errors import CorruptFileError, UnsupportedError
+from ckptscope.limits import check_expansion
+from ckptscope.sources.remote.failures import connection_error, dropped
+
+_CHUNK_NBYTES = 1 << 20
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+
+
+class Version(NamedTuple):
+    """What tells one state of a file from another, as far as the server says."""
+
+    size: int | None
+    etag: str | None
+    modified: str | None
+
+
+def on_loop(function: Callable[[], Awaitable[Any]]) -> Any:
+    """Run a coroutine on fsspec's event loop, from any other thread."""
+    from fsspec.asyn import get_loop, sync
+
+    return sync(get_loop(), function)
+
+
+@dataclass
+class Reply:
+    where: str
+    status: int
+    headers: Mapping[str, str]
+    """By lower-case name."""
+    read_some: Callable[[int], Awaitable[bytes]]
+    release: Callable[[], object]
+    is_folder: bool = False
+    """Whether the server redirected to the same name with a slash."""
+
+    @property
+    def encoding(self) -> str | None:
+        encoding = self.headers.get("content-encoding", "").strip().lower()
+        return None if encoding in ("", "identity", "aws-chunked", "utf-8", "binary") else encoding
+
+    @property
+    def span(self) -> range | None:
+        """The positions that the body holds. None unless it is a range of the file as it is stored."""
+        found = self._content_range
+        return range(int(found[1]), int(found[2]) + 1) if found and not self.encoding else None
+
+    @property
+    def version(self) -> Version:
+        found = self._content_range
+        size = found[3] if found else self.headers.get("content-length", "") if self.status == 200 else ""
+        etag = self.headers.get("etag")
+        return Version(
+            int(size) if size.isdecimal() and not self.encoding else None,
+            etag and etag.removeprefix("W/").strip('"'),
+            None if etag else self.headers.get("last-modified"),
+        )
+
+    @property
+    def _content_range(self) -> re.Match[str] | None:
+        stated = self.headers.get("content-range", "") if self.status == 206 else ""
+        return re.fullmatch(r"bytes[ =]([0-9]{1,20})-([0-9]{1,20})/([0-9]{1,20})", stated.strip())
+
+    def read_into(self, buffer: memoryview) -> None:
+        if self._fill(buffer) < len(buffer):
+            raise dropped(self.where)
+
+    def chunks(self) -> Iterator[bytes]:
+        """The whole body, with any content encoding undone."""
+        if self.encoding is None:
+            return self._raw_chunks()
+        if self.encoding not in ("gzip", "x-gzip", "deflate"):
+            message = f"the server sends it in the encoding {self.encoding!r}"
+            raise UnsupportedError(message, where=self.where, hint="Download it first.")
+        return self._decoded_chunks()
+
+    def _raw_chunks(self) -> Iterator[bytes]:
+        while chunk := self._receive(lambda: self.read_some(_CHUNK_NBYTES)):
+            yield chunk
+
+    def _decoded_chunks(self) -> Iterator[bytes]:
+        state, received, made = zlib.decompressobj(_GZIP_OR_ZLIB), 0, 0
+        for data in self._raw_chunks():
+            received += len(data)
+            while data:
+                state = zlib.decompressobj(_GZIP_OR_ZLIB) if state.eof else state
+                try:
+                    chunk = state.decompress(data, _CHUNK_NBYTES)
+                except zlib.error:
+                    message = f"is not in the encoding {self.encoding!r}, as the server claims"
+                    raise CorruptFileError(message, where=self.where, hint="Download it first.") from None
+                data, made = state.unused_data or state.unconsumed_tail, made + len(chunk)
+                check_expansion(made, received, where=self.where)
+                yield chunk
+        if not state.eof:
+            raise dropped(self.where)
+
+    def _fill(self, buffer: memoryview) -> int:
+        async def receive() -> int:
+            done = 0
+            while done < len(buffer) and (chunk := await self.read_some(len(buffer) - done)):
+                buffer[done : done + len(chunk)] = chunk
+                done += len(chunk)
+            return done
+
+        return int(self._receive(receive))
+
+    def _receive(self, function: Callable[[], Awaitable[Any]]) -> Any:
+        try:
+            return on_loop(function)
+        except Exception as error:  # noqa: BLE001  Each library has its own kinds for a broken body.
+            raise connection_error(error, self.where) or dropped(self.where) from None
+
+    def close(self) -> None:
+        from fsspec.asyn import get_loop
+
+        get_loop().call_soon_threadsafe(self.release)
