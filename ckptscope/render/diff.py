@@ -49,8 +49,12 @@ def conclusion(diff: WeightsDiff) -> Line:
         how = "identical" if not close else f"equal, {close:,} of them only within the tolerance"
         count = len(diff.pairs)
         tensors = "the 1 tensor is" if count == 1 else f"all {count:,} tensors are"
-        facts = [f"{tensors} {how}" if count else "", "the graphs are the same" if diff.graph else ""]
-        return [good("The models match: "), " and ".join(filter(None, facts)), "."]
+        facts = [f"{tensors} {how}" if count else "", "the graphs are the same" if _is_whole(diff) else ""]
+        return [
+            good("The models match: " if _is_whole(diff) else "The weights match: "),
+            " and ".join(filter(None, facts)),
+            ".",
+        ]
     findings = list(_findings(diff))
     is_open = len(findings) == 1 and any(pair.error for pair in diff.pairs)
     lead = "The comparison is incomplete: " if is_open else "The models differ: "
@@ -59,6 +63,11 @@ def conclusion(diff: WeightsDiff) -> Line:
             f"the {plural(len(diff.pairs), 'paired tensor')} {_agreeing(len(diff.pairs), 'is')} equal"
         )
     return [bad(lead), "; ".join(findings), "."]
+
+
+def _is_whole(diff: WeightsDiff) -> bool:
+    """Whether the graphs were compared in full too."""
+    return diff.graph is not None and diff.a.format == diff.b.format
 
 
 def _agreeing(count: int, verb: str) -> str:
@@ -111,6 +120,8 @@ def _advice(diff: WeightsDiff) -> Iterator[str]:
         yield "--rtol and --atol set how much rounding to accept."
     elif is_stranded_anywhere and diff.a.graph and diff.b.graph and diff.a.format != diff.b.format:
         yield "Converters fold some layers into others; --run tells whether the models compute the same."
+    elif diff.equal and diff.a.graph and diff.b.graph and not _is_whole(diff):
+        yield "--run tells whether the graphs compute the same with them."
 
 
 def _table(pairs: Sequence[Pair]) -> Iterator[Line]:

@@ -21,8 +21,8 @@ def graph_phrase(graph: GraphDiff) -> str:
     if len(graph.changed) == 1 and not (graph.only_a or graph.only_b):
         (change,) = graph.changed
         return f"the node {change.a.name} has changed {listed(row[0] for row in _differences(change))}"
-    counts = {"changed": graph.changed, "only in A": graph.only_a, "only in B": graph.only_b}
-    return "the graphs have " + ", ".join(f"{plural(len(n), 'node')} {how}" for how, n in counts.items() if n)
+    counts = {"changed": len(graph.changed), "only in A": len(graph.only_a), "only in B": len(graph.only_b)}
+    return "the graphs have " + ", ".join(f"{plural(n, 'node')} {how}" for how, n in counts.items() if n)
 
 
 def graph_diff_lines(graph: GraphDiff) -> Iterator[Line]:

@@ -98,7 +98,7 @@ class _Differ:
         a, b, values, prefix_a, prefix_b = bodies
         left_a, left_b = _own_nodes(a, is_top=a is self._a), _own_nodes(b, is_top=b is self._b)
         nodes = _Correspondence(bodies, left_a, left_b)
-        nodes.by_name(trusts_numbers=self._by_name or a.dialect is Dialect.TENSORFLOW)
+        nodes.by_name(trusts_numbers=self._by_name or a.dialect is Dialect.TENSORFLOW or _share_names(a, b))
         nodes.by_inputs()
         for x, y in nodes.pairs:
             attributes = list(self._attribute_changes(x, y))
@@ -123,6 +123,14 @@ class _Differ:
             is_skipped = name.startswith("_") or (holds_weight and name == "value")
             if not is_skipped and not _same(ours, theirs):
                 yield AttributeChange(name, ours, theirs)
+
+
+def _share_names(a: Graph, b: Graph) -> bool:
+    """Whether most values of one name are made in the same way, so that even numbers mean the same."""
+    alike = sum(
+        (x := a.producers.get(name)) is not None and x.inputs == y.inputs for name, y in b.producers.items()
+    )
+    return 2 * alike > len(b.producers)
 
 
 def _op(node: Node, top: Graph) -> str:
@@ -167,6 +175,8 @@ class _Correspondence:
                 self._add(x, y)
 
     def by_inputs(self) -> None:
+        for named_a, named_b in list(self.pairs):
+            self._add_sources(named_a, named_b)
         for y in list(self.left_b.values()):
             reads = [self._values.get(name) or self._bypassed.get(name) for name in y.inputs]
             if y.name not in self.left_b:

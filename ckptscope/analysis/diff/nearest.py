@@ -84,4 +84,5 @@ def _distances(samples: Sequence[Values], ways: Sequence[Permutation], others: V
         squares = np.vecdot(rows, rows)[:, None] + np.vecdot(others, others)
         # What the subtraction loses to rounding is added, so that twins tie.
         np.minimum(least, np.maximum(squares - 2 * rows @ others.T, squares * 1e-14), out=least)
-    return np.sqrt(least, out=least)
+    np.sqrt(least, out=least)
+    return least

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -28,7 +29,13 @@ class DiffTree:
 
     @classmethod
     def of(cls, diff: WeightsDiff) -> DiffTree:
-        outcomes: list[tuple[Entry, Pair | Verdict]] = [(pair.a, pair) for pair in diff.pairs]
+        outcomes: list[tuple[Entry, Pair | Verdict]] = []
+        uses = Counter(pair.a.tensor for pair in diff.pairs)
+        for pair in diff.pairs:
+            entry = pair.a
+            if uses[entry.tensor] > 1:  # Tied weights: each pair gets a row, and so a tensor, of its own.
+                entry = entry._replace(name=f"{entry.name} → {pair.b.name}", tensor=copy(entry.tensor))
+            outcomes.append((entry, pair))
         outcomes += [(each.entry, "only in A") for each in diff.only_a]
         outcomes += [(each.entry, "only in B") for each in diff.only_b]
         root = scope_tree([entry for entry, _ in outcomes])

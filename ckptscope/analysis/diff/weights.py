@@ -74,7 +74,11 @@ def diff_weights(
     graph = None if match else diff_graphs(a, b, tensors, by_name=pairing == "name")
     only_a = unpaired(left, wanted_a - {each.a for each in matches}, b, scanner)
     only_b = unpaired(right, wanted_b - tensors.keys(), a, scanner)
-    if not (pairs or graph or any(item.matters for item in (*only_a, *only_b))):
+    if not (
+        pairs
+        or (graph and (a.format == b.format or not graph.equal))
+        or any(item.matters for item in (*only_a, *only_b))
+    ):
         raise UsageError(
             "the models have no weights to compare", hint="To compare what they compute, add --run."
         )

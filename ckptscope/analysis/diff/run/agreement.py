@@ -119,8 +119,8 @@ class _Stack:
             return
         scales = np.maximum(np.maximum(self._norms, theirs.norm), np.finfo(np.float64).tiny)
         # Arrays are at least as far apart as their norms, which rules out nearly all at no cost.
-        near = np.flatnonzero(np.abs(self._norms - theirs.norm) / scales <= 2 * within)
-        if not len(near):
+        near = np.flatnonzero(np.abs(self._norms - theirs.norm) / scales <= 2 * within).tolist()
+        if not near:
             return
         ours = [self._activations[at].imprint for at in near]
         turns = [way for way in ways_to(self._shape, theirs.shape) if not keeps_order(self._shape, way)]

@@ -110,7 +110,8 @@ class _Search:
         related = [
             likeness(a, b)
             for a, its in self._a.origins.items()
-            if self._a.layers[a] == depth and any(not origins.isdisjoint(_moves_to(origin)) for origin in its)
+            if (self._a.layers[a], a.imprint.is_float) == (depth, b.imprint.is_float)
+            and any(not origins.isdisjoint(_moves_to(origin)) for origin in its)
         ]
         closest = min(related, key=lambda found: found.error, default=None)
         alike = [found for found in related if family(found.a) == family(b)]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ckptscope.analysis.diff.axes import Permutation, layouts
+from ckptscope.analysis.diff.axes import Permutation, inverse, layouts
 from ckptscope.analysis.diff.side import plain_name
 from ckptscope.analysis.run.request import Inputs, chosen_signature, resolve_feeds
 from ckptscope.errors import UnknownNameError, UsageError
@@ -137,15 +137,13 @@ def share_feeds(
             continue
         # One value under a name that both know is in the layout of whichever it fits.
         is_for_a = x is not None and (y is None or fits(np.shape(x), link.a.type))
-        is_settled = x is not None and y is not None and fits(np.shape(y), link.b.type) and is_for_a
         value = np.asarray(x if is_for_a else y)
         way = link.permutation(value.ndim, layout)
-        if is_settled and not (np.shape(x) == np.shape(y) and np.array_equal(x, y)):
-            pass
-        elif is_for_a:
+        is_one_value = x is None or y is None or x is y or link.a.name == link.b.name
+        if is_one_value and is_for_a:
             theirs[link.b.name] = _reshaped(value.transpose(way), link.b, link.a)
-        else:
-            ours[link.a.name] = _reshaped(value.transpose(np.argsort(way)), link.a, link.b)
+        elif is_one_value:
+            ours[link.a.name] = _reshaped(value.transpose(inverse(way)), link.a, link.b)
         shared.append(SharedInput(link.a.name, link.b.name, way))
     return ours, theirs, shared
 

@@ -37,6 +37,7 @@ class Imprint:
     norm: float
     flaws: tuple[int, int, int]
     """How many values are NaN, Inf and -Inf."""
+    is_float: bool
     is_telling: bool
     """False for values that agree even after a fault: integers, constants, and saturated probabilities."""
 
@@ -51,8 +52,9 @@ def imprint_of(array: Values) -> Imprint:
         flaws, values = (nan, high, low), np.where(np.isfinite(values), values, 0)
         largest = float(np.abs(values).max()) or 1.0
         norm = largest * _norm(values / largest)
-    is_telling = (is_float(array.dtype) or array.dtype.kind == "c") and _is_varied(values)
-    return Imprint(array.shape, _fold(values), _fold(values.reshape(-1)), norm, flaws, is_telling)
+    is_inexact = is_float(array.dtype) or array.dtype.kind == "c"
+    is_telling = is_inexact and _is_varied(values)
+    return Imprint(array.shape, _fold(values), _fold(values.reshape(-1)), norm, flaws, is_inexact, is_telling)
 
 
 def _real(array: Values) -> Values:

@@ -114,9 +114,8 @@ class Recording:
 
 def _epsilon(dtype: np.dtype[Any]) -> float:
     if dtype.itemsize < 4 and is_float(dtype):
-        import ml_dtypes
-
-        return float(ml_dtypes.finfo(dtype).eps)
+        one = np.ones(1, dtype)
+        return float((one.view(f"u{dtype.itemsize}") + 1).view(dtype)[0]) - 1
     return FLOAT32_EPSILON if dtype in (np.float32, np.complex64) else _FLOAT64_EPSILON
 
 

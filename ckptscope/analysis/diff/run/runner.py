@@ -14,7 +14,7 @@ from ckptscope.analysis.diff.run.recording import Activation, Recording
 from ckptscope.analysis.graph.ports import likely_outputs
 from ckptscope.analysis.graph.ranking import LOSS
 from ckptscope.analysis.run.request import chosen_signature, resolve_fetch
-from ckptscope.errors import CkptscopeError, UnknownNameError, UsageError
+from ckptscope.errors import CkptscopeError, NodeError, UnknownNameError, UsageError
 from ckptscope.model import Model, ValueType
 from ckptscope.model.nesting import resolve
 from ckptscope.model.storage import Values
@@ -81,19 +81,19 @@ class Runner:
         if ports[0].is_declared:
             return [port.name for port in ports]
         self.is_guessed = True
-        session = self._session()
-        plans = {
-            port.name: prepare(session, [port.name], self.given).findings
-            for port in ports
-            if port.note != LOSS or port is ports[0]
-        }
-        needed = {feed.name for feed in plans[ports[0].name].missing_feeds}
-        return [
-            name
-            for name, plan in plans.items()
-            if name == ports[0].name
-            or (not plan.obstacles and {feed.name for feed in plan.missing_feeds} <= needed)
-        ]
+        session, (first, *others) = self._session(), ports
+        needed = prepare(session, [first.name], self.given).findings.missing_feeds
+
+        def comes_free(name: str) -> bool:
+            plan = prepare(session, [name], self.given)
+            has_values = all(cell.has_value for cell in plan.cells)
+            return (
+                has_values
+                and not plan.findings.obstacles
+                and all(feed in needed for feed in plan.findings.missing_feeds)
+            )
+
+        return [first.name, *(port.name for port in others if port.note != LOSS and comes_free(port.name))]
 
     def trace(self, feeds: Mapping[str, Any], on_node: Callable[[], None]) -> Trace:
         arrays = {name: self._as_fed(name, value) for name, value in feeds.items()}
@@ -103,7 +103,11 @@ class Runner:
             recording(event)
             on_node()
 
-        results = self._session().run(self.outputs, feeds, observer=observe)
+        try:
+            results = self._session().run(self.outputs, feeds, observer=observe)
+        except NodeError as error:
+            error.where = ", ".join(filter(None, [self.model.path, error.where]))
+            raise
         for name, value in zip(self.outputs, results, strict=True):
             recording.include(name, value)
         return Trace(feeds, recording.activations, recording.behind(self.outputs))
