@@ -1,10 +1,11 @@
 """`ckptscope browse`."""
 
-import gc
+from __future__ import annotations
+
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import typer
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from ckptscope.tui.workspace import Workspace
 
 EXAMPLES = ("ckptscope browse model-330000", "ckptscope model.onnx", "ckptscope")
+_THREAD_TURN_SECONDS = 0.001
 
 
 def browse(
@@ -29,59 +31,45 @@ def browse(
     graph: GraphOption = None,
     follow_links: FollowLinksFlag = False,
 ) -> None:
-    """Explore a model on the screen: its tensors, values, collections and graph."""
-    with _collector_paused():
-        opened = _open_or_choose(model, model_option, graph, follow_links)
-        require_terminal(command_line("inspect", opened.path))
+    """Explore a model on the screen: its tensors, values, graph and history."""
+    opener = partial(open_chosen, graph=graph, follow_links=follow_links)
+    if not has_terminal():
+        with opener(model, model_option) as opened:  # A wrong path is the more useful thing to hear of.
+            raise no_terminal(command_line("inspect", opened.path))
+
+    def workspace(open_model: Callable[[], Model]) -> Workspace:
         from ckptscope.tui.workspace import Workspace
 
-    run_browser(Workspace(opened, graph, follow_links))
+        return Workspace(open_model(), graph, follow_links)
 
-
-def require_terminal(instead: str) -> None:
-    if not _has_terminal():
-        raise UsageError("the browser needs a terminal", hint=f"To print a report instead, run: {instead}")
-
-
-def run_browser(workspace: "Workspace", first_view: str = "variables") -> None:
-    with _collector_paused():
-        from ckptscope.tui.app import Browser
-
-    browser = Browser(workspace, first_view)
     try:
-        browser.run()
-    finally:
-        workspace.model.close()
+        run_browser(partial(workspace, partial(opener, model, model_option)))
+    except AmbiguousModelError as error:
+        from ckptscope.tui.chooser import Chooser
+
+        if (chosen := Chooser(error.candidates).run()) is not None:
+            run_browser(partial(workspace, partial(opener, chosen)))
+
+
+def has_terminal() -> bool:
+    """Textual reads stdin and draws on stderr, and a redirected stdout means that a report was expected."""
+    streams = sys.stdin, sys.stdout, sys.stderr
+    return (
+        all(stream is not None and is_terminal(stream) for stream in streams) and os.getenv("TERM") != "dumb"
+    )
+
+
+def no_terminal(instead: str) -> UsageError:
+    return UsageError("the browser needs a terminal", hint=f"To print a report instead, run: {instead}")
+
+
+def run_browser(open_workspace: Callable[[], Workspace], first_view: str = "variables") -> None:
+    sys.setswitchinterval(_THREAD_TURN_SECONDS)  # The screen waits no longer than this for a worker.
+    from ckptscope.tui.app import Browser
+    from ckptscope.tui.background import started
+
+    browser = Browser(started(open_workspace), first_view)
+    if (error := browser.run()) is not None:
+        raise error
     if browser.return_code:
         raise typer.Exit(ExitCode.FAILED)
-
-
-def _has_terminal() -> bool:
-    is_read = sys.stdin is not None and is_terminal(sys.stdin)
-    # Textual draws on stderr.
-    return is_read and is_terminal() and is_terminal(sys.stderr) and os.environ.get("TERM") != "dumb"
-
-
-def _open_or_choose(model: str | None, option: str | None, graph: str | None, follow_links: bool) -> Model:
-    try:
-        return open_chosen(model, option, graph=graph, follow_links=follow_links)
-    except AmbiguousModelError as error:
-        if not _has_terminal():
-            raise
-        paths = error.candidates
-    from ckptscope.tui.chooser import Chooser
-
-    if (chosen := Chooser(paths).run()) is None:
-        raise typer.Exit
-    return open_chosen(chosen, graph=graph, follow_links=follow_links)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Modules and a model's metadata live to the end, so a search for garbage only delays the screen."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()

@@ -11,6 +11,7 @@ from ckptscope.analysis.stats import Stats, position_of
 from ckptscope.analysis.summary import Entry
 from ckptscope.render.charts import overlaid_histograms
 from ckptscope.render.columns import columns, fields
+from ckptscope.render.diff import pair_remark, transposition
 from ckptscope.render.lines import Line, Styled, bold, dim, sections
 from ckptscope.render.numbers import format_number, format_shape, format_share
 from ckptscope.render.rows import error_lines
@@ -56,7 +57,7 @@ def tally_lines(tally: Mapping[Verdict, int]) -> Iterator[Line]:
 
 def pair_heading(pair: Pair) -> Iterator[Line]:
     yield bold(pair.a.name)
-    yield coloured(pair.status, pair.status)
+    yield coloured(pair.status, pair.status) if pair.error else pair_remark(pair)
     yield from fields([("A", _side(pair.a, pair)), ("B", _side(pair.b, pair))])
 
 
@@ -81,14 +82,13 @@ def pair_lines(
 
 
 def _distances(pair: Pair) -> Iterator[tuple[str, Line]]:
-    way, distance = pair.permutation, pair.distance
-    is_turned = way is not None and list(way) != sorted(way)
-    if way is not None and is_turned:
-        yield "A's axes", f"transposed by {format_shape(way)}"
+    turned, distance = transposition(pair.permutation), pair.distance
+    if turned:
+        yield "A is", turned
     if distance is None or not distance.changed:
         return
     yield "changed", [f"{distance.changed:,}", dim(f"  {format_share(distance.changed, distance.count)}")]
-    at = None if is_turned else position_of(distance.largest_at, pair.b.tensor.shape)
+    at = None if turned else position_of(distance.largest_at, pair.b.tensor.shape)
     yield "largest", [format_number(distance.max_abs, 4), dim(f"  at {format_shape(at)}" if at else "")]
     yield "relative L2", format_number(distance.rel_l2, 4)
     yield "cosine", format_number(distance.cosine)

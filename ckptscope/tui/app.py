@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from functools import partial
 from importlib import import_module
 from typing import Any, ClassVar
@@ -28,7 +29,9 @@ VIEWS = ("variables", "values", "collections", "graph", "run", "timeline", "diff
 """`graph` is `GraphView` in `views/graph.py`."""
 
 
-class Browser(App[None]):
+class Browser(App[BaseException]):
+    """It ends with the error that kept the model from opening, if there is one."""
+
     TITLE = "ckptscope"
     CSS_PATH = "browser.tcss"
     AUTO_FOCUS = "Dialog Input, Dialog Report, CommandInput"
@@ -48,17 +51,21 @@ class Browser(App[None]):
         Binding("q,ctrl+c", "quit", "Quit", tooltip="Quit"),
     ]
 
-    def __init__(self, workspace: Workspace, first_view: str = "variables") -> None:
+    def __init__(self, opening: Future[Workspace], first_view: str = "variables") -> None:
         super().__init__()
         install_themes(self)
         self.animation_level = "none"
-        self.workspace = workspace
+        self._opening = opening
         self.views: dict[str, View] = {}
         self._trail = [first_view]
         """The views that links led through, the present one last."""
-        self._title_bar, self._tabs = TitleBar(workspace.model), TabBar(VIEWS)
+        self._title_bar, self._tabs = TitleBar(), TabBar(VIEWS)
         self._stage = Container(id="stage")
         self._steps_asked = 0
+
+    @property
+    def workspace(self) -> Workspace:
+        return self._opening.result()
 
     @property
     def view(self) -> View:
@@ -68,7 +75,20 @@ class Browser(App[None]):
         yield from (self._title_bar, self._tabs, self._stage, KeyBar())
 
     async def on_mount(self) -> None:
+        if self._opening.done():
+            await self._begin()
+        else:
+            self._opening.add_done_callback(lambda _: self.call_later(self._begin))
+
+    async def _begin(self) -> None:
+        if (error := self._opening.exception()) is not None:
+            self.exit(error)
+            return
+        self._title_bar.show(self.workspace.model)
         await self._show(self._trail[-1])
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return bool(self.views) or action == "quit"
 
     async def _show(self, name: str) -> None:
         if self.views and self._tabs.active != "values":
@@ -141,8 +161,7 @@ class Browser(App[None]):
         def show(model: Model) -> None:
             self._steps_asked = 0
             self.workspace.replace_model(model)
-            self._title_bar.model = model
-            self._title_bar.refresh()
+            self._title_bar.show(model)
             for view in self.views.values():
                 view.load()
 

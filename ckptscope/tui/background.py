@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import os
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from typing import TypeVar
 
 from textual.dom import DOMNode
@@ -13,6 +15,7 @@ from ckptscope.analysis.scan import CancelledError, Scanner
 from ckptscope.errors import CkptscopeError
 
 _T = TypeVar("_T")
+_QUICK_SECONDS = 0.3
 
 
 class Task:
@@ -65,6 +68,26 @@ def in_background(
 
     owner.run_worker(run, group=group, exclusive=True)  # type: ignore[arg-type]
     return task
+
+
+def started(work: Callable[[], _T]) -> Future[_T]:
+    """Work that the first screen needs. If it is quick it is waited for, and its error is raised here.
+
+    Its thread does not keep the program alive, so that a slow opening can be quit.
+    """
+    future: Future[_T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:  # noqa: BLE001  It is raised again where the result is asked for.
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    if wait([future], _QUICK_SECONDS).done:
+        future.result()
+    return future
 
 
 def _guarded(work: Callable[[Task], _T], task: Task) -> _T:

@@ -7,5 +7,8 @@ from ckptscope.runtime.session import Session, prepare
 
 
 def needed_feeds(model: Model, fetch: str) -> list[MissingFeed]:
+    """In the order of the graph's inputs."""
     name = resolve_fetch(model, chosen_signature(model, None), fetch).name
-    return prepare(Session(model), [name]).findings.missing_feeds
+    places = {name: at for at, name in enumerate(model.require_graph().inputs)}
+    missing = prepare(Session(model), [name]).findings.missing_feeds
+    return sorted(missing, key=lambda feed: places.get(feed.name, len(places)))

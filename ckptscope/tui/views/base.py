@@ -49,6 +49,10 @@ class View(Widget):
             next((each for each in self.screen.focus_chain if self in each.ancestors), None)
         )
 
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """`/` has priority, so that keys that arrive with it reach the box. Once there, it is text."""
+        return action != "filter" or not (self.note.display or isinstance(self.screen.focused, SearchBox))
+
     def cancel(self) -> bool:
         """What Escape does here: clear the filter. False if there was nothing to do."""
         boxes = [box for box in self.query(SearchBox) if box.value]

@@ -27,7 +27,9 @@ _Found = dict[str, list[CollectionItem]]
 
 class CollectionsView(View):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("slash", "filter", "Scope", tooltip="Keep the items whose name starts with a regex"),
+        Binding(
+            "slash", "filter", "Scope", tooltip="Keep the items whose name starts with a regex", priority=True
+        ),
         Binding("left,h", "app.focus('keys')", show=False),
         Binding("right,l", "app.focus('items')", show=False),
     ]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import partial
 from typing import ClassVar
 
@@ -18,7 +17,7 @@ from ckptscope.analysis.search import name_test, narrowed
 from ckptscope.analysis.series import neighbour
 from ckptscope.analysis.summary import Entry
 from ckptscope.errors import CkptscopeError, NotFoundError
-from ckptscope.render.columns import fields
+from ckptscope.render.diff import conclusion, model_lines
 from ckptscope.render.diff_details import (
     coloured,
     outcome_cell,
@@ -27,20 +26,22 @@ from ckptscope.render.diff_details import (
     tally_cell,
     tally_lines,
 )
-from ckptscope.render.lines import Line, Styled, bold, dim, line_width, sections, warn
+from ckptscope.render.diff_graph import graph_diff_lines
+from ckptscope.render.lines import Line, Styled, bold, dim, line_width, sections
 from ckptscope.render.rows import spread, tail
-from ckptscope.render.tensor_details import Item, children_of, distribution_lines, entry_heading, entry_of
+from ckptscope.render.tensor_details import Item, distribution_lines, entry_heading, entry_of
 from ckptscope.render.text import command_line
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.views.base import View
 from ckptscope.tui.widgets.report import GoTo, Link, Page, Report, failure_lines, link_section
+from ckptscope.tui.widgets.scope_branches import ScopeBranches
 from ckptscope.tui.widgets.search import TreePane
 from ckptscope.tui.workspace import Selected, Workspace
 
 
-class DiffView(View):
+class DiffView(View, ScopeBranches):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("slash", "filter", "Filter", tooltip="Filter the names as you type"),
+        Binding("slash", "filter", "Filter", tooltip="Filter the names as you type", priority=True),
     ]
 
     def __init__(self, workspace: Workspace) -> None:
@@ -99,15 +100,9 @@ class DiffView(View):
         if isinstance(item, Scope):
             return Selected(item.name or diff.a.path, command)
         tensor = entry_of(item).tensor
-        if isinstance(outcome := self.compared.outcomes[tensor], Pair) and diff.b is self.workspace.model:
-            tensor = outcome.b.tensor
+        if isinstance(outcome := self.compared.outcomes[tensor], Pair):
+            tensor = (outcome.b if diff.b is self.workspace.model else outcome.a).tensor
         return Selected(item.name, command, tensor)
-
-    def children_of(self, item: Item) -> Sequence[Item]:
-        return children_of(item)
-
-    def is_group(self, item: Item) -> bool:
-        return isinstance(item, Scope)
 
     def draw(self, item: Item, label: str, width: int) -> Line:
         if self.compared is None:
@@ -125,7 +120,9 @@ class DiffView(View):
         if item is None or compared is None:
             self.details.show(lambda width: ())
         elif isinstance(item, Scope):
-            lines = list(sections(_scope_heading(compared, item), tally_lines(compared.tally(item))))
+            graph = None if item.name else compared.diff.graph
+            nodes = graph_diff_lines(graph) if graph is not None and not graph.equal else ()
+            lines = list(sections(_scope_heading(compared, item), tally_lines(compared.tally(item)), nodes))
             self.details.show(lambda width: lines)
         elif isinstance(outcome := compared.outcomes[(entry := entry_of(item)).tensor], Pair):
             self.details.load(partial(self._pair_page, outcome), lambda _: pair_heading(outcome))
@@ -165,7 +162,8 @@ def _scope_heading(compared: DiffTree, scope: Scope) -> list[Line]:
     if scope.name:
         return [bold(scope.name)]
     diff = compared.diff
-    lines = list(fields([("A", bold(diff.a.path)), ("B", bold(diff.b.path))]))
-    if diff.graph is not None and not diff.graph.equal:
-        lines += ["", warn("The graphs differ too."), dim("`ckptscope diff` without -i says how.")]
-    return [*lines, "", dim("Δ is the norm of B - A, over that of A.")]
+    return list(
+        sections(
+            model_lines(diff.a, diff.b), [conclusion(diff)], [dim("Δ is the norm of B - A, over that of A.")]
+        )
+    )

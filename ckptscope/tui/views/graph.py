@@ -39,7 +39,7 @@ Place: TypeAlias = Placed | Scope
 
 class GraphView(View):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("slash", "filter", "Filter", tooltip="Filter by name or op as you type"),
+        Binding("slash", "filter", "Filter", tooltip="Filter by name or op as you type", priority=True),
         Binding("p", "producer", "Producer", tooltip="Step to the first input; Tab offers the others"),
         Binding("c", "consumer", "Consumer", tooltip="Step to the first node that reads this one"),
         Binding("b,backspace", "history(-1)", "Back", tooltip="Go back a step"),
@@ -131,6 +131,9 @@ class GraphView(View):
     def children_of(self, item: Group | Node) -> Sequence[Group | Node]:
         return item.children if isinstance(item, Group) else ()
 
+    def count_of(self, item: Group | Node) -> int:
+        return item.count if isinstance(item, Group) else 1
+
     def is_group(self, item: Group | Node) -> bool:
         return isinstance(item, Group)
 
@@ -166,7 +169,8 @@ class GraphView(View):
             self.details.focus()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return self.scope is not None and (action != "leave_body" or bool(self.scope.path))
+        applies = self.scope is not None and (action != "leave_body" or bool(self.scope.path))
+        return applies and super().check_action(action, parameters)
 
     def cancel(self) -> bool:
         if super().cancel():

@@ -45,7 +45,7 @@ class TimelineView(View):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("left_square_bracket", "app.step(-1)", "Earlier"),
         Binding("right_square_bracket", "app.step(1)", "Later checkpoint"),
-        Binding("slash", "filter", "Filter", tooltip="Filter the names as you type"),
+        Binding("slash", "filter", "Filter", tooltip="Filter the names as you type", priority=True),
     ]
 
     def __init__(self, workspace: Workspace) -> None:
@@ -113,6 +113,9 @@ class TimelineView(View):
 
     def children_of(self, item: Topic) -> Sequence[Topic]:
         return item.children
+
+    def count_of(self, item: Topic) -> int:
+        return len(item.children) or 1
 
     def is_group(self, item: Topic) -> bool:
         return bool(item.children)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache, partial
 from typing import ClassVar
 
@@ -21,7 +21,6 @@ from ckptscope.render.rows import spread, tail
 from ckptscope.render.summary import about_lines, heading, problem_lines
 from ckptscope.render.tensor_details import (
     Item,
-    children_of,
     distribution_lines,
     entry_heading,
     entry_of,
@@ -33,6 +32,7 @@ from ckptscope.render.text import plural
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.views.base import View
 from ckptscope.tui.widgets.report import GoTo, Link, Page, Report, failure_lines, link_section
+from ckptscope.tui.widgets.scope_branches import ScopeBranches
 from ckptscope.tui.widgets.search import TreePane
 from ckptscope.tui.workspace import Selected, Workspace
 
@@ -43,9 +43,9 @@ _LARGE_SIZE, _LARGE_DELAY = 1 << 20, 0.08
 """A large tensor is read only once the cursor rests on it."""
 
 
-class VariablesView(View):
+class VariablesView(View, ScopeBranches):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("slash", "filter", "Filter", tooltip="Filter the names as you type"),
+        Binding("slash", "filter", "Filter", tooltip="Filter the names as you type", priority=True),
         Binding("s", "sort", "Sort", tooltip="Sort by name or by size"),
         Binding("n", "next_flaw", "NaN", tooltip="Go to the next tensor that is damaged or not finite"),
         Binding("c", "check", "Check", tooltip="Read every tensor, to mark damage, NaN and Inf", show=False),
@@ -102,12 +102,6 @@ class VariablesView(View):
         entry = entry_of(item)
         fetch = next(iter(graph_values(self.workspace.model, entry.tensor)), None)
         return Selected(entry.name, command("get-tensor", entry.name, "--stats"), entry.tensor, fetch)
-
-    def children_of(self, item: Item) -> Sequence[Item]:
-        return children_of(item)
-
-    def is_group(self, item: Item) -> bool:
-        return isinstance(item, Scope)
 
     def draw(self, item: Item, label: str, width: int) -> Line:
         flaw = self.flaws.of_tensor.get(item.name) or ("!" if item.name in self.flaws.holders else "")

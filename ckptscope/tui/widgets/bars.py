@@ -17,23 +17,28 @@ from ckptscope.render.rows import spread, tail
 from ckptscope.render.text import plural
 from ckptscope.tui.widgets.strips import to_strip
 
+_NAME = Styled(" ckptscope  ", "bold cyan")
 _ALWAYS_SHOWN = ("help", "quit")
 
 
 class TitleBar(Widget):
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        self.model = model
+    _model: Model | None = None
+
+    def show(self, model: Model) -> None:
+        self._model = model
+        self.refresh()
 
     def render_line(self, y: int) -> Strip:
-        model, width = self.model, self.size.width
+        model, width = self._model, self.size.width
+        if model is None:
+            return to_strip([_NAME, "Opening the model…"], width, self.rich_style)
         facts = [model.format, *([] if model.step is None else [f"step {model.step:,}"])]
         right: list[Piece] = [dim(" · ".join(facts) + " ")]
         if model.problems:
             mark = warn if all(problem.is_warning for problem in model.problems) else bad
             right[:0] = [mark(plural(len(model.problems), "problem")), dim(" · ")]
         name = tail(os.path.normpath(model.path), width - line_width(right) - 14)
-        left: Line = [Styled(" ckptscope  ", "bold cyan"), bold(name)]
+        left: Line = [_NAME, bold(name)]
         return to_strip(spread(left, right, width), width, self.rich_style)
 
 

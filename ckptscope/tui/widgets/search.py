@@ -23,7 +23,7 @@ class SearchBox(Input):
     """It is in sight only while it is typed in or holds text."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "keep", "Keep the filter"),
+        Binding("enter", "keep", "Keep the filter", priority=True),
         Binding("escape", "leave", "Clear it"),
         Binding("up", "move(-1)", show=False),
         Binding("down", "move(1)", show=False),
@@ -94,7 +94,7 @@ class TreePane(Vertical, Generic[_T]):
             at = next((at for at, row in enumerate(rows) if row[0].name == keep), None) if keep else None
             if at is None and query:
                 at = next((at for at, row in enumerate(rows) if not is_group(row[0])), None)
-            tally = f": {sum(not is_group(row[0]) for row in rows):,} found" if query else ""
+            tally = f": {sum(map(self._branches.count_of, found)):,} found" if query else ""
             return rows, at or 0, tally
 
         def show(result: tuple[list[Row[_T]], int, str]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import count
 from typing import ClassVar, Generic, Protocol, TypeAlias, TypeVar
 
 from textual.binding import Binding, BindingType
@@ -10,6 +11,8 @@ from textual.binding import Binding, BindingType
 from ckptscope.render.lines import Line, dim, pieces
 from ckptscope.tui.widgets.rows import RowList
 
+_MOST_OPENED = 500
+"""The groups that a filter unfolds. A result so long is narrowed further, not read."""
 _OPEN_ROWS = 60
 """A tree starts with as many levels open as fit in so many rows."""
 
@@ -28,6 +31,9 @@ class Branches(Protocol, Generic[_T]):
     """What a tree's items are like."""
 
     def children_of(self, item: _T) -> Sequence[_T]: ...
+
+    def count_of(self, item: _T) -> int:
+        """How many things it stands for."""
 
     def is_group(self, item: _T) -> bool:
         """Whether it is only there for its children. Other items start folded."""
@@ -57,7 +63,10 @@ class TreeList(RowList[Row[_T]]):
         """The rows for a new tree. It touches no widget, so it can run on a thread."""
         is_group = self._branches.is_group
         if open_all:
-            return self._flatten(roots, 0, "", lambda item, _: is_group(item))
+            opened = count(1)
+            return self._flatten(
+                roots, 0, "", lambda item, _: is_group(item) and next(opened) <= _MOST_OPENED
+            )
         levels = self._levels_that_fit(roots)
         self._chosen.update(dict.fromkeys(self._path_to(reveal, roots) or () if reveal else (), True))
         chosen = self._chosen
@@ -76,10 +85,10 @@ class TreeList(RowList[Row[_T]]):
         return rows
 
     def _levels_that_fit(self, level: Sequence[_T]) -> int:
-        branches, levels, count = self._branches, 0, len(level)
+        branches, levels, total = self._branches, 0, len(level)
         while level := [c for item in level if branches.is_group(item) for c in branches.children_of(item)]:
-            count += len(level)
-            if count > _OPEN_ROWS and count > len(level) + 1:
+            total += len(level)
+            if total > _OPEN_ROWS and total > len(level) + 1:
                 break
             levels += 1
         return levels

@@ -1,0 +1,22 @@
+"""What the trees of stored tensors have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ckptscope.analysis.scopes import Leaf, Scope
+from ckptscope.analysis.summary import Entry
+from ckptscope.render.tensor_details import Item
+
+
+class ScopeBranches:
+    """All of `Branches` but the drawing. Optimizer slots fold under their variable."""
+
+    def children_of(self, item: Item) -> Sequence[Item]:
+        return item.children if isinstance(item, Scope) else item.slots if isinstance(item, Leaf) else ()
+
+    def count_of(self, item: Item) -> int:
+        return 1 if isinstance(item, Entry) else item.totals.tensors
+
+    def is_group(self, item: Item) -> bool:
+        return isinstance(item, Scope)
