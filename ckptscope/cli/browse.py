@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,7 @@ from ckptscope.readers import AmbiguousModelError
 from ckptscope.render.text import command_line
 
 if TYPE_CHECKING:
+    from ckptscope.analysis.diff.weights import Pairing
     from ckptscope.tui.workspace import Workspace
 
 EXAMPLES = ("ckptscope browse model-330000", "ckptscope model.onnx", "ckptscope")
@@ -33,9 +34,9 @@ def browse(
 ) -> None:
     """Explore a model on the screen: its tensors, values, graph and history."""
     opener = partial(open_chosen, graph=graph, follow_links=follow_links)
-    if not has_terminal():
+    if not _has_terminal():
         with opener(model, model_option) as opened:  # A wrong path is the more useful thing to hear of.
-            raise no_terminal(command_line("inspect", opened.path))
+            raise _no_terminal(command_line("inspect", opened.path))
 
     def workspace(open_model: Callable[[], Model]) -> Workspace:
         from ckptscope.tui.workspace import Workspace
@@ -43,15 +44,34 @@ def browse(
         return Workspace(open_model(), graph, follow_links)
 
     try:
-        run_browser(partial(workspace, partial(opener, model, model_option)))
+        _run_browser(partial(workspace, partial(opener, model, model_option)))
     except AmbiguousModelError as error:
         from ckptscope.tui.chooser import Chooser
 
         if (chosen := Chooser(error.candidates).run()) is not None:
-            run_browser(partial(workspace, partial(opener, chosen)))
+            _run_browser(partial(workspace, partial(opener, chosen)))
 
 
-def has_terminal() -> bool:
+def browse_diff(
+    a: Model,
+    b: Model,
+    match: Sequence[str] | None,
+    pairing: Pairing,
+    rtol: float,
+    atol: float,
+    *,
+    follow_links: bool,
+) -> None:
+    """`diff A B -i`. The other views show A."""
+    if not _has_terminal():
+        raise _no_terminal(command_line("diff", a.path, b.path))
+    from ckptscope.tui.workspace import Comparison, Workspace
+
+    comparison = Comparison(b, match, pairing, rtol, atol)
+    _run_browser(lambda: Workspace(a, follow_links=follow_links, comparison=comparison), "diff")
+
+
+def _has_terminal() -> bool:
     """Textual reads stdin and draws on stderr, and a redirected stdout means that a report was expected."""
     streams = sys.stdin, sys.stdout, sys.stderr
     return (
@@ -59,11 +79,11 @@ def has_terminal() -> bool:
     )
 
 
-def no_terminal(instead: str) -> UsageError:
+def _no_terminal(instead: str) -> UsageError:
     return UsageError("the browser needs a terminal", hint=f"To print a report instead, run: {instead}")
 
 
-def run_browser(open_workspace: Callable[[], Workspace], first_view: str = "variables") -> None:
+def _run_browser(open_workspace: Callable[[], Workspace], first_view: str = "variables") -> None:
     sys.setswitchinterval(_THREAD_TURN_SECONDS)  # The screen waits no longer than this for a worker.
     from ckptscope.tui.app import Browser
     from ckptscope.tui.background import started

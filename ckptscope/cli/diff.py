@@ -76,6 +76,7 @@ def diff(
     graph: Annotated[
         str | None, typer.Option("--graph", metavar="FILE", help="A graph for whichever checkpoint has none.")
     ] = None,
+    interactive: Annotated[bool, typer.Option("--interactive", "-i", help="Open the browser.")] = False,
     as_json: JsonFlag = False,
     jobs: JobsOption = None,
     scheduler: SchedulerOption = None,
@@ -88,7 +89,14 @@ def diff(
         raise UsageError("inputs and fetches are for comparing runs", hint="Add --run.")
     if run and match:
         raise UsageError("--match chooses weights, not activations", hint="With --run, use --fetch.")
+    if interactive and (run or as_json):
+        raise UsageError(f"{'--run' if run else '--json'} does not go with -i", hint="Leave one out.")
     with _open(a, graph, follow_links) as ours, _open(b, graph, follow_links) as theirs:
+        if interactive:
+            from ckptscope.cli.browse import browse_diff
+
+            browse_diff(ours, theirs, match, pair.value, rtol or 0, atol or 0, follow_links=follow_links)
+            return
         if run:
             inputs = chosen_inputs(feed, feeds, random_inputs or not (feed or feeds), seed, dim, signature)
             equal = _compare_runs(ours, theirs, inputs, fetch or (), rtol, atol, device, as_json)

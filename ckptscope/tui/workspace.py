@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ from ckptscope.render.text import command_line
 from ckptscope.tui.background import Task
 
 if TYPE_CHECKING:
-    from ckptscope.analysis.diff.weights import WeightsDiff
+    from ckptscope.analysis.diff.weights import Pairing
     from ckptscope.analysis.stats import Stats
 
 _MOST_REMEMBERED = 1000
@@ -39,13 +39,19 @@ class RunOrder:
 
 @dataclass(frozen=True)
 class Comparison:
-    """The second model of `diff A B -i`."""
+    """The second model of `diff A B -i`, and how to compare with it."""
 
     other: Model
-    compare: Callable[..., WeightsDiff]
-    """`diff_weights`, with the command line's options."""
-    options: tuple[str, ...] = ()
-    """Those options, as they were typed."""
+    match: Sequence[str] | None = None
+    pairing: Pairing = "name"
+    rtol: float = 0
+    atol: float = 0
+
+    @property
+    def options(self) -> list[str]:
+        """Those that bear on each pair, for a command line."""
+        given = {"--pair": self.pairing != "name" and self.pairing, "--rtol": self.rtol, "--atol": self.atol}
+        return [word for flag, value in given.items() if value for word in (flag, str(value))]
 
 
 @dataclass

@@ -86,10 +86,14 @@ class DiffView(View, ScopeBranches):
 
     def _compare(self, task: Task) -> DiffTree:
         model, asked = self.workspace.model, self.workspace.comparison
-        if asked is not None:
-            return DiffTree.of(asked.compare(model, asked.other, scanner=task.scanner))
-        earlier = self.workspace.open(neighbour(model.path, -1))
-        return DiffTree.of(diff_weights(earlier, model, scanner=task.scanner))
+        compare = partial(diff_weights, scanner=task.scanner)
+        if asked is None:
+            return DiffTree.of(compare(self.workspace.open(neighbour(model.path, -1)), model))
+        return DiffTree.of(
+            compare(
+                model, asked.other, match=asked.match, pairing=asked.pairing, rtol=asked.rtol, atol=asked.atol
+            )
+        )
 
     def selected(self) -> Selected | None:
         if (item := self.pane.list.item) is None or self.compared is None:
