@@ -5,7 +5,6 @@ from typing import Any, BinaryIO
 
 from onnx import AttributeProto, ModelProto, TensorProto
 
-from ckptscope import __version__
 from ckptscope.model import AttributeRef, DType, Function, Graph, Kind, Node, Tensor, ValueType
 from ckptscope.readers.onnx.types import ELEMENT_TYPES
 from ckptscope.writers.messages import Encoded, Fields, encode
@@ -44,7 +43,6 @@ class OnnxEncoder:
         fields = {
             "ir_version": max(graph.details["ir_version"], _FIRST_IR_WITH_OPSETS),
             "producer_name": "ckptscope",
-            "producer_version": __version__,
             "graph": self._graph(graph),
             "opset_import": _opsets(graph),
             "metadata_props": properties,

@@ -94,7 +94,7 @@ class Freezer:
                 self._stick(candidates)
         results = flows[0] if flows else ()
         stored = node.attributes
-        changes = {key: _retyped(stored[key], arguments) for key in ("T", "Tin") if key in stored}
+        changes: dict[str, Any] = {k: _retyped(stored[k], arguments) for k in ("T", "Tin") if k in stored}
         if "Tout" in stored:
             changes["Tout"] = _retyped(stored["Tout"], results)
         if "output_shapes" in stored:  # A handle's shape is that of a scalar.

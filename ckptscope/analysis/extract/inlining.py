@@ -26,27 +26,20 @@ def with_calls_inlined(graph: Graph, addresses: Iterable[Address]) -> Graph:
             name = prefix + local_name
             if name not in done:
                 node = graph.by_name[name]
-                if called_function(node, graph) is None:
+                inners = inner_graphs(node, graph.functions)
+                function = inners[0].function if node.op in CALL_OPS or not inners[0].label else None
+                if function is None:
                     raise UsageError(
                         f"{address.name!r} is inside the {node.op} {name!r}, where it has no single value",
                         hint=f"Cut at that node's inputs or outputs, such as {quote_names(node.outputs, 2)}.",
                     )
-                graph = inline(graph, node)
+                graph = _inline(graph, node, function)
                 done.add(name)
             prefix = f"{name}/"
     return graph
 
 
-def called_function(node: Node, graph: Graph) -> Function | None:
-    """The function that `node` runs just once, if it is a plain call."""
-    inners = inner_graphs(node, graph.functions)
-    is_plain = node.op in CALL_OPS or node.function_key in graph.functions
-    return inners[0].function if is_plain and inners else None
-
-
-def inline(graph: Graph, call: Node) -> Graph:
-    function = called_function(call, graph)
-    assert function is not None
+def _inline(graph: Graph, call: Node, function: Function) -> Graph:
     body, prefix = function.body, f"{call.name}/"
     given = call.attributes["f"].attributes if call.op in CALL_OPS else call.attributes
     passed = dict(zip(body.inputs, call.inputs, strict=False))

@@ -58,7 +58,14 @@ def find_ports(
 ) -> dict[str, Port]:
     """Each type as given, else from the file, by inference or, for `try_running`, by a trial run."""
     graph = model.require_graph()
-    ports = {name: _stated(model, name, given) for name in (*inputs, *outputs)}
+    ports = {name: _stated(model, name) for name in (*inputs, *outputs)}
+    for name, declared in given.items():
+        if (stated := ports[name].type.dtype) and declared.dtype and stated.name != declared.dtype.name:
+            message = f"{name!r} is {stated}, not {declared.dtype}"
+            raise UsageError(
+                message, where=model.path, hint="--type describes a tensor; it does not cast it."
+            )
+        ports[name] = Port(name, declared, "given")
     if graph.infer_types and not all(port.is_known for port in ports.values()):
         inferred = graph.infer_types()
         for name, port in ports.items():
@@ -73,10 +80,8 @@ def find_ports(
     return ports
 
 
-def _stated(model: Model, name: str, given: Mapping[str, ValueType]) -> Port:
+def _stated(model: Model, name: str) -> Port:
     graph = model.require_graph()
-    if name in given:
-        return Port(name, given[name], "given")
     for variable in model.variables:
         if variable.name == name:  # It is fed and fetched as its values, whatever the type of its handle.
             return Port(name, ValueType(variable.dtype, variable.shape))

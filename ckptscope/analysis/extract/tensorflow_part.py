@@ -8,60 +8,65 @@ import numpy as np
 from ckptscope.analysis.extract.freezing import Freezer, Frozen
 from ckptscope.analysis.extract.nodes import tf_constant, tf_node, unused_name
 from ckptscope.analysis.extract.port_types import Port
-from ckptscope.analysis.extract.tables import with_table_setup
+from ckptscope.analysis.extract.tables import is_table, table_setup
 from ckptscope.errors import NotFoundError, UnsupportedError, quote_names
 from ckptscope.model import Graph, Model, Node, Shape, Tensor, Variable
 from ckptscope.model.pruning import prune
-from ckptscope.runtime.backend import open_backend
-from ckptscope.runtime.state import SessionState
+from ckptscope.runtime.state import sharing_key
 
 _HANDLE_OP = "VarHandleOp"
 
 
 def tensorflow_part(model: Model, inputs: Sequence[Port], outputs: Sequence[Port]) -> tuple[Graph, list[str]]:
     """The graph, and what its user must know to run it."""
+    graph = model.require_graph()
     fed, wanted = {port.name: port for port in inputs}, [port.name for port in outputs]
-    needed = prune(model.require_graph(), wanted, fed=fed).nodes
-    graph, setup = with_table_setup(model, needed)
-    cut = prune(graph, wanted, targets=filter(None, [setup]), fed=fed)
-    kept = {node.name for node in cut.nodes}
-    variables = _variables(model, [n for n in graph.nodes if n.name in kept or fed.keys() & n.outputs])
-    _refuse_missing(model, [variables[node.name] for node in needed if node.name in variables])
-
+    kept = {node.name for node in prune(graph, wanted, fed=fed).nodes}
+    variables = _variables(model, kept | {value.removesuffix(":0") for value in fed})
+    stored = _stored_values(model, {name: each for name, each in variables.items() if name in kept})
     nodes = [new for node in graph.nodes for new in _at_boundary(node, kept, fed, graph)]
     nodes, warnings = _with_assets(nodes, kept, model)
-    # A variable with no stored value is one that the tables' setup assigns.
-    variables = {name: each for name, each in variables.items() if each.tensor or name not in kept}
+
     part, stuck = _freeze(replace(graph, nodes=tuple(nodes)), variables, graph)
-    if written := [name for name in variables if name in stuck and name not in kept]:
-        message = f"the part updates {quote_names(written)}, which --input makes a plain tensor"
-        raise UnsupportedError(message, where=model.path, hint="Cut after the update.")
-    stored = {name: each.tensor for name, each in variables.items() if name in kept and each.tensor}
+    _refuse_unreachable_state(part, stuck - kept, model)
     nodes = [new for node in part.nodes for new in _with_values(node, stored.get(node.name), stuck, graph)]
     if stuck:
         warnings.append(
-            f"the part updates {quote_names(sorted(stuck))}, which cannot become constants: "
-            "every run first sets them to their stored values"
+            f"the part does more than read {quote_names(sorted(stuck))}, so no constant can stand in: "
+            "every run starts by assigning the stored values"
         )
-    if setup is not None:
-        warnings.append(f"the part has lookup tables: in TensorFlow, run the op {setup!r} once before it")
-    return replace(part, nodes=tuple(nodes), inputs=tuple(fed), outputs=tuple(wanted)), warnings
+    if setup := table_setup(model, nodes):
+        warnings.append(
+            f"the part has lookup tables: in TensorFlow, first run the op {setup[-1].name!r} once"
+        )
+    return replace(part, nodes=(*nodes, *setup), inputs=tuple(fed), outputs=tuple(wanted)), warnings
 
 
-def _variables(model: Model, nodes: Sequence[Node]) -> dict[str, Variable]:
-    """By node. As in a run, nodes that share a variable all get the one that has values."""
-    state = SessionState(model, open_backend("cpu"), seed=0, max_iterations=0, keep_constants=False)
-    own = {variable.node: variable for variable in model.variables}
-    return {node.name: state.cell(node).variable or own[node.name] for node in nodes if node.name in own}
+def _variables(model: Model, names: set[str]) -> dict[str, Variable]:
+    """For the variables' nodes among `names`. As in a run, those that share one get the one with values."""
+    nodes = model.require_graph().by_name
+    stored = {sharing_key(nodes[each.node]): each for each in model.variables if each.tensor}
+    return {v.node: stored.get(sharing_key(nodes[v.node]), v) for v in model.variables if v.node in names}
 
 
-def _refuse_missing(model: Model, variables: Sequence[Variable]) -> None:
-    if names := [variable.node for variable in variables if variable.tensor is None]:
+def _stored_values(model: Model, variables: Mapping[str, Variable]) -> dict[str, Tensor]:
+    if lacking := [name for name, variable in variables.items() if variable.tensor is None]:
         raise NotFoundError(
-            f"has no stored values for {quote_names(names, 20)}, which the part needs",
+            f"has no stored values for {quote_names(lacking, 20)}, which the part needs",
             where=model.path,
             hint="Open the graph together with its checkpoint, or name these with --input to feed them.",
         )
+    return {name: variable.tensor for name, variable in variables.items() if variable.tensor}
+
+
+def _refuse_unreachable_state(part: Graph, fed_and_stuck: set[str], model: Model) -> None:
+    if fed_and_stuck:
+        message = f"the part updates {quote_names(sorted(fed_and_stuck))}, which --input makes a plain tensor"
+        raise UnsupportedError(message, where=model.path, hint="Cut after the update.")
+    for function in part.functions.values():
+        for node in (node for node in function.body.nodes if node.op == _HANDLE_OP or is_table(node)):
+            message = f"{node.name!r}, a {node.op} in the function {function.name!r}, cannot be given values"
+            raise UnsupportedError(message, where=model.path, hint="Cut after the call of that function.")
 
 
 def _at_boundary(node: Node, kept: set[str], fed: Mapping[str, Port], graph: Graph) -> Iterator[Node]:
@@ -85,7 +90,8 @@ def _at_boundary(node: Node, kept: set[str], fed: Mapping[str, Port], graph: Gra
 
 
 def _placeholder(name: str, port: Port) -> Node:
-    dims = port.type.shape and tuple(dim if isinstance(dim, int) else None for dim in port.type.shape)
+    shape = port.type.shape
+    dims = None if shape is None else tuple(dim if isinstance(dim, int) else None for dim in shape)
     return tf_node(name, "Placeholder", dtype=port.type.dtype, shape=Shape(dims))
 
 

@@ -17,7 +17,6 @@ _RESOURCE = code_of(opaque("resource"))
 _LATER_DEFAULTS = {
     **dict.fromkeys(("grad_a", "grad_b", "grad_x", "grad_y"), False),
     "bad_indices_policy": "",
-    "debug_name": "",
     "allowed_devices": (),
     "explicit_paddings": (),
     "Tk": DTYPES["int32"],
@@ -27,8 +26,15 @@ _LATER_DEFAULTS = {
 """Attributes that TensorFlow 1.15 may not know. At these defaults they can be left out."""
 _KEPT_ANNOTATIONS = frozenset({"_lower_using_switch_merge", "_num_original_outputs", "_kernel"})
 _ATTRIBUTE_FIELDS = {
-    bool: "b", int: "i", float: "f", str: "s", DType: "type", Shape: "shape", Tensor: "tensor",
-    FunctionRef: "func", AttributeRef: "placeholder",
+    bool: "b",
+    int: "i",
+    float: "f",
+    str: "s",
+    DType: "type",
+    Shape: "shape",
+    Tensor: "tensor",
+    FunctionRef: "func",
+    AttributeRef: "placeholder",
 }
 
 
@@ -57,7 +63,7 @@ def _node(node: Node, spell: Callable[[str], str]) -> Fields:
 
 
 def _is_needed(op: str, key: str, value: Any) -> bool:
-    if key.startswith("_"):
+    if key.startswith("_") or key == "debug_name":
         return key in _KEPT_ANNOTATIONS
     return value not in (_LATER_DEFAULTS.get(key), _LATER_DEFAULTS.get(f"{op}.{key}"))
 
