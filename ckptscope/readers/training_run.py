@@ -8,10 +8,11 @@ from contextlib import closing, suppress
 
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Model, Problem
+from ckptscope.readers.folder import Folder
 from ckptscope.readers.locate import AmbiguousModelError, locate, run_checkpoints
 from ckptscope.readers.tensorflow.checkpoint import read_weights
 from ckptscope.readers.tensorflow.events import EventFile, event_files
-from ckptscope.readers.tensorflow.files import Checkpoint
+from ckptscope.readers.tensorflow.files import Checkpoint, checkpoints_in
 from ckptscope.sources import Location, location_of
 from ckptscope.sources.checksum import Crc
 
@@ -28,21 +29,41 @@ class TrainingRun:
         place = location_of(self._path)
         if not place.is_dir() and not place.is_file():
             locate(self._path)  # Its error says what is near.
-        self.folder = place if place.is_dir() else place.parent
+        self._is_folder = place.is_dir()
+        self.folder = place if self._is_folder else place.parent
+        self._member: Checkpoint | None = None
+        self.others: list[str] = []
+        """The checkpoints of other series, as of the last call of `checkpoints`."""
         self._files: dict[Location, EventFile] = {}
         self._values: dict[tuple[str, str], dict[int, float]] = {}
         self.problems: list[Problem] = []
         """Those of the event files, as of the last call of `scalars`."""
 
     def checkpoints(self) -> list[Checkpoint]:
-        """Those that are there now, by step. Other models beside them, such as an export, are left out."""
+        """Those that are there now, by step.
+
+        Of several series in a folder, such as `model-N` and `best-N`, it is the one named, else the longest.
+        """
+        self._member = self._member or self._find_member()
+        if self._member is None:
+            return []
+        found = checkpoints_in(Folder(self._member.folder.location)) or run_checkpoints(self._path)
+        series = self._member.series
+        if self._is_folder:
+            counts = Counter(each.series for each in found)
+            series = max(counts, key=lambda each: (counts[each], each == series), default=series)
+        self.others = [each.name for each in found if each.series != series and self._is_folder]
+        return [each for each in found if each.series == series]
+
+    def _find_member(self) -> Checkpoint | None:
+        """Other models beside the run, such as an export, are passed over."""
         try:
-            return run_checkpoints(self._path)
+            runs = [run_checkpoints(self._path)]
         except AmbiguousModelError as error:
             runs = [run for path in error.candidates if (run := run_checkpoints(path))]
-            if len(runs) > 1:
+            if len({run[0].folder.location for run in runs}) > 1:
                 raise
-            return runs[0] if runs else []
+        return runs[0][-1] if runs and runs[0] else None
 
     def scalars(self) -> dict[str, list[tuple[int, float]]]:
         """Each tag's steps and values. Only what is new is read, and the later record of a step wins."""

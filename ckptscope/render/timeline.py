@@ -23,8 +23,10 @@ _PLOT_HEIGHT = 6
 _WIDEST_PLOT = 110
 _MOST_PLOTS = 4
 _MOST_ROWS = 40
-_TREND_WIDTH = 16
+_TREND_WIDTHS = (16, 10, 7, 0)
 _ROWS_PER_PLOT = _PLOT_HEIGHT + 3
+_OTHER_ROWS = 5
+"""Around the table's rows, and for a status line and the cursor."""
 
 
 def timeline_report(
@@ -39,9 +41,9 @@ def timeline_report(
     head = list(sections(conclusion(timeline, width), [extent(timeline)], problem_lines(timeline.problems)))
     plots, rows = (_MOST_PLOTS, _MOST_ROWS) if is_folded else (None, None)
     if height is not None:
-        room = height - len(head) - 6
-        plots = min(max((room - 6 * bool(timeline.tensors)) // _ROWS_PER_PLOT, 1), len(timeline.scalars))
-        rows = max(room - plots * _ROWS_PER_PLOT, 3)
+        room = height - sum(1 + max(line_width(line) - 1, 0) // width for line in head) - _OTHER_ROWS
+        plots = min(max((room - 4 * bool(timeline.tensors)) // _ROWS_PER_PLOT, 1), len(timeline.scalars))
+        rows = max(room - plots * _ROWS_PER_PLOT, 1)
     return sections(
         head, _scalars(timeline, width, plots, height is None), _tensors(timeline, width, rows, all_roles)
     )
@@ -68,10 +70,12 @@ def conclusion(timeline: Timeline, width: int) -> Iterator[Line]:
         )
         calm = f"No NaN or Inf in {tensors} across {checkpoints}"
         if not (alarms or frozen) and len(timeline.checkpoints) > 1:
-            calm += "; no weight blew up or stood still"
+            yield good("No weight blew up or stood still.")
         yield from wrapped(f"{calm}.", width, str if alarms or frozen else good)
     elif not alarms and timeline.scalars:
         yield good("No logged scalar turned NaN or Inf.")
+    elif not (timeline.checkpoints or timeline.scalars):
+        yield "Nothing has been saved or logged yet."
 
 
 def _first_in_tensors(timeline: Timeline, first: NonFinite) -> list[str]:
@@ -151,34 +155,50 @@ def _scalars(timeline: Timeline, width: int, most: int | None, lists_rest: bool)
 
 
 def _tensors(timeline: Timeline, width: int, most: int | None, all_roles: bool) -> Iterator[Line]:
-    notes = tensor_notes(timeline)
-    names = [
-        name
-        for name, track in timeline.tensors.items()
-        if all_roles or track.role in _WEIGHTS or (name in notes and not track.is_unchanged)
-    ]
+    tracks, notes = timeline.tensors, tensor_notes(timeline)
+    culprits = {each.tensor for each in timeline.blow_ups}
+    culprits.update(timeline.first_non_finite.names if timeline.first_non_finite else ())
+    names = [name for name in tracks if all_roles or tracks[name].role in _WEIGHTS or name in culprits]
     if most is not None and len(names) > most:
-        kept = set(sorted(names, key=lambda name: _urgency(timeline, name, notes))[:most])
+        by_interest = sorted(
+            names, key=lambda n: (n not in culprits, tracks[n].role not in _WEIGHTS, n not in notes)
+        )
+        kept = set(by_interest[:most])
         names = [name for name in names if name in kept]
-    if not names:
-        return
-    cells = [_cells(timeline.tensors[name], notes.get(name, "")) for name in names]
-    spare = width - sum(max(line_width(row[at]) for row in cells) + 2 for at in range(len(cells[0]))) - 4
-    room = min(max(spare // 2, 6), _TREND_WIDTH)
-    rows = []
-    for name, (label, first, last, change, note) in zip(names, cells, strict=True):
-        points = timeline.tensors[name].points
-        norms, changes = [norm_of(point) for point in points], [point.change for point in points]
-        rows.append([label, first, trend(norms, room), last, trend(changes, room), change, note])
-    yield from columns(
-        rows, align="<><><>", header=("tensor", "first", "L2 norm", "last", "change", "latest")
-    )
-    yield from _more(len(timeline.tensors) - len(names), "tensor")
+    if names:
+        yield from _table([(tracks[name], notes.get(name, "")) for name in names], width)
+        yield from _more(len(tracks) - len(names), "tensor")
 
 
-def _urgency(timeline: Timeline, name: str, notes: dict[str, Line]) -> tuple[float, bool]:
-    points = timeline.tensors[name].points
-    return next((each.step for each in points if each.nan or each.inf), math.inf), name not in notes
+def _table(rows: Sequence[tuple[Track, Line]], width: int) -> list[Line]:
+    """With the widest trends that fit, and at worst with none."""
+    for room in _TREND_WIDTHS:
+        header = (
+            "tensor",
+            "first L2",
+            "trend" if room else "",
+            "last L2",
+            "changes" if room else "",
+            "latest",
+        )
+        lines = list(columns((_row(*each, room) for each in rows), align="<><><>", header=header))
+        if max(map(line_width, lines)) <= width:
+            break
+    return lines
+
+
+def _row(track: Track, note: Line, room: int) -> list[Line]:
+    norms, changes = [norm_of(point) for point in track.points], [point.change for point in track.points]
+    latest = _relative(track.points[-1].relative_change)
+    return [
+        track.name,
+        figure(norms[0]),
+        trend(norms, room),
+        figure(norms[-1]),
+        trend(changes, room),
+        latest,
+        note,
+    ]
 
 
 def tensor_notes(timeline: Timeline) -> dict[str, Line]:
@@ -192,11 +212,6 @@ def tensor_notes(timeline: Timeline) -> dict[str, Line]:
             style = bad if name in timeline.first_non_finite.names else str
             notes[name] = style(f"{'NaN' if point.nan else 'Inf'} at {point.step}")
     return notes
-
-
-def _cells(track: Track, note: Line) -> list[Line]:
-    first, last = track.points[0], track.points[-1]
-    return [track.name, figure(norm_of(first)), figure(norm_of(last)), _relative(last.relative_change), note]
 
 
 def norm_of(point: Point) -> float | None:

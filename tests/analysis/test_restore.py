@@ -90,6 +90,7 @@ def test_a_checkpoint_restores_into_its_own_graph(case, capsys):
             dict.fromkeys(["bn/gamma", "bn/beta", "bn/moving_mean", "bn/moving_variance"], (4,)),
             dict.fromkeys(["norm.weight", "norm.bias", "norm.running_mean", "norm.running_var"], (4,)),
         ),
+        (mlp("conv skip/conv", [4] * 3), mlp("m/conv m/skip/conv", [4] * 3)),
         (mlp("bert/layer_0/fc bert/layer_1/fc bert/layer_2/fc", [4] * 4), mlp("h0/fc h1/fc", [4] * 3)),
     ],
 )

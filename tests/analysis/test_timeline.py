@@ -158,6 +158,17 @@ def test_a_live_run_may_be_half_written_rotated_and_saved_again(tmp_path):
     assert points[2].change == pytest.approx(np.linalg.norm(values_at(50) - values_at(100)))
 
 
+def test_the_longest_series_is_the_run_unless_another_is_named(tmp_path):
+    for step in (0, 25):
+        save(tmp_path, step)
+    for suffix in (DATA, ".index"):
+        shutil.copy(FROZEN / f"model.ckpt-50{suffix}", tmp_path / f"best-50{suffix}")
+    (tmp_path / "checkpoint").write_text('model_checkpoint_path: "best-50"')
+    found = timeline_of(tmp_path)
+    assert found.steps == [0, 25] and "best-50" in found.problems[0].message
+    assert timeline_of(tmp_path / "best-50").steps == [50]
+
+
 def test_watch_prints_when_something_is_new(tmp_path, capsys, monkeypatch):
     def interrupt():
         raise KeyboardInterrupt

@@ -173,6 +173,12 @@ class Follower:
         }
         scalars = self._run.scalars()
         first = first_non_finite(tracks, steps)
+        problems = [problem for each in self._readings.values() for problem in each.problems]
+        if self._run.others:
+            message = f"left out {quote_names(self._run.others, 3)}, of another series"
+            problems.append(
+                Problem("other-series", message, "Name one to follow its series.", is_warning=True)
+            )
         return Timeline(
             str(self._run.folder),
             {step: readings[step].path for step in steps},
@@ -182,10 +188,7 @@ class Follower:
             first_non_finite_scalar(scalars),
             blow_ups(tracks, None if first is None else first.step),
             [name for name, track in tracks.items() if track.is_unchanged],
-            [
-                *(problem for each in self._readings.values() for problem in each.problems),
-                *self._run.problems,
-            ],
+            [*problems, *self._run.problems],
         )
 
     def close(self) -> None:

@@ -21,7 +21,8 @@ BY_ORDER = "several have this shape, and only their order pairs them"
 RENUMBERED = "their numbers could be matched in another way"
 BY_SHAPE = "the shapes agree, but the names do not"
 _HALF_ALIKE = 0.5
-_MOST_FAMILIES_COMPARED = 1_000_000
+_MOST_COMPARED = 4_000_000
+"""Layers times families. Beyond it, only names and shapes that are the same pair layers."""
 
 T = TypeVar("T")
 Key = TypeVar("Key", bound=Hashable)
@@ -120,7 +121,7 @@ def _by_family(
 ) -> list[LayerPair]:
     """The families that are each other's best match, with no other as good."""
     ours, theirs = _families(stored), _families(wanted)
-    if len(ours) * len(theirs) > _MOST_FAMILIES_COMPARED:
+    if len(ours) * len(wanted) + len(theirs) * len(stored) > _MOST_COMPARED:
         return []
     proposals = []
     for a, first in ours.items():
@@ -160,6 +161,8 @@ def _one_for_one(ours: list[Layer], theirs: list[Layer], likeness: float, is_str
 
 def _in_part(ours: list[Layer], theirs: list[Layer], likeness: float, is_strict: bool) -> list[LayerPair]:
     """Layers were added or dropped: those that are left keep their numbers, or else their order."""
+    if likeness < _HALF_ALIKE and (is_strict or (likeness == 0 and min(len(ours), len(theirs)) == 1)):
+        return []
     ranked, by_number = _by_rank(ours, theirs), grouped(ours, _stated)
     numbered = [
         LayerPair(by_number[number][0], group[0])

@@ -86,9 +86,9 @@ class Vocabulary:
         """From 0 to 1 by the words that they share, or else `RESCOPED` or `SAME_WORDS`."""
         if stored == wanted:
             return SAME_WORDS
-        if (count := min(len(stored), len(wanted))) and stored[-count:] == wanted[-count:]:
-            return RESCOPED
         a, b = self._known(stored), self._known(wanted)
+        if a == b and (count := min(len(stored), len(wanted))) and stored[-count:] == wanted[-count:]:
+            return RESCOPED
         return len(a & b) / len(a | b) if a or b else 0
 
     def conflict(self, stored: tuple[str, ...], wanted: tuple[str, ...]) -> bool:
