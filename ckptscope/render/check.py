@@ -19,6 +19,10 @@ _FAULTS = (
     ("negative-variance", "has a negative variance", "have a negative variance"),
 )
 """Each kind, with what to say of one tensor and of several."""
+_GRAPH_FAULTS = {
+    "invalid-graph": "its graph is invalid",
+    "graph-mismatch": "its graph does not fit its tensors",
+}
 
 
 def health_report(health: Health, width: int) -> Iterator[Line]:
@@ -44,8 +48,7 @@ def _verdict(health: Health, faults: Sequence[Finding], warnings: Sequence[Findi
             facts.append(f"{subject} {one if count == 1 else several}")
     if count := sum(each.kind == "missing-variable" and each.tensor is not None for each in faults):
         facts.append(f"it lacks {count:,} of its graph's variables")
-    if any(each.kind == "invalid-graph" for each in faults):
-        facts.append("its graph is invalid")
+    facts += (fact for kind, fact in _GRAPH_FAULTS.items() if any(each.kind == kind for each in faults))
     return f"{health.path} is not sound: {'; '.join(facts) or 'a file of it is missing or damaged'}."
 
 

@@ -124,6 +124,17 @@ def test_inf_in_a_weight_is_not_taken_for_a_mask(values):
     assert found(health_of({"fc.bias": np.array(values, np.float32)})) == [("inf", "fc.bias")]
 
 
+def test_a_mask_in_a_graph_is_no_fault_but_inf_among_constant_weights_is(tmp_path):
+    mask, weights = np.zeros((2, 300), np.float32), np.linspace(-1, 2, 300, dtype=np.float32)
+    mask[0, 1:] = weights[7] = -np.inf
+    nodes = [
+        helper.make_node("Constant", [], ["c"], value=numpy_helper.from_array(weights)),
+        helper.make_node("Sum", ["x", "c", "12"], ["y"]),
+    ]
+    health = onnx_health(tmp_path, nodes, {"12": mask})
+    assert found(health) == [("inf", "c")] and health.deliberate == ["12"]
+
+
 @pytest.mark.parametrize("saving", [{}, {"save_as_external_data": True, "location": "data"}])
 def test_the_onnx_checker_judges_without_the_weights(tmp_path, saving):
     weights = {"w": np.ones((300, 300), np.float32)}

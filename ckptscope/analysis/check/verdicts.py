@@ -15,6 +15,8 @@ HUGE = 1e6
 """Trained weights are seldom above a thousand."""
 _ROUNDING = 1e-6
 """A variance that is computed as a difference may fall this far below zero."""
+_MOST_BOUNDS = 64
+"""A constant up to this size may be a list of edges, of which the outer ones are infinite."""
 _MASK_NAME = re.compile(r"mask|causal", re.IGNORECASE)
 _ZERO_NAME = re.compile(r"mask|zero", re.IGNORECASE)
 _WEIGHT_NAME = re.compile(r"(^|[/._])(bias(es)?|b|weights?|w|kernel|beta|gamma)([_.]?[0-9]+)?(:0)?$", re.I)
@@ -23,26 +25,28 @@ _BOUND_NAME = re.compile(r"best|min|max|inf|bound|limit|clip|const", re.IGNORECA
 
 def is_deliberate(subject: Subject, found: Screening, *, in_frozen_graph: bool) -> bool:
     """Whether it has values that are not finite, and all of them look meant."""
-    if subject.is_trained or subject.role is Role.STATISTIC or not (found.nan.count or found.inf.count):
-        return False
-    if subject.tensor.size == 1:  # A fill value, a bound for clipping, or the best loss so far.
-        if found.nan.count:
-            return in_frozen_graph and (subject.role is Role.OTHER or not _WEIGHT_NAME.search(subject.label))
-        is_named_so = _BOUND_NAME.search(subject.label) or _MASK_NAME.search(subject.label)
-        return bool(is_named_so or (in_frozen_graph and not _WEIGHT_NAME.search(subject.label)))
+    size, is_setting = subject.tensor.size, in_frozen_graph and subject.role is Role.OTHER
     if found.nan.count:
+        return is_setting and size == 1  # A fill value.
+    if not found.inf.count or subject.role is Role.STATISTIC:
         return False
-    return subject.role is Role.OTHER or (not found.has_positive_inf and _is_mask(subject, found))
+    if not found.has_positive_inf and _is_mask(subject, found):
+        return True
+    if size == 1 and not subject.is_trained:  # A bound for clipping, or the best loss so far.
+        is_constant = in_frozen_graph and not _WEIGHT_NAME.search(subject.label)
+        return is_constant or _BOUND_NAME.search(subject.label) is not None
+    return is_setting and size <= _MOST_BOUNDS
 
 
 def _is_mask(subject: Subject, found: Screening) -> bool:
     """A mask that is added to logits has nothing above 0, or 1 for what it keeps."""
+    if subject.role is Role.OPTIMIZER or found.high not in (0, 1):
+        return False
     if _MASK_NAME.search(subject.label):
         return True
-    is_weight = _WEIGHT_NAME.search(subject.label) and (
-        subject.tensor.ndim < 2 or found.inf.count == subject.tensor.size
-    )
-    return subject.role is Role.PARAMETER and found.high in (0, 1) and not is_weight
+    tensor = subject.tensor
+    is_weight = _WEIGHT_NAME.search(subject.label) and (tensor.ndim < 2 or found.inf.count == tensor.size)
+    return tensor.size > 1 and not (subject.is_trained or is_weight)
 
 
 def non_finite_faults(subject: Subject, found: Screening) -> Iterator[Finding]:
@@ -64,11 +68,7 @@ def finite_faults(subject: Subject, found: Screening) -> Iterator[Finding]:
     # Biases start at zero, and may well stay there.
     if peak == 0 and sum(size > 1 for size in tensor.shape) > 1 and not _ZERO_NAME.search(subject.label):
         yield Finding("all-zero", subject.name, f"all {tensor.size:,} values are zero", is_warning=True)
-    elif (
-        peak >= HUGE
-        and tensor.dtype.kind is Kind.FLOAT
-        and (subject.is_trained or not _is_mask(subject, found))
-    ):
+    elif peak >= HUGE and tensor.dtype.kind is Kind.FLOAT and not _is_mask(subject, found):
         message = f"its values reach {found.high if peak == found.high else found.low:.3g}, which is huge"
         yield Finding("huge", subject.name, f"{message} for a weight", is_warning=True)
 
