@@ -48,6 +48,8 @@ def pair_automatically(a: Side, b: Side) -> list[Match]:
     pairing.by_name(lambda side, key: None if is_serial(key) else True)
     pairing.by_name(_content)
     pairing.within_layers(_content)
+    pairing.in_order(_weights_only(_telling_content))
+    pairing.shared()
     pairing.within_layers(_shape)
     pairing.renamed()
     pairing.in_order(_weights_only(_content))

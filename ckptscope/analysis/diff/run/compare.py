@@ -21,7 +21,7 @@ from ckptscope.analysis.diff.run.runner import Runner
 from ckptscope.analysis.diff.run.verdict import RunDiff, Verdict
 from ckptscope.analysis.run.random_inputs import RandomInput, with_random_inputs
 from ckptscope.analysis.run.request import Inputs
-from ckptscope.errors import NodeError, UnknownNameError, UsageError
+from ckptscope.errors import NodeError, UnknownNameError, UsageError, quote_names
 from ckptscope.model import Model
 from ckptscope.runtime.backend import open_backend
 
@@ -70,6 +70,12 @@ class _Comparison:
     ) -> None:
         self._a, self._b, self._inputs, self._tolerance = a, b, inputs, tolerance
         self._links = link_inputs(a.inputs, b.inputs)
+        if a.inputs and b.inputs and not self._links and not (a.given and b.given):
+            ours, theirs = (quote_names(feed.name for feed in runner.inputs) for runner in (a, b))
+            raise UsageError(
+                f"no input of one model fits an input of the other: {ours} against {theirs}",
+                hint="Feed each model its own values, with --feed.",
+            )
         self._on_progress, self._done = on_progress, 0
 
     def in_best_layout(self) -> RunDiff:
