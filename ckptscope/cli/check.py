@@ -54,7 +54,6 @@ def check(
     """Look for damage, NaN and Inf, or explain why a checkpoint does not restore."""
     from ckptscope.analysis.check import check_model
     from ckptscope.render.check import health_report
-    from ckptscope.render.check_restore import restore_report
 
     with open_chosen(model, model_option, graph=graph, follow_links=follow_links) as opened:
         plan = None if restore_into is None else _plan(opened, restore_into, follow_links)
@@ -66,6 +65,8 @@ def check(
     else:
         parts = [health_report(health, output_width())]
         if plan is not None:  # Damage comes first, since no rename would help with it.
+            from ckptscope.render.check_restore import restore_report
+
             report = restore_report(plan, output_width(), is_folded=is_terminal() and not show_all)
             parts.insert(0 if health.ok else 1, report)
         print_lines(sections(*parts))
@@ -76,17 +77,16 @@ def _plan(checkpoint: Model, path: str, follow_links: bool) -> Restoration:
     from ckptscope.analysis.check.restore import plan_restore
 
     with open_chosen(path, follow_links=follow_links) as target:
+        plan = plan_restore(checkpoint, target)
         if not target.variables:
             note(f"{target.path} has no graph with variables, so its tensors stand for them")
         for problem in target.problems:
             if not (problem.is_warning or problem.tensors):
                 warning(problem.message)
-        return plan_restore(checkpoint, target)
+        return plan
 
 
 def _as_json(health: Health, plan: Restoration | None) -> dict[str, Any]:
-    from ckptscope.render.check_restore import export_words
-
     described: dict[str, Any] = {
         "path": health.path,
         "findings": [*health.findings, *(plan.findings() if plan else ())],
@@ -99,6 +99,8 @@ def _as_json(health: Health, plan: Restoration | None) -> dict[str, Any]:
     }
     if plan is None:
         return described
+    from ckptscope.render.check_restore import export_words
+
     return described | {
         "renames": {pair.stored.name: pair.wanted.name for pair in plan.renamed},
         "guesses": {pair.stored.name: pair.doubt for pair in plan.renamed if pair.doubt},

@@ -153,7 +153,8 @@ def export_words(plan: Restoration) -> list[str]:
 def _advice(plan: Restoration, width: int) -> Iterator[Line]:
     if plan.rules:
         words = export_words(plan)
-        yield "This writes a copy with the graph's names:"
+        guesses = ", guesses included" if any(pair.doubt for pair in plan.renamed) else ""
+        yield f"This writes a copy with the graph's names{guesses}:"
         yield f"  {command_line(*words[:4])} \\"
         for at, rule in enumerate(plan.rules, 1):
             yield f"    --rename {shell_word(rule)}" + (" \\" if at < len(plan.rules) else "")
