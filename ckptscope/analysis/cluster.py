@@ -62,7 +62,7 @@ class Cluster(Executor):
 
     def _result_of(self, task: Any) -> Any:
         with self._failing_clearly():
-            while (answer := _answer_within(task, _POLL_SECONDS)) is None:
+            while (answer := _answer_if_ready(task)) is None:
                 self.threads()  # Dask gives a lost worker's tasks to another, or waits for ever for one.
         if isinstance(answer, str):
             hint = "Install the same ckptscope, with the same extras, on every worker."
@@ -104,12 +104,9 @@ class _Submitted(Future[Any]):
         return True
 
 
-def _answer_within(task: Any, seconds: float) -> Any:
-    from distributed import wait
-
-    with suppress(TimeoutError):
-        wait(task, timeout=seconds)
-        return task.result()
+def _answer_if_ready(task: Any) -> Any:
+    with suppress(TimeoutError):  # The time limit covers fetching a finished result too.
+        return task.result(timeout=_ANSWER_SECONDS if task.done() else _POLL_SECONDS)
     return None
 
 

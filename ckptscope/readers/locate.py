@@ -81,7 +81,15 @@ def run_checkpoints(path: str | os.PathLike[str] = ".") -> list[Checkpoint]:
         return []
     if not isinstance(chosen, Checkpoint):
         return []
-    return [each for each in checkpoints_in(chosen.folder) if each.series == chosen.series] or [chosen]
+    folder = chosen.folder
+    found = checkpoints_in(folder) if folder.is_listed else _named_by_state(folder)
+    return [each for each in found if each.series == chosen.series] or [chosen]
+
+
+def _named_by_state(folder: Folder) -> list[Checkpoint]:
+    state = state_in(folder)
+    found = (checkpoint_named(folder, name) for name in dict.fromkeys(state.kept if state else ()))
+    return sorted((each for each in found if each and each.is_listable), key=lambda each: each.step or 0)
 
 
 def _is_prefix(place: Location) -> bool:

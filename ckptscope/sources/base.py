@@ -10,6 +10,8 @@ from typing import NamedTuple
 from ckptscope.errors import AccessError, CorruptFileError
 
 HEAD_NBYTES = 4096
+_NOT_A_RELATIVE_PATH = re.compile(r"^[/\\]|(^|[/\\])[A-Za-z]:|[\0\ud800-\udc7f\udd00-\udfff]")
+"""A root, a drive (with which Windows starts a path afresh), or a character that no file's name has."""
 
 
 class Source(ABC):
@@ -102,7 +104,7 @@ class Location(ABC):
         `follow_links` allows links that lead anywhere.
         """
         parts = [part for part in re.split(r"[/\\]", relative) if part not in ("", ".")]
-        if not parts or ".." in parts or "\0" in relative or re.match(r"[/\\]|[A-Za-z]:", relative):
+        if not parts or ".." in parts or _NOT_A_RELATIVE_PATH.search(relative):
             raise AccessError(
                 f"refers to {relative!r}, which is outside the model's folder",
                 where=str(self),

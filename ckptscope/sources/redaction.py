@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 
-_URL = re.compile(r"""\b([a-z][a-z0-9+.-]{0,15}://)(?:[^\s/]*@)?([^\s?'"]*)(?:\?[^\s'"]*)?""", re.I)
+_URL = re.compile(
+    r"""\b([a-z][a-z0-9+.-]{0,15}://)(?:[^\s/]*@)?((?:[^\s?'"]|\?{5}-of-)*)(?:\?[^\s'"]*)?""", re.I
+)
 
 
 class Redacted(str):

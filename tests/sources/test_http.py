@@ -58,6 +58,13 @@ def test_a_command_answers_as_for_local_files(command, capsys):
     assert json.loads(remote.replace(server.url, str(FIXTURES))) == json.loads(local)
 
 
+def test_with_no_listing_a_run_is_known_by_its_state_file_and_shards_by_their_pattern():
+    with serving(FIXTURES) as server:
+        run = run_checkpoints(f"{server.url}/catsdogs-run")
+        assert [each.step for each in run] == expected("catsdogs-run")["steps"]
+        assert_true_values(ckptscope.open(url_of(server, "v1-sharded")), "v1-sharded")
+
+
 def test_listing_250_mb_and_reading_a_row_move_under_2_mb(tmp_path, capsys):
     rows, row = 62_500, np.arange(1000, dtype="f4")
     header = json.dumps({"w": {"dtype": "F32", "shape": [rows, 1000], "data_offsets": [0, rows * 4000]}})
@@ -216,7 +223,7 @@ def test_credentials_are_never_printed(signed, capsys):
 def test_the_shown_path_still_opens_and_a_tensor_still_pickles(signed):
     model = ckptscope.open(signed)
     assert "SECRET" not in model.path + repr(location_of(signed))
-    assert_true_values(ckptscope.open(run_checkpoints(model.path)[0].path), "catsdogs-run")
+    assert_true_values(ckptscope.open(run_checkpoints(model.path)[-1].path), "catsdogs-run")
     tensor = max(model.tensors.values(), key=lambda each: each.size)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(tensor)).numpy(), tensor.numpy())
 

@@ -11,6 +11,7 @@ from moto.server import ThreadedMotoServer
 
 import ckptscope
 from ckptscope.errors import AccessError, FileChangedError, NotFoundError, UnsupportedError
+from ckptscope.readers import AmbiguousModelError
 from ckptscope.sources import location_of
 from tests.servers import serving
 from tests.support import FIXTURES, assert_true_values, path_of
@@ -52,6 +53,11 @@ def s3():
 @pytest.mark.parametrize("case", CASES)
 def test_a_folder_in_s3_opens(s3, case):
     assert_true_values(ckptscope.open(f"s3://zoo/{case}"), case)
+
+
+def test_a_bucket_is_a_folder(s3):
+    with pytest.raises(AmbiguousModelError, match="s3://zoo/savedmodel-tf2"):
+        ckptscope.open("s3://zoo")
 
 
 def test_s3_names_what_is_missing_empty_or_changed(s3):
@@ -135,10 +141,12 @@ def test_the_hugging_face_hub_gets_the_token_and_its_file_host_does_not(monkeypa
         )
 
     with (
-        serving(FIXTURES, intercept=lambda h: "Authorization" in h.headers and h.answer(400)) as files,
+        serving(FIXTURES, intercept=lambda h: "hf_test" in str(h.headers) and h.answer(400)) as files,
         serving(tmp_path, intercept=hub) as server,
     ):
         set_environment(monkeypatch, "HF_", HF_ENDPOINT=server.url, HF_TOKEN="hf_test", HF_HOME=tmp_path)
+        (tmp_path / "netrc").write_text("machine 127.0.0.1 login other password other")
+        monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
         from huggingface_hub import constants
 
         assert server.url == constants.ENDPOINT, "huggingface_hub was imported before its endpoint was set"

@@ -14,6 +14,7 @@ from ckptscope.sources import Location
 
 _NAMES = ("checkpoint", "checkpoint.txt")
 _LATEST = re.compile(r"""^[ \t]*model_checkpoint_path[ \t]*:[ \t]*(?:"(.*)"|'(.*)'|([^\s"']+))""", re.M)
+_KEPT = re.compile(r"""^[ \t]*all_model_checkpoint_paths[ \t]*:[ \t]*"(?:.*[/\\])?(.+)\"""", re.M)
 _ESCAPE = r"""\\(?:[0-3][0-7]{2}|[\\"'])"""
 """What TensorFlow writes. A path with any other backslash was typed, and means what it shows."""
 
@@ -22,6 +23,8 @@ class State(NamedTuple):
     file: Location
     latest: str | None
     """The path as stored, which is often another computer's. None if the file names no checkpoint."""
+    kept: tuple[str, ...] = ()
+    """The base names of all saves that the run has kept."""
 
     @property
     def base_name(self) -> str | None:
@@ -40,11 +43,12 @@ def has_state_name(file: Location) -> bool:
 def read_state(file: Location) -> State:
     try:
         with closing(file.open()) as source:
-            found = _LATEST.search(leading_text(source))
+            text = leading_text(source)
     except CkptscopeError:
-        found = None
+        text = ""
+    found = _LATEST.search(text)
     path = _unescape(found[1] or found[2] or found[3] or "").strip() if found else ""
-    return State(file, path or None)
+    return State(file, path or None, tuple(_KEPT.findall(text)))
 
 
 def _unescape(quoted: str) -> str:

@@ -7,15 +7,16 @@ import logging
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import cache
 from typing import Any, ClassVar
 from urllib.parse import unquote
 
-from ckptscope.errors import CkptscopeError, missing_extra
+from ckptscope.errors import CkptscopeError, NotFoundError, missing_extra
 from ckptscope.sources.redaction import redact
 from ckptscope.sources.remote import failures
+from ckptscope.sources.remote.failures import Result
 from ckptscope.sources.remote.reply import Reply, on_loop
 from ckptscope.sources.remote.url import Url
 
@@ -96,6 +97,11 @@ class _Web(Service):
 class _Store(Service):
     """A service that fsspec can list."""
 
+    def get(self, url: Url, wanted: range | None) -> Reply:
+        if not url.parts:
+            raise NotFoundError("is not a file", where=str(url), hint="Name a file or a folder in it.")
+        return super().get(url, wanted)
+
     @abstractmethod
     def _files(self) -> Any:
         """Its fsspec file system."""
@@ -130,10 +136,9 @@ class _S3(_Store):
         return Reply(str(url), head["HTTPStatusCode"], head["HTTPHeaders"], body.read, body.close)
 
     def _list(self, url: Url) -> Listing | None:
-        listing: Listing | None = self._signed_if_possible(lambda: super(_S3, self)._list(url))
-        return listing
+        return self._signed_if_possible(lambda: _Store._list(self, url))
 
-    def _signed_if_possible(self, request: Any) -> Any:
+    def _signed_if_possible(self, request: Callable[[], Result]) -> Result:
         """With no credentials at all, a public bucket still opens."""
         from botocore.exceptions import NoCredentialsError
 
@@ -218,18 +223,24 @@ def _http() -> Any:
     return HTTPFileSystem(client_kwargs={"trust_env": True, "auto_decompress": False})
 
 
-def _http_get(address: str, byte_range: str | None, headers: dict[str, str], where: str) -> Reply:
+def _http_get(address: str, byte_range: str | None, credentials: dict[str, str], where: str) -> Reply:
     """Redirects are followed, and credentials stay behind if they lead to another host."""
     from aiohttp import ClientTimeout
     from yarl import URL
 
-    files = _http()
-    headers = headers | {"Accept-Encoding": "identity"} | ({"Range": byte_range} if byte_range else {})
+    files, target = _http(), URL(address, encoded=True)
+    headers = {"Accept-Encoding": "identity"} | ({"Range": byte_range} if byte_range else {})
     timeout = ClientTimeout(sock_connect=failures.TIMEOUT_SECONDS, sock_read=failures.TIMEOUT_SECONDS)
+
+    async def authorize(request: Any, send: Any) -> Any:
+        """Among the request's own headers, aiohttp would refuse them if ~/.netrc had a login too."""
+        if request.url.origin() == target.origin():
+            request.headers.update(credentials)
+        return await send(request)
 
     async def request() -> Any:
         session = await files.set_session()
-        return await session.get(URL(address, encoded=True), headers=headers, timeout=timeout)
+        return await session.get(target, headers=headers, timeout=timeout, middlewares=(authorize,))
 
     response = on_loop(request)
     received = {name.lower(): value for name, value in response.headers.items()}

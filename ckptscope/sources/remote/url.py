@@ -36,7 +36,8 @@ class Url:
                 raise UsageError(f"that {scheme}:// address is not valid", hint=hint)
             return cls(scheme, host, tuple(parts))
         try:
-            split = urlsplit(f"{scheme}://{rest}")
+            # A shard pattern's question marks begin no query.
+            split = urlsplit(f"{scheme}://{rest}".replace("-?????-of-", f"-{'%3F' * 5}-of-"))
             is_valid = bool(split.hostname) and split.port != 0
         except ValueError:
             is_valid = False
