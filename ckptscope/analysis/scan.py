@@ -10,7 +10,7 @@ import math
 import os
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -99,9 +99,12 @@ class Scanner:
         """Each job's result in order, with checksums verified; or the error that stopped that job alone."""
         done, total = 0, sum(map(_readable_size, jobs))
         merged: _Outcome | None = None
-        for task, outcomes in self._run(_tasks(jobs)):
+        failed: set[int] = set()
+        for task, outcomes in self._run(_tasks(jobs, failed)):
             for (job, start, stop), outcome in zip(task, outcomes, strict=True):
                 merged = outcome if merged is None else _merge(job, merged, outcome)
+                if isinstance(merged, CkptscopeError):
+                    failed.add(id(job))
                 done += stop - start
                 if stop == _readable_size(job):
                     yield _verified(job, merged)
@@ -167,8 +170,11 @@ def _readable_size(job: Job[Any]) -> int:
     return job.tensors[0].size if readable else 0
 
 
-def _tasks(jobs: Iterable[Job[Any]]) -> Iterator[_Task]:
-    """Large tensors are cut up, and small ones travel together."""
+def _tasks(jobs: Iterable[Job[Any]], failed: Container[int]) -> Iterator[_Task]:
+    """Large tensors are cut up, and small ones travel together.
+
+    Once a job's `id` is in `failed`, the rest of it is skipped: it may have claimed terabytes.
+    """
     task: _Task = []
     cost = 0
     for job in jobs:
@@ -176,6 +182,9 @@ def _tasks(jobs: Iterable[Job[Any]]) -> Iterator[_Task]:
         granule = math.lcm(*(tensor.storage.granule for tensor in job.tensors))
         step = max(TASK_SIZE // granule, 1) * granule
         for start in range(0, max(size, 1), step):
+            if start and id(job) in failed:
+                task.append(_Range(job, size, size))
+                break
             stop = min(start + step, size)
             task.append(_Range(job, start, stop))
             cost += max(stop - start, _LEAST_COST)

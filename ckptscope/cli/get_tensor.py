@@ -1,8 +1,10 @@
 """`ckptscope get-tensor`."""
 
+import math
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import takewhile
 from typing import Annotated, Any
 
 import typer
@@ -132,9 +134,10 @@ def _save(tensor: Tensor, path: str, model: Model, *, force: bool) -> None:
 
 
 def _json_values(tensor: Tensor, show_all: bool) -> Any:
-    if tensor.size > _MOST_JSON_VALUES and not show_all:
+    count = math.prod(takewhile(bool, tensor.shape))
+    if count > _MOST_JSON_VALUES and not show_all:
         raise UsageError(
-            f"has {tensor.size:,} values, which is a lot of JSON",
+            f"has {count:,} {'values' if tensor.size else 'empty rows'}, which is a lot of JSON",
             where=f"tensor {tensor.name!r}",
             hint="Pass --all for all of them, index a part, or ask for --stats.",
         )

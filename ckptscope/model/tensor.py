@@ -36,7 +36,11 @@ class Tensor:
         flat = array.reshape(-1)
         if array.dtype.kind in "OSUT":
             flat = np.array(
-                [item.encode() if isinstance(item, str) else item for item in flat.tolist()], object
+                [
+                    item.encode(errors="surrogateescape") if isinstance(item, str) else item
+                    for item in flat.tolist()
+                ],
+                object,
             )
         elif not array.dtype.isnative:
             flat = flat.astype(array.dtype.newbyteorder("="))

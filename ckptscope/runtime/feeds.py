@@ -63,7 +63,10 @@ def _convert(value: Any, dtype: DType | None) -> HostArray:
             raise FeedError("must be strings" if is_text else "must be numbers that fit its type")
         if dtype is not None and not is_text:
             raise FeedError(f"is text, but must be {dtype}")
-        return Tensor.from_array("", array).numpy()
+        try:
+            return Tensor.from_array("", array).numpy()
+        except UnicodeEncodeError:
+            raise FeedError("holds half of a surrogate pair, which is no text") from None
     if from_numpy(array.dtype).kind is Kind.OPAQUE:
         raise FeedError(f"has the type {array.dtype}, which no graph takes")
     if dtype is None or dtype.kind is Kind.OPAQUE:

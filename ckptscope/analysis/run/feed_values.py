@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from typing import Any
 
@@ -25,7 +24,7 @@ def parse_feed(name: str, text: str, declared: ValueType) -> Any:
         return values
     is_text = declared.dtype is not None and declared.dtype.kind is Kind.STRING
     if is_text and not trimmed.startswith(("[", '"')):
-        return os.fsencode(text)
+        return text
     try:
         return json.loads(trimmed if '"' in trimmed else _WORD_OR_NUMBER.sub(_as_json, trimmed))
     except (ValueError, RecursionError):

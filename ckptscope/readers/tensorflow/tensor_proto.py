@@ -148,7 +148,10 @@ class ListedStorage(Storage):
         return values
 
     def _check_expansion(self, count: int) -> None:
-        nbytes = self._dtype.nbytes(count) or count * _POINTER_NBYTES
+        if self._dtype.kind is Kind.STRING:
+            nbytes = count * (_POINTER_NBYTES + sum(map(len, self._listed[-1:])))
+        else:
+            nbytes = self._dtype.nbytes(count)
         if nbytes > MAX_EXPANDED_NBYTES:
             raise LimitError(
                 f"repeats one value to fill {nbytes:,} bytes, above the limit of {MAX_EXPANDED_NBYTES:,}",

@@ -1,19 +1,15 @@
 """Strings, and counting the n-grams of tokens."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, Literal
 
 import numpy as np
 
 from ckptscope.runtime.arrays import HostArray, OpError
 from ckptscope.runtime.context import OpContext
+from ckptscope.runtime.kernels.patterns import compile_pattern
 from ckptscope.runtime.registry import onnx_op
-
-_NOT_SHARED_WITH_RE2 = re.compile(r"\[:\^?\w+:\]|\(\?(<?[=!]|[>(#]|P=)|(?<!\\)\\[1-9Z]|\{,|[*+?}]\+")
-"""Syntax to which Python gives another meaning than RE2, which the standard names, or that RE2 lacks."""
-_FINAL_DOLLAR = re.compile(r"(?<!\\)\$$")
 
 
 def texts(x: HostArray) -> list[str]:
@@ -23,7 +19,7 @@ def texts(x: HostArray) -> list[str]:
 
 
 def strings(items: Iterable[str]) -> HostArray:
-    return np.array([item.encode(errors="surrogateescape") for item in items], object)
+    return np.array(list(map(_stored, items)), object)
 
 
 def _padded(rows: Sequence[Sequence[str]], shape: tuple[int, ...], filler: str = "") -> HostArray:
@@ -32,13 +28,26 @@ def _padded(rows: Sequence[Sequence[str]], shape: tuple[int, ...], filler: str =
     return strings(t for row in rows for t in (*row, *[filler] * (width - len(row)))).reshape(*shape, width)
 
 
-def _compile(pattern: str) -> re.Pattern[str]:
-    if found := _NOT_SHARED_WITH_RE2.search(pattern):
-        raise OpError(f"{found[0]!r} in a regular expression is not supported")
-    try:
-        return re.compile(_FINAL_DOLLAR.sub(r"\\Z", pattern), re.ASCII)
-    except re.error as error:
-        raise OpError(f"the regular expression {pattern!r} is not supported: {error}") from None
+def _matches(pattern: str, text: str) -> Iterator[tuple[int, int]]:
+    """Where the longest matches that are not empty start and stop, in the bytes of `text`."""
+    found = compile_pattern(_stored(pattern), longest=True).finditer(_stored(text))
+    return (match.span() for match in found if match.start() < match.end())
+
+
+def _stored(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _pieces(text: str, spans: Iterable[tuple[int, int]]) -> list[str]:
+    data = _stored(text)
+    return [data[start:stop].decode(errors="surrogateescape") for start, stop in spans]
+
+
+def _split(pattern: str, text: str) -> list[str]:
+    if not pattern:
+        return list(text)
+    edges = [0, *chain.from_iterable(_matches(pattern, text)), len(_stored(text))]
+    return _pieces(text, zip(edges[::2], edges[1::2], strict=True))
 
 
 @onnx_op("StringConcat", since=20, cpu_only=True)
@@ -48,7 +57,7 @@ def string_concat(ctx: OpContext, a: HostArray, b: HostArray) -> HostArray:
 
 @onnx_op("RegexFullMatch", since=20, cpu_only=True)
 def regex_full_match(ctx: OpContext, x: HostArray, *, pattern: str) -> HostArray:
-    matches = map(_compile(pattern).fullmatch, texts(x))
+    matches = map(compile_pattern(_stored(pattern)).fullmatch, map(_stored, texts(x)))
     return np.array([match is not None for match in matches], bool).reshape(x.shape)
 
 
@@ -106,15 +115,11 @@ def tokenizer(
     """scikit-learn's text vectorizers are exported with this."""
     if bool(separators) == bool(tokenexp):
         raise OpError("it needs either separators or tokenexp")
-    if any(re.search(r"(?<!\\)(\||[*+?}]\?)", pattern) for pattern in (tokenexp, *separators)):
-        # onnxruntime takes the longest match, and Python the first.
-        raise OpError("alternatives and lazy repeats in a tokenizer's pattern are not supported")
-    token, gaps = _compile(tokenexp), [_compile(separator) for separator in separators]
     rows = []
     for text in texts(x):
-        found = [match[0] for match in token.finditer(text)] if tokenexp else [text]
-        for gap in gaps:
-            found = [part for piece in found for part in gap.split(piece)[:: gap.groups + 1]]
+        found = _pieces(text, _matches(tokenexp, text)) if tokenexp else [text]
+        for separator in separators:
+            found = [part for piece in found for part in _split(separator, piece)]
         found = [piece for piece in found if len(piece) >= max(mincharnum, 1)]
         rows.append(["\x02", *found, "\x03"] if mark else found)
     return _padded(rows, x.shape, pad_value)

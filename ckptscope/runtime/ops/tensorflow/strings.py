@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -15,6 +14,7 @@ from ckptscope.runtime.arrays import HostArray, OpError
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import hashing
 from ckptscope.runtime.kernels.axes import integers, normalize_axes, scalar
+from ckptscope.runtime.kernels.patterns import compile_pattern
 from ckptscope.runtime.ops.tensorflow.sparse import Sparse, from_rows
 from ckptscope.runtime.registry import tf_op
 
@@ -193,23 +193,10 @@ def n_grams(
     return np.array([raw_bytes(separator).join(gram) for gram in grams], object), np.array(ends, splits.dtype)
 
 
-@lru_cache(maxsize=256)
-def _compile(pattern: bytes) -> Any:
-    """With RE2, as in TensorFlow: its syntax is not Python's, and no pattern makes it hang."""
-    import re2
-
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        return re2.compile(pattern, options)
-    except re2.error:
-        raise OpError(f"{pattern!r} is not a regular expression") from None
-
-
 def _replace(text: bytes, pattern: bytes, rewrite: bytes, everywhere: bool) -> bytes:
     parts, end = [], None
     references = re.split(rb"\\([0-9\\])", rewrite)
-    for match in _compile(pattern).finditer(text):
+    for match in compile_pattern(pattern).finditer(text):
         inside_character = match.start() < len(text) and text[match.start()] & 0xC0 == 0x80
         if match.start() == match.end() and (match.end() == end or inside_character):
             continue
@@ -238,7 +225,7 @@ def static_regex_replace(
 
 @tf_op("RegexFullMatch", cpu_only=True)
 def regex_match(ctx: OpContext, x: HostArray, pattern: HostArray) -> HostArray:
-    return _each(lambda text: _compile(pattern.item()).fullmatch(text) is not None, x, dtype=bool)
+    return _each(lambda text: compile_pattern(pattern.item()).fullmatch(text) is not None, x, dtype=bool)
 
 
 @tf_op("StaticRegexFullMatch", cpu_only=True)

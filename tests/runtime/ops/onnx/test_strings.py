@@ -13,14 +13,16 @@ def test_split(delimiter, maxsplit):
     assert_node_agrees("StringSplit", TEXTS, outputs=2, delimiter=delimiter, maxsplit=maxsplit)
 
 
-@pytest.mark.parametrize("pattern", [r"[\w ]+", r".*\d{2}$", r"(?i)the.*|x.*", ""])
+@pytest.mark.parametrize(
+    "pattern", [r"[\w ]+", r".*\d{2}$", r"(?i)the.*|x.*", "", "[[:alpha:] ]+", r"[\p{L} ]+", "a{,2}"]
+)
 def test_full_match(pattern):
     assert_node_agrees("RegexFullMatch", TEXTS, pattern=pattern)
 
 
-@pytest.mark.parametrize("pattern", ["[[:alpha:]]+", r"(a)\1", r"\p{L}", "a{,2}", "("])
-def test_patterns_that_python_would_read_otherwise_are_refused(pattern):
-    with pytest.raises(CkptscopeError, match="not supported"):
+@pytest.mark.parametrize("pattern", [r"(a)\1", "(?=a)", "("])
+def test_what_re2_refuses_is_refused(pattern):
+    with pytest.raises(CkptscopeError, match="not a regular expression"):
         run_node("RegexFullMatch", TEXTS, pattern=pattern)
 
 
@@ -40,6 +42,8 @@ def test_normalizer(action):
         {"tokenexp": r"\b\w\w+\b"},
         {"separators": [" ", ","]},
         {"tokenexp": "."},
+        {"tokenexp": r"\w|\w\w+?"},
+        {"separators": ["e|e ", r"\d+"]},
     ],
 )
 def test_tokenizer(options, mark):
