@@ -11,13 +11,27 @@ from ckptscope.errors import CkptscopeError
 
 if TYPE_CHECKING:
     from ckptscope.analysis.stats import stats
+    from ckptscope.api import check, diff, diff_run, export, timeline
     from ckptscope.model import Model, Tensor
     from ckptscope.readers import open_model as open
     from ckptscope.readers.checkpoint_reader import NewCheckpointReader
     from ckptscope.runtime.session import Session
 
 __version__ = "0.1.0"
-__all__ = ["CkptscopeError", "Model", "NewCheckpointReader", "Session", "Tensor", "open", "stats"]
+__all__ = [
+    "CkptscopeError",
+    "Model",
+    "NewCheckpointReader",
+    "Session",
+    "Tensor",
+    "check",
+    "diff",
+    "diff_run",
+    "export",
+    "open",
+    "stats",
+    "timeline",
+]
 
 _LAZY = {
     "Model": ("model", "Model"),
@@ -26,6 +40,7 @@ _LAZY = {
     "Tensor": ("model", "Tensor"),
     "open": ("readers", "open_model"),
     "stats": ("analysis.stats", "stats"),
+    **{name: ("api", name) for name in ("check", "diff", "diff_run", "export", "timeline")},
 }
 
 if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.

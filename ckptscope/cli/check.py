@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -20,10 +20,8 @@ from ckptscope.cli.output import ExitCode, is_terminal, note, output_width, prin
 from ckptscope.cli.progress import scanning
 from ckptscope.model import Model
 from ckptscope.render.lines import sections
-from ckptscope.render.text import command_line
 
 if TYPE_CHECKING:
-    from ckptscope.analysis.check import Health
     from ckptscope.analysis.check.restore import Restoration
 
 EXAMPLES = (
@@ -53,7 +51,7 @@ def check(
 ) -> None:
     """Look for damage, NaN and Inf, or explain why a checkpoint does not restore."""
     from ckptscope.analysis.check import check_model
-    from ckptscope.render.check import health_report
+    from ckptscope.render.check import check_json, health_report
 
     with open_chosen(model, model_option, graph=graph, follow_links=follow_links) as opened:
         plan = None if restore_into is None else _plan(opened, restore_into, follow_links)
@@ -61,7 +59,7 @@ def check(
             health = check_model(opened, scanner=scanner)
     ok = health.ok and (plan is None or plan.ok)
     if as_json:
-        print_json({"ok": ok, **_as_json(health, plan)})
+        print_json(check_json(health, plan))
     else:
         parts = [health_report(health, output_width())]
         if plan is not None:  # Damage comes first, since no rename would help with it.
@@ -84,31 +82,3 @@ def _plan(checkpoint: Model, path: str, follow_links: bool) -> Restoration:
             if not (problem.is_warning or problem.tensors):
                 warning(problem.message)
         return plan
-
-
-def _as_json(health: Health, plan: Restoration | None) -> dict[str, Any]:
-    described: dict[str, Any] = {
-        "path": health.path,
-        "findings": [*health.findings, *(plan.findings() if plan else ())],
-        "tensors": health.tensors,
-        "read": health.read,
-        "with_checksum": health.verified,
-        "deliberate": health.deliberate,
-        "unsaved": health.unsaved,
-        "accepted_by": health.accepted_by,
-    }
-    if plan is None:
-        return described
-    from ckptscope.render.check_restore import export_words
-
-    return described | {
-        "renames": {pair.stored.name: pair.wanted.name for pair in plan.renamed},
-        "guesses": {pair.stored.name: pair.doubt for pair in plan.renamed if pair.doubt},
-        "missing": [item.name for item in plan.missing],
-        "shape_mismatch": [pair.wanted.name for pair in plan.shape_mismatches],
-        "dtype_mismatch": [pair.wanted.name for pair in plan.dtype_mismatches],
-        "unused": [item.name for item in plan.unused],
-        "candidates": plan.candidates,
-        "rename_rules": plan.rules,
-        "command": command_line(*export_words(plan)) if plan.rules else None,
-    }

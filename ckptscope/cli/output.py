@@ -1,9 +1,7 @@
 """Results go to stdout; notes and errors go to stderr."""
 
 import codecs
-import dataclasses
 import io
-import math
 import os
 import shutil
 import sys
@@ -18,7 +16,7 @@ import typer
 from ckptscope.errors import AccessError, CkptscopeError
 from ckptscope.render.bars import ASCII_STAND_INS
 from ckptscope.render.lines import Line, Styled, bad, dim, to_ansi, to_plain, warn
-from ckptscope.render.text import text_of
+from ckptscope.render.plain_data import plain_data, simplified
 from ckptscope.sources.redaction import redact
 
 _PIPED_WIDTH = 80
@@ -80,34 +78,10 @@ def print_json(result: Mapping[str, Any]) -> None:
 
     indent = 2 if is_terminal() else None
     try:
-        text = json.dumps(result, allow_nan=False, indent=indent, default=_as_json)
+        text = json.dumps(result, allow_nan=False, indent=indent, default=simplified)
     except ValueError:  # Few results hold a NaN, and walking a large one is slow.
-        text = json.dumps(_spell_non_finite(result), allow_nan=False, indent=indent)
+        text = json.dumps(plain_data(result, spell_non_finite=True), allow_nan=False, indent=indent)
     write(text + "\n")
-
-
-def _as_json(value: Any) -> Any:
-    if isinstance(value, bytes):
-        return text_of(value)
-    if isinstance(value, complex):
-        return [value.real, value.imag]
-    if isinstance(value, Mapping):
-        return dict(value)
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return value.tolist() if hasattr(value, "tolist") else str(value)
-
-
-def _spell_non_finite(value: Any) -> Any:
-    if isinstance(value, float) and not math.isfinite(value):
-        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, dict):
-        return {key: _spell_non_finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_spell_non_finite(item) for item in value]
-    return _spell_non_finite(_as_json(value))
 
 
 def write(text: str) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -56,13 +56,13 @@ def timeline(
 ) -> None:
     """Show a training run's scalars and weights across its steps, and when it went wrong."""
     from ckptscope.analysis.timeline import Follower, timeline_of
-    from ckptscope.render.timeline import timeline_report
+    from ckptscope.render.timeline import timeline_json, timeline_report
 
     def show(found: Timeline) -> None:
         if match and found.checkpoints and not found.tensors:
             note(f"no tensor matches {quote_names(match)}; a part of a name needs * around it")
         if as_json:
-            print_json(_as_json(found))
+            print_json(timeline_json(found))
             return
         is_folded = is_terminal() and not show_all
         height = screen_height() if watch and is_folded else None
@@ -98,24 +98,3 @@ def _changes(refresh: Callable[[], Timeline], interval: float) -> Iterator[Timel
             shown = now
             yield found
         time.sleep(interval)
-
-
-def _as_json(found: Timeline) -> dict[str, Any]:
-    first, logged = found.first_non_finite, found.first_non_finite_scalar
-    return {
-        "folder": found.folder,
-        "steps": found.steps,
-        "scalars": found.scalars,
-        "tensors": {
-            name: [point._asdict() for point in track.points] for name, track in found.tensors.items()
-        },
-        "first_non_finite": first
-        and {"step": first.step, "tensors": first.names, "last_finite_step": first.last_finite_step},
-        "first_non_finite_scalar": logged and {"step": logged.step, "tags": logged.names},
-        "blow_ups": [
-            {"tensor": each.tensor, "step": each.onset.step, "max_abs": each.last.max_abs}
-            for each in found.blow_ups
-        ],
-        "unchanged": found.unchanged,
-        "problems": found.problems,
-    }

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from typing import TYPE_CHECKING, Any
 
 from ckptscope.analysis.check import Finding, Health
 from ckptscope.render.columns import columns, wrapped
 from ckptscope.render.lines import Line, Piece, bad, dim, good, indented, sections, warn
 from ckptscope.render.numbers import format_bytes
-from ckptscope.render.text import listed, plural
+from ckptscope.render.text import command_line, listed, plural
+
+if TYPE_CHECKING:
+    from ckptscope.analysis.check.restore import Restoration
 
 _FAULTS = (
     ("lost", "cannot be read", "cannot be read"),
@@ -89,3 +93,32 @@ def _findings(findings: Sequence[Finding], label: Piece) -> Iterator[Line]:
     own = [each for group in caused.values() for each in group]
     yield from columns([[label, " ", each.tensor or ""], each.message] for each in own)
     yield from indented(dim(hint) for hint in dict.fromkeys(each.hint for each in own) if hint)
+
+
+def check_json(health: Health, plan: Restoration | None) -> dict[str, Any]:
+    described: dict[str, Any] = {
+        "ok": health.ok and (plan is None or plan.ok),
+        "path": health.path,
+        "findings": [*health.findings, *(plan.findings() if plan else ())],
+        "tensors": health.tensors,
+        "read": health.read,
+        "with_checksum": health.verified,
+        "deliberate": health.deliberate,
+        "unsaved": health.unsaved,
+        "accepted_by": health.accepted_by,
+    }
+    if plan is None:
+        return described
+    from ckptscope.render.check_restore import export_words
+
+    return described | {
+        "renames": {pair.stored.name: pair.wanted.name for pair in plan.renamed},
+        "guesses": {pair.stored.name: pair.doubt for pair in plan.renamed if pair.doubt},
+        "missing": [item.name for item in plan.missing],
+        "shape_mismatch": [pair.wanted.name for pair in plan.shape_mismatches],
+        "dtype_mismatch": [pair.wanted.name for pair in plan.dtype_mismatches],
+        "unused": [item.name for item in plan.unused],
+        "candidates": plan.candidates,
+        "rename_rules": plan.rules,
+        "command": command_line(*export_words(plan)) if plan.rules else None,
+    }
