@@ -1,4 +1,5 @@
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import ckptscope
 from ckptscope.analysis.diff.run import diff_run
 from ckptscope.analysis.diff.run.imprint import imprint_of
 from ckptscope.analysis.run.request import Inputs
+from ckptscope.model import Tensor
 from tests.analysis.diff.edits import PAIR, TRUTH, Edited, onnx_model
 from tests.support import FIXTURES, path_of
 
@@ -49,6 +51,22 @@ def test_the_planted_faults_are_found_at_their_nodes_from_either_side(checkpoint
     found, back = diff_run(checkpoint, converted, RANDOM), diff_run(converted, checkpoint, RANDOM)
     assert found.divergence.at.b.name == back.divergence.at.a.name == fault["tensor"]
     assert found.divergence.node_a.node.name == back.divergence.node_b.node.name == fault["tf_node"]
+
+
+@pytest.mark.parametrize(
+    ("case", "variable", "tensor"),
+    [
+        ("savedmodel-tf2", "features/kernel:0", "small_cnn/features/MatMul:0"),
+        ("lstm-while", "cell_0/basic_lstm_cell/kernel:0", "cell_0/basic_lstm_cell/MatMul:0"),
+    ],
+)
+def test_a_fault_is_followed_into_calls_and_loops(case, variable, tensor):
+    model = ckptscope.open(path_of(case))
+    variables = tuple(
+        replace(each, tensor=Tensor.from_array(each.key, each.tensor.numpy() * 1.01)) if each.name.endswith(variable) else each
+        for each in model.variables
+    )
+    assert where(diff_run(model, replace(model, variables=variables), RANDOM))[1].endswith(tensor)
 
 
 def one_value_off(weights):

@@ -11,7 +11,7 @@ import numpy as np
 from ckptscope.analysis.diff.run.imprint import Imprint, imprint_of
 from ckptscope.model import Graph, Node
 from ckptscope.model.nesting import inner_graphs, scopes
-from ckptscope.runtime.arrays import is_array, is_float
+from ckptscope.runtime.arrays import DEAD, is_array, is_float
 from ckptscope.runtime.observer import NodeEvent
 
 _MEASURING = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
@@ -85,10 +85,12 @@ class Recording:
         epsilons = [self._narrow.get(names[at]) or _epsilon(value.dtype) for at, value in stated.items()]
         for local, value in zip(node.outputs, event.outputs, strict=False):
             name = event.prefix + local
-            if not local or name in self._live:
+            if not local or value is DEAD or (name in self._live and node.op != "Merge"):
                 continue
             parents = self.behind(self._links.get(name) or names)
-            if not parents:
+            if name in self._live:  # A loop's variable, whose last value comes from the body too.
+                self._live[name] = tuple(dict.fromkeys((*self._live[name], *parents)))
+            elif not parents:
                 if max(epsilons, default=0) > FLOAT32_EPSILON:
                     self._narrow[name] = max(epsilons)
             elif is_array(value) and value.size:
