@@ -73,7 +73,7 @@ PAIR = [str(FIXTURES / "converted-pair" / name) for name in ("model.ckpt-10", "b
 )
 def test_an_analysis_returns_its_commands_json(call, command, capsys):
     assert main([*command, "--json"]) in (0, 1)
-    assert call() == json.loads(capsys.readouterr().out)
+    assert call() == json.loads(capsys.readouterr().out.replace('"Infinity"', "Infinity"))
 
 
 def test_a_model_that_is_passed_in_stays_open(tmp_path):
