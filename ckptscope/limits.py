@@ -10,6 +10,10 @@ MAX_RANK = 32
 MAX_ELEMENTS = 1 << 48
 MAX_EXPANDED_NBYTES = 4 << 30
 """Values made from far fewer stored bytes, such as a constant that repeats one value."""
+MAX_CALLED_NODES = 1_000_000
+"""Nodes in functions and subgraphs, once for each call: calls of calls can make exponentially many."""
+MAX_PICKLE_STEPS = 1 << 24
+"""Opcodes in one pickle; a tensor takes about 25."""
 MAX_ARCHIVE_MEMBERS = 200_000
 MAX_COMPRESSION_RATIO = 100
 """For what decompresses to more than `MAX_EXPANDED_NBYTES`."""
@@ -23,10 +27,6 @@ def check_expansion(nbytes: int, compressed_nbytes: int, *, where: str) -> None:
             where=where,
             hint="Trained weights do not compress so well. If you trust the file, unpack it first.",
         )
-
-
-MAX_PICKLE_STEPS = 1 << 24
-"""Opcodes in one pickle; a tensor takes about 25."""
 
 
 def check_limit(what: str, found: int, limit: int, *, where: str | None = None) -> None:

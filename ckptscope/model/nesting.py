@@ -6,16 +6,16 @@ One in a called function is `NODE/NAME`, such as `StatefulPartitionedCall/dense/
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
 from ckptscope.errors import UnknownNameError, quote_names, unknown_name
-from ckptscope.limits import MAX_NESTING
+from ckptscope.limits import MAX_CALLED_NODES, MAX_NESTING, check_limit
 from ckptscope.model.graph import Dialect, Function, FunctionKey, FunctionRef, Graph, Node
 
-_MAX_SCOPES = 100_000
-"""How many bodies a search enters: functions that each call the next one twice make exponentially many."""
+_SCOPE_COST = 30
+"""Entering a body takes as long as passing this many of its nodes."""
 _CALL_ATTRIBUTE = "f"
 
 
@@ -49,6 +49,22 @@ def inner_graphs(node: Node, functions: Mapping[FunctionKey, Function]) -> list[
     return found
 
 
+def check_calls(nodes: Iterable[Node], functions: Mapping[FunctionKey, Function]) -> None:
+    """Refuse nodes whose calls would take for ever to follow. Each body is looked at only once."""
+    sizes: dict[Graph, int] = {}
+
+    def called(callers: Iterable[Node], depth: int) -> int:
+        check_limit("the nesting of calls and subgraphs", depth, MAX_NESTING)
+        bodies = [inner.graph for node in callers for inner in inner_graphs(node, functions)]
+        for body in bodies:
+            if body not in sizes:
+                sizes[body] = len(body.nodes) + called(body.nodes, depth + 1)
+        return sum(sizes[body] for body in bodies)
+
+    if functions:
+        check_limit("the number of nodes that its calls expand to", called(nodes, 0), MAX_CALLED_NODES)
+
+
 @dataclass(frozen=True)
 class Scope:
     """The top-level graph, or a body as one particular node runs it."""
@@ -76,17 +92,16 @@ class Address:
 
 
 def scopes(graph: Graph) -> Iterator[Scope]:
-    """The graph itself, then every body in it, outermost first."""
-
-    def breadth_first() -> Iterator[Scope]:
-        queue = [Scope(graph)]
-        for scope in queue:
-            yield scope
-            if len(scope.path) < MAX_NESTING and (graph.functions or graph.dialect is Dialect.ONNX):
-                for node in scope.graph.nodes:
-                    queue.extend(scope.enter(node, inner) for inner in inner_graphs(node, graph.functions))
-
-    return islice(breadth_first(), _MAX_SCOPES)
+    """The graph itself, then every body in it, outermost first, as far as the limit on calls allows."""
+    queue, room = [Scope(graph)], MAX_CALLED_NODES
+    for scope in queue:
+        yield scope
+        if len(scope.path) < MAX_NESTING and (graph.functions or graph.dialect is Dialect.ONNX):
+            for node in scope.graph.nodes if room > 0 else ():
+                for inner in inner_graphs(node, graph.functions):
+                    room -= len(inner.graph.nodes) + _SCOPE_COST
+                    if room >= 0:
+                        queue.append(scope.enter(node, inner))
 
 
 def resolve(graph: Graph, name: str, *, node: bool = False) -> Address:

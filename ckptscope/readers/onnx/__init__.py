@@ -7,7 +7,9 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ckptscope.model import Checker, Function, Model, Problem, TensorMap, ValueType
+from ckptscope.errors import LimitError
+from ckptscope.model import Checker, Function, Graph, Model, Problem, TensorMap, ValueType
+from ckptscope.model.nesting import check_calls
 from ckptscope.readers.onnx.checker import NAME, check
 from ckptscope.readers.onnx.external import ExternalData
 from ckptscope.readers.onnx.graphs import GraphReader, opsets_of, stated_types
@@ -35,7 +37,9 @@ def read(location: Location, source: Source, options: OpenOptions) -> Model:
     external = ExternalData(proto, location, follow_links=options.follow_links) if may_be_external else None
     model = _convert(proto, TensorReader(str(location), outline, external), is_cut=bool(problems))
     if not problems:  # Of a cut model, the checker would only name the loose ends.
-        model = replace(model, checker=Checker(NAME, partial(check, proto, outline, str(location))))
+        model = replace(
+            model, checker=Checker(NAME, partial(check, proto, outline, model.require_graph(), str(location)))
+        )
     sources = [source]
     if external:
         problems += (*external.problems, *external.warnings(model.tensors.values()))
@@ -69,8 +73,8 @@ def _convert(proto: ModelProto, tensors: TensorReader, *, is_cut: bool = False) 
         opsets=opsets,
         functions={function.key: function for function in map(reader.function, proto.functions)},
         details={**graph.details, "ir_version": proto.ir_version},
-        infer_types=partial(_infer_types, proto),
     )
+    graph = replace(graph, infer_types=partial(_infer_types, proto, graph))
     return Model(
         tensors.path,
         "onnx",
@@ -93,16 +97,20 @@ def _metadata(proto: ModelProto) -> dict[str, Any]:
     return {key: value for key, value in stated.items() if value} | properties
 
 
-def _infer_types(proto: ModelProto) -> dict[str, ValueType]:
+def _infer_types(proto: ModelProto, graph: Graph) -> dict[str, ValueType]:
     """ONNX's own inference. It needs the values of small tensors only, and those were not left out."""
     from onnx import checker, shape_inference
 
+    try:
+        check_calls(graph.nodes, graph.functions)  # Inference follows every call, and cannot be interrupted.
+    except LimitError:
+        return {}
     serialized = proto.SerializeToString()
     # Following the values of shapes tells more, but fails on a long list of integers that was left out.
     for data_prop in (True, False):
         with suppress(shape_inference.InferenceError, checker.ValidationError, ValueError, RuntimeError):
-            graph = shape_inference.infer_shapes(serialized, data_prop=data_prop).graph
-            types = stated_types(graph.value_info, graph.output)
+            inferred = shape_inference.infer_shapes(serialized, data_prop=data_prop).graph
+            types = stated_types(inferred.value_info, inferred.output)
             return {name: _without_made_up_dims(found) for name, found in types.items()}
     return {}
 

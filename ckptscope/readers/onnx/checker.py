@@ -7,7 +7,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ckptscope.model import Problem
+from ckptscope.errors import LimitError
+from ckptscope.model import Graph, Problem
+from ckptscope.model.nesting import check_calls
 from ckptscope.readers.onnx.external import all_tensors, is_external
 from ckptscope.readers.onnx.schema import DATA_FIELDS
 from ckptscope.readers.wire import Outline, length_header
@@ -25,7 +27,7 @@ _IS_TOO_OLD = "is higher than the checker's"
 _MAX_MESSAGE_LENGTH = 600
 
 
-def check(proto: ModelProto, outline: Outline, path: str) -> list[Problem]:
+def check(proto: ModelProto, outline: Outline, graph: Graph, path: str) -> list[Problem]:
     """Its first objection, if it has one. That of its strict shape inference is only a warning."""
     from onnx import checker, shape_inference
 
@@ -40,7 +42,10 @@ def check(proto: ModelProto, outline: Outline, path: str) -> list[Problem]:
         message = f"{path}: {NAME} rejects it: {_one_line(error)}"
         return [Problem("invalid-graph", message, "Runtimes may refuse it too; export it again.")]
     try:
+        check_calls(graph.nodes, graph.functions)
         checker.check_model(serialized, full_check=True)
+    except LimitError as error:
+        return [Problem("invalid-graph", f"{path}: {error.message}", error.hint)]
     except failures as error:
         # Inference does not take a sparse initializer for the dense tensor that runtimes make of it.
         if _NEEDS_VALUES not in str(error) and "sparse_tensor" not in str(error):
