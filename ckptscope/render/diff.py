@@ -46,7 +46,10 @@ def model_lines(a: Model, b: Model) -> Iterator[Line]:
 def conclusion(diff: WeightsDiff) -> Line:
     if diff.equal:
         close = sum(pair.status is Status.CLOSE for pair in diff.pairs)
-        how = "identical" if not close else f"equal, {close:,} of them only within the tolerance"
+        folded = sum(pair.status is Status.FOLDED for pair in diff.pairs)
+        excuses = {"only within the tolerance": close, "with a batch normalization folded in": folded}
+        how = ", ".join(f"{count:,} of them {excuse}" for excuse, count in excuses.items() if count)
+        how = f"equal, {how}" if how else "identical"
         count = len(diff.pairs)
         tensors = "the 1 tensor is" if count == 1 else f"all {count:,} tensors are"
         facts = [f"{tensors} {how}" if count else "", "the graphs are the same" if _is_whole(diff) else ""]
@@ -208,6 +211,8 @@ def pair_remark(pair: Pair) -> Piece:
             is_sparse = distance.changed < distance.count / 2 or not distance.finite
             count = f"{distance.changed:,} of {plural(distance.count, 'value')} changed"
             return warn(non_finite_text(distance) or (count if is_sparse else "changed"))
+        case Status.FOLDED:
+            return dim("equal with its batch normalization folded in")
         case Status.ROUNDED:
             return warn("rounded")
     return dim("identical" if pair.status is Status.IDENTICAL else "within tolerance")
@@ -249,13 +254,20 @@ def _unpaired_lines(label: str, items: Sequence[Unpaired], width: int) -> Iterat
         yield bold(f"Only in {label}")
     rows = ([entry.name, str(entry.tensor.dtype), format_shape(entry.tensor.shape)] for entry in weights)
     yield from indented(columns(rows))
-    kinds = [
-        "zero biases" if item.is_zero_bias else _ASIDES.get(item.entry.role, "constants") for item in rest
-    ]
+    kinds = list(map(_kind, rest))
     for kind, count in Counter(kinds).items():
-        yield dim(f"  {kind} ({count:,})" + ("" if rest[0].matters else ", no difference between formats"))
+        yield dim(
+            f"  {kind} ({count:,})"
+            + ("" if rest[kinds.index(kind)].matters else ", no difference between formats")
+        )
         names = (item.entry.name for item, its in zip(rest, kinds, strict=True) if its == kind)
         yield from indented(flowed(names, width - 4), 4)
+
+
+def _kind(item: Unpaired) -> str:
+    if item.is_folded:
+        return "folded normalizations and biases"
+    return "zero biases" if item.is_zero_bias else _ASIDES.get(item.entry.role, "constants")
 
 
 def distance_json(distance: Distance | None) -> dict[str, Any]:

@@ -47,6 +47,8 @@ class Status(StrEnum):
     CHANGED = "changed"
     ROUNDED = "rounded"
     """One side is the other, cast to a narrower type."""
+    FOLDED = "folded"
+    """One side is the other with the batch normalization after it folded in, and so is their bias."""
     CLOSE = "close"
     """Within the tolerance."""
     IDENTICAL = "identical"
@@ -69,7 +71,7 @@ class Pair:
 
     @property
     def equal(self) -> bool:
-        return self.status in (Status.IDENTICAL, Status.CLOSE)
+        return self.status in (Status.IDENTICAL, Status.CLOSE, Status.FOLDED)
 
 
 def measure_pairs(

@@ -16,7 +16,7 @@ from ckptscope.model import Tensor
 Verdict: TypeAlias = Status | Literal["only in A", "only in B"]
 _STATUSES = list(Status)
 _BY_GRAVITY: list[Verdict] = [*_STATUSES[:2], "only in A", "only in B", *_STATUSES[2:]]
-ALIKE = (Status.IDENTICAL, Status.CLOSE)
+ALIKE = (Status.IDENTICAL, Status.CLOSE, Status.FOLDED)
 
 
 @dataclass

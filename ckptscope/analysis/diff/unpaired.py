@@ -24,16 +24,22 @@ class Unpaired(NamedTuple):
     """False across formats for what converters drop and add: optimizer state, counters and constants."""
     is_zero_bias: bool = False
     """Across formats: zeros that the graph only adds, which converters drop too."""
+    is_folded: bool = False
+    """Whether a pair with `Status.FOLDED` accounts for it."""
 
 
-def unpaired(side: Side, keys: Iterable[str], other: Model, scanner: Scanner) -> list[Unpaired]:
+def unpaired(
+    side: Side, keys: Iterable[str], folded: set[str], other: Model, scanner: Scanner
+) -> list[Unpaired]:
     entries = sorted(map(side.entries.__getitem__, keys), key=lambda entry: natural_key(entry.name))
-    if side.model.format == other.format:
-        return [Unpaired(entry, True) for entry in entries]
-    weights = [entry.tensor for entry in entries if is_weight(entry)]
-    zeros = _zero_biases(side, weights, scanner)
-    mattering = {tensor.name for tensor in weights} - zeros - _constants(side.model, weights, other, scanner)
-    return [Unpaired(e, e.tensor.name in mattering, e.tensor.name in zeros) for e in entries]
+    mattering, zeros = {entry.tensor.name for entry in entries} - folded, set[str]()
+    if side.model.format != other.format:
+        weights = [entry.tensor for entry in entries if is_weight(entry) and entry.tensor.name in mattering]
+        zeros = _zero_biases(side, weights, scanner)
+        mattering = (
+            {tensor.name for tensor in weights} - zeros - _constants(side.model, weights, other, scanner)
+        )
+    return [Unpaired(e, *(e.tensor.name in names for names in (mattering, zeros, folded))) for e in entries]
 
 
 def _zero_biases(side: Side, tensors: Sequence[Tensor], scanner: Scanner) -> set[str]:

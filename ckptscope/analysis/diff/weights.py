@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ckptscope.analysis.diff.axes import shape_class
+from ckptscope.analysis.diff.folding import Folds, find_folds
 from ckptscope.analysis.diff.graphs import GraphDiff, diff_graphs
 from ckptscope.analysis.diff.pairing import pair_automatically, pair_by_name
 from ckptscope.analysis.diff.pairs import Pair, measure_pairs
@@ -68,12 +69,14 @@ def diff_weights(
     matches = pair_automatically(left, right) if pairing == "auto" else pair_by_name(left, right)
     matches = [each for each in matches if each.a in wanted_a or each.b in wanted_b]
     pairs = measure_pairs(left, right, matches, DistanceReducer(rtol, atol), scanner)
+    folds = Folds(pairs, set(), set())
     if pairing == "auto":
-        pairs = with_misplacements(left, right, pairs)
-    tensors = {each.b: each.a for each in matches}
+        folds = find_folds(left, right, with_misplacements(left, right, pairs))
+    pairs = folds.pairs
+    tensors = {pair.b.tensor.name: pair.a.tensor.name for pair in pairs}
     graph = None if match else diff_graphs(a, b, tensors, by_name=pairing == "name")
-    only_a = unpaired(left, wanted_a - {each.a for each in matches}, b, scanner)
-    only_b = unpaired(right, wanted_b - tensors.keys(), a, scanner)
+    only_a = unpaired(left, wanted_a - {pair.a.tensor.name for pair in pairs}, folds.a, b, scanner)
+    only_b = unpaired(right, wanted_b - tensors.keys(), folds.b, a, scanner)
     if not (
         pairs
         or (graph and (a.format == b.format or not graph.equal))

@@ -12,6 +12,10 @@ PAIR = FIXTURES / "converted-pair"
 TRUTH = expected("converted-pair")["truth"]
 
 
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
 def model_of(arrays, format="npz"):
     return Model("model", format, TensorMap(Tensor.from_array(*item) for item in arrays.items()))
 
@@ -70,3 +74,18 @@ def onnx_model(path, nodes, shape, dtype=np.float32, **weights):
     )
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
     return ckptscope.open(path)
+
+
+def folded_pair(folder, epsilon, offset=0):
+    """A convolution with a normalization whose epsilon is 1e-3, and the two folded with this `epsilon`."""
+    w, (scale, shift, mean, variance) = normal(4, 3, 3, 3), np.abs(normal(4, 4)) + 0.3
+    nodes = [
+        ("Conv", "c", "x w"),
+        ("BatchNormalization", "n", "c s b m v", {"epsilon": 1e-3}),
+        ("Relu", "y", "n"),
+    ]
+    a = onnx_model(folder / "a.onnx", nodes, [1, 3, 8, 8], w=w, s=scale, b=shift, m=mean, v=variance)
+    gain = scale / np.sqrt(variance + epsilon)
+    weights = {"w": w * gain[:, None, None, None], "b": shift - mean * gain + offset}
+    nodes = [("Conv", "folded", "x w b"), ("Relu", "y", "folded")]
+    return a, onnx_model(folder / "b.onnx", nodes, [1, 3, 8, 8], **weights)

@@ -9,15 +9,11 @@ from ckptscope.analysis.diff.run import diff_run
 from ckptscope.analysis.diff.run.imprint import imprint_of
 from ckptscope.analysis.run.request import Inputs
 from ckptscope.model import Tensor
-from tests.analysis.diff.edits import PAIR, TRUTH, Edited, onnx_model
+from tests.analysis.diff.edits import PAIR, TRUTH, Edited, folded_pair, normal, onnx_model
 from tests.support import FIXTURES, path_of
 
 RANDOM = Inputs(random=True)
 NORM = "bn1/FusedBatchNormV3:0"
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
 def where(diff):
@@ -63,7 +59,9 @@ def test_the_planted_faults_are_found_at_their_nodes_from_either_side(checkpoint
 def test_a_fault_is_followed_into_calls_and_loops(case, variable, tensor):
     model = ckptscope.open(path_of(case))
     variables = tuple(
-        replace(each, tensor=Tensor.from_array(each.key, each.tensor.numpy() * 1.01)) if each.name.endswith(variable) else each
+        replace(each, tensor=Tensor.from_array(each.key, each.tensor.numpy() * 1.01))
+        if each.name.endswith(variable)
+        else each
         for each in model.variables
     )
     assert where(diff_run(model, replace(model, variables=variables), RANDOM))[1].endswith(tensor)
@@ -119,19 +117,7 @@ def test_a_layout_that_the_shapes_leave_open_is_found_by_trying(tmp_path):
 
 @pytest.mark.parametrize(("epsilon", "found"), [(1e-3, None), (1e-5, ("n", "folded"))])
 def test_a_folded_batch_normalization_is_compared_with_the_normalization(tmp_path, epsilon, found):
-    w, (scale, shift, mean, variance) = normal(4, 3, 3, 3), np.abs(normal(4, 4)) + 0.3
-    nodes = [
-        ("Conv", "c", "x w"),
-        ("BatchNormalization", "n", "c s b m v", {"epsilon": 1e-3}),
-        ("Relu", "y", "n"),
-    ]
-    a = onnx_model(tmp_path / "a.onnx", nodes, [1, 3, 8, 8], w=w, s=scale, b=shift, m=mean, v=variance)
-    gain = scale / np.sqrt(variance + epsilon)
-    nodes = [("Conv", "folded", "x w b"), ("Relu", "y", "folded")]
-    b = onnx_model(
-        tmp_path / "b.onnx", nodes, [1, 3, 8, 8], w=w * gain[:, None, None, None], b=shift - mean * gain
-    )
-    assert where(diff_run(a, b, RANDOM)) == found
+    assert where(diff_run(*folded_pair(tmp_path, epsilon), RANDOM)) == found
 
 
 def test_rounding_goes_by_the_type_unless_a_tolerance_is_given(tmp_path):

@@ -8,12 +8,8 @@ from ckptscope.analysis.diff.pairs import Status
 from ckptscope.analysis.diff.weights import diff_weights
 from ckptscope.analysis.scan import Scanner
 from ckptscope.errors import ChecksumError
-from tests.analysis.diff.edits import PAIR, TRUTH, Edited, model_of, onnx_model
+from tests.analysis.diff.edits import PAIR, TRUTH, Edited, folded_pair, model_of, normal, onnx_model
 from tests.support import FIXTURES, copy_of, expected, path_of
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
 def auto(a, b, **options):
@@ -130,6 +126,15 @@ def test_converters_may_drop_zero_biases_and_share_equal_ones_but_not_lose_other
     converted = onnx_model(tmp_path / "b.onnx", nodes, [1, 4], w=w, b=b, zero=np.zeros(3))
     assert auto({"kernel": w, "bias": b, "same": b}, converted).equal
     assert not auto({"kernel": w}, converted).equal
+
+
+@pytest.mark.parametrize(
+    ("epsilon", "offset", "status"), [(1e-3, 0, "folded"), (1e-5, 0, "changed"), (1e-3, 0.01, "changed")]
+)
+def test_a_folded_batch_normalization_is_checked(tmp_path, epsilon, offset, status):
+    diff = auto(*folded_pair(tmp_path, epsilon, offset))
+    assert next(pair.status for pair in diff.pairs if pair.a.name == "w") == status
+    assert any(item.matters for item in diff.only_a) == (status == "changed")
 
 
 def test_a_thousand_alike_tensors_pair_after_fine_tuning():
