@@ -2,23 +2,14 @@
 
 from __future__ import annotations
 
-import fcntl
-import os
-import pty
-import re
-import select
 import statistics
-import struct
-import subprocess
-import termios
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
 
 from benchmarks import files
 from benchmarks.measure import REPEATS, Command, Row, ckptscope, duration, python, within
+from benchmarks.terminal import Terminal
 
 _EMPTY_APP = """
 from textual.app import App
@@ -32,57 +23,10 @@ class Empty(App):
 
 Empty().run()
 """
-_ROWS, _COLUMNS = 50, 160
-_PATIENCE = 60
 _TYPING_GAP = 0.2
 """Seconds between keys at 60 words a minute."""
 _REPEAT_GAP = 1 / 30
-_ESCAPES = re.compile(rb"\x1b\[[0-9;?<>=$]*[a-zA-Z]")
 _UP, _DOWN = "\x1b[A", "\x1b[B"
-
-
-class Terminal:
-    """A program on a pseudo-terminal, whose screen is watched for text."""
-
-    def __init__(self, command: Command) -> None:
-        self._ours, theirs = pty.openpty()
-        fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", _ROWS, _COLUMNS, 0, 0))
-        settings = {"TERM": "xterm-256color", "COLORTERM": "truecolor", "LANG": "C.UTF-8"}
-        self._drawn, self._since = b"", time.perf_counter()
-        self._process = subprocess.Popen(
-            list(map(str, command)), stdin=theirs, stdout=theirs, stderr=theirs, env=os.environ | settings
-        )
-        os.close(theirs)
-
-    def press(self, keys: str) -> None:
-        self._drawn, self._since = b"", time.perf_counter()
-        os.write(self._ours, keys.encode())
-
-    def seconds_until(self, text: str) -> float:
-        """From the start, or from the last key, until `text` has been drawn."""
-        while text.encode() not in _ESCAPES.sub(b"", self._drawn):
-            if not self._read(self._since + _PATIENCE - time.perf_counter()):
-                raise TimeoutError(f"{text!r} was never drawn")
-        return time.perf_counter() - self._since
-
-    def idle(self, seconds: float) -> None:
-        end = time.perf_counter() + seconds
-        while self._read(end - time.perf_counter()):
-            pass
-
-    def _read(self, seconds: float) -> bool:
-        is_ready = seconds > 0 and bool(select.select([self._ours], [], [], seconds)[0])
-        if is_ready:
-            self._drawn += os.read(self._ours, 1 << 16)
-        return is_ready
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._process.kill()
-        self._process.wait()
-        os.close(self._ours)
 
 
 def first_paints(*programs: tuple[Command, str]) -> list[float]:

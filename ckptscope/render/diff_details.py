@@ -18,7 +18,7 @@ from ckptscope.render.rows import error_lines
 from ckptscope.render.stats import STATS_TITLES, non_finite_mark, stats_cells
 
 _STYLES: dict[Verdict, str] = {
-    "only in A": "red",
+    "only in A": "magenta",
     "only in B": "green",
     Status.CHANGED: "yellow",
     Status.ROUNDED: "cyan",

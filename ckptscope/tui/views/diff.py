@@ -159,6 +159,7 @@ class DiffView(View, ScopeBranches):
 
 def _roots(compared: DiffTree, query: str) -> list[Item]:
     root = narrowed(compared.root, name_test(query))
+    compared.tally(root)  # It is remembered, so the screen's thread need not count.
     return [root] if root.children else []
 
 

@@ -127,18 +127,14 @@ class RunView(View):
         def finish(report: RunReport) -> None:
             done = replace(attempt, report=report)
             self._update(done)
-            if done.culprit is not None and self.display:
-                self.tell(
-                    f"The first {'NaN' if done.culprit.output.stats.nan else 'Inf'} is here. Esc shows why."
-                )
-                self.post_message(
-                    GoTo(
-                        "graph",
-                        done.culprit.node if done.culprit.origin == "computed" else done.culprit.tensor,
-                    )
-                )
+            if (culprit := done.culprit) is not None and self.display:
+                self.tell(f"The first {'NaN' if culprit.output.stats.nan else 'Inf'} is here. Esc shows why.")
+                source = culprit.node if culprit.origin == "computed" else culprit.tensor
+                self.post_message(GoTo("graph", source))
 
-        work = lambda task: run_model(model, request, task.advance)  # noqa: E731
+        def work(task: Task) -> RunReport:
+            return run_model(model, request, task.advance)
+
         task = in_background(self, f"run {attempt.fetch}", work, finish, partial(self._fail, attempt))
         self._update(replace(attempt, task=task))
 

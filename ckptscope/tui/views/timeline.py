@@ -29,6 +29,7 @@ from ckptscope.tui.widgets.search import TreePane
 from ckptscope.tui.workspace import Selected, Workspace
 
 _MOST_PLOTS = 6
+_TALLEST_PLOT = 30
 _OVERVIEW, _SCALARS, _TENSORS = "overview", "logged scalars/", "tensors/"
 
 
@@ -133,7 +134,8 @@ class TimelineView(View):
             self.details.show(lambda width: ())
         elif (series := topic.series) is not None:
             tag, height = topic.name.removeprefix(_SCALARS), max(self.details.size.height - 3, 4)
-            self.details.show(lambda width: scalar_plot(tag, series, width, min(height, 30), mark=step))
+            page = partial(scalar_plot, tag, series, height=min(height, _TALLEST_PLOT), mark=step)
+            self.details.load(lambda _: page, lambda _: [bold(tag)])
         elif (tensor := topic.tensor) is not None:
             self.details.load(partial(self._tensor_page, tensor), lambda _: [bold(tensor.name)])
         else:

@@ -91,6 +91,7 @@ class ValuesView(View):
             return
         self.explain()
         self.pane.border_title = literal(f"{tensor.name}  {tensor.dtype} {format_shape(tensor.shape)}")
+        self.pane.border_subtitle = "reading…"
         is_stored = self.workspace.is_stored(tensor)
         axes = filter_axes(tensor.shape, graph.dialect if graph else None) if is_stored else None
         show = partial(self.canvas.show, filter_axes=axes, in_place=in_place)

@@ -121,8 +121,8 @@ class VariablesView(View, ScopeBranches):
             delay = _LARGE_DELAY if entry.tensor.size > _LARGE_SIZE else 0
             self.details.load(partial(self._tensor_page, entry), partial(entry_heading, entry), delay=delay)
         elif isinstance(item, Scope):
-            title, width = [bold(item.name)] if item.name else list(heading(model)), self.details.size.width
-            self.details.load(lambda _: _prepared(partial(_scope_page, model, item), width), lambda _: title)
+            title = [bold(item.name)] if item.name else list(heading(model))
+            self.details.load(lambda _: partial(_scope_page, model, item), lambda _: title)
         else:
             self.details.show(lambda width: ())
 
@@ -196,13 +196,6 @@ class VariablesView(View, ScopeBranches):
             self.tell("No tensor is damaged, or holds a NaN or an Inf.")
         else:
             self._check(0, then_go=True)
-
-
-def _prepared(page: Page, pane_width: int) -> Page:
-    """A costly page, with its lines for the pane's present width made beforehand."""
-    lines = cache(lambda width: list(page(width)))
-    lines(max(pane_width - 2, 20))
-    return lines
 
 
 def _scope_page(model: Model, scope: Scope, width: int) -> Iterator[Line]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from rich.text import Text
@@ -22,6 +23,7 @@ from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.widgets.rows import CURSOR_MARK, MOVES
 from ckptscope.tui.widgets.strips import to_strip
 
+_LEAST_WIDTH = 20
 _PATIENCE = 0.12
 """Seconds for which the old lines stay, so that quick work makes no flicker."""
 
@@ -62,6 +64,7 @@ class Report(ScrollView, can_focus=True):
         self.border_title = title
         self.lines: list[Line | Link] = []
         self._page: Page = lambda width: ()
+        self._width = _LEAST_WIDTH
         self._cursor: int | None = None
         self._waiting: tuple[Page, Task] | None = None
         self._is_overdue = False
@@ -80,7 +83,14 @@ class Report(ScrollView, can_focus=True):
         def fail(error: CkptscopeError) -> None:
             self.show(lambda width: [*heading(width), "", *failure_lines(error)])
 
-        self.wait_for(in_background(self, "page", work, self.show, fail, delay=delay), heading)
+        def prepare(task: Task) -> Page:
+            """The lines for the present width are made here too, as a plot or a summary may take long."""
+            page = work(task)
+            lines = cache(lambda width: list(page(width)))
+            lines(self._width)
+            return lines
+
+        self.wait_for(in_background(self, "page", prepare, self.show, fail, delay=delay), heading)
 
     def wait_for(self, task: Task, heading: Page) -> None:
         """Show a task's progress, if it takes long, until the next page."""
@@ -103,7 +113,7 @@ class Report(ScrollView, can_focus=True):
         self.scroll_to(y=0, animate=False, immediate=True)
 
     def _lay_out(self) -> None:
-        width = max(self.size.width - 2, 20)  # Less the cursor's mark and the scrollbar.
+        width = self._width
         self.lines = [part for line in self._page(width) for part in self._fitted(line, width)]
         self.virtual_size = Size(0, len(self.lines))
         self.refresh()
@@ -118,6 +128,7 @@ class Report(ScrollView, can_focus=True):
         return [Styled(part.text, str(part.style or "none")) for part in text.render(self.app.console)]
 
     def on_resize(self) -> None:
+        self._width = max(self.size.width - 2, _LEAST_WIDTH)  # Less the cursor's mark and the scrollbar.
         self._cursor = None
         self._lay_out()
 
@@ -148,16 +159,24 @@ class Report(ScrollView, can_focus=True):
         if link is None:
             self.scroll_to(y=self.scroll_offset.y + rows, animate=False, immediate=True)
         else:
-            self._cursor = link
-            self.scroll_to_region(Region(0, link, 1, 1), animate=False, immediate=True)
-        self.refresh()
+            self._select(link)
 
     def action_page(self, pages: int) -> None:
         self.action_move(pages * max(self.size.height - 1, 2))
 
     def action_follow(self) -> None:
-        if self._cursor is not None:
+        """With no link selected in sight, select the first."""
+        top = self.scroll_offset.y
+        if self._cursor is not None and top <= self._cursor < top + self.size.height:
             self._follow(self._cursor)
+        else:
+            self._select(next((at for at, line in enumerate(self.lines) if isinstance(line, Link)), None))
+
+    def _select(self, link: int | None) -> None:
+        self._cursor = link
+        if link is not None:
+            self.scroll_to_region(Region(0, link, 1, 1), animate=False, immediate=True)
+        self.refresh()
 
     def on_click(self, event: events.Click) -> None:
         if (offset := event.get_content_offset(self)) is not None:

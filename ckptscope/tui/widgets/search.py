@@ -19,8 +19,8 @@ from ckptscope.tui.widgets.tree import Branches, Named, Row, TreeList
 _T = TypeVar("_T", bound=Named)
 
 
-class SearchBox(Input):
-    """It is in sight only while it is typed in or holds text."""
+class SearchBox(Input, can_focus=False):
+    """It is in sight only while it is typed in or holds text, and Tab passes over it."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "keep", "Keep the filter", priority=True),
@@ -35,7 +35,7 @@ class SearchBox(Input):
         self.cursor_blink = self.display = False
 
     def open(self) -> None:
-        self.display = True
+        self.display = self.can_focus = True
         self.screen.set_focus(self)
 
     def action_keep(self) -> None:
@@ -49,7 +49,12 @@ class SearchBox(Input):
         self._rows.action_move(rows)
 
     def on_blur(self) -> None:
-        self.display = bool(self.value) or self.screen.focused is self
+        """A terminal that loses the focus gives it back to the same widget, so that is no leaving."""
+        if self.app.app_focus and self.screen.focused is not self:
+            self.display, self.can_focus = bool(self.value), False
+
+    def on_click(self) -> None:
+        self.open()
 
 
 class TreePane(Vertical, Generic[_T]):
