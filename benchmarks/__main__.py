@@ -18,6 +18,7 @@ GROUPS = {
     "get_tensor": "commands",
     "run": "commands",
     "check": "commands",
+    "browser": "browser",
     "stats": "streaming",
     "cpu": "executor",
     "gpu": "executor",
