@@ -22,6 +22,7 @@ _STYLES: dict[Verdict, str] = {
     "only in B": "green",
     Status.CHANGED: "yellow",
     Status.ROUNDED: "cyan",
+    Status.FOLDED: "dim",
     Status.CLOSE: "dim",
     Status.IDENTICAL: "dim",
 }
