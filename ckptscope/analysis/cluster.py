@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager, suppress
 from functools import partial
+from importlib import import_module
 from typing import Any
 
-from ckptscope import __version__
 from ckptscope.errors import AccessError, CkptscopeError, UsageError, missing_extra
 
 _ANSWER_SECONDS = 10.0
@@ -26,6 +26,7 @@ class Cluster(Executor):
     def __init__(self, client: Any, address: str) -> None:
         self._client = client
         self._address = address
+        self._version: str = import_module("ckptscope").__version__
 
     def threads(self) -> int:
         """Those of all workers, once there is one."""
@@ -45,7 +46,7 @@ class Cluster(Executor):
         # Being nested, this travels as code, and the work as bytes: the scheduler needs no ckptscope.
         def ckptscope_scan(version: str, pickled: bytes) -> bytes | str:
             try:
-                import ckptscope
+                ckptscope = import_module("ckptscope")
             except ImportError:
                 return "no ckptscope"
             if ckptscope.__version__ != version:
@@ -57,7 +58,7 @@ class Cluster(Executor):
 
         pickled = pickle.dumps(partial(function, *args, **kwargs))
         with self._failing_clearly():
-            task = self._client.submit(ckptscope_scan, __version__, pickled, pure=False)
+            task = self._client.submit(ckptscope_scan, self._version, pickled, pure=False)
         return _Submitted(task, self._result_of)
 
     def _result_of(self, task: Any) -> Any:
@@ -66,7 +67,7 @@ class Cluster(Executor):
                 self.threads()  # Dask gives a lost worker's tasks to another, or waits for ever for one.
         if isinstance(answer, str):
             hint = "Install the same ckptscope, with the same extras, on every worker."
-            raise self._error(f"a worker has {answer}, where ckptscope {__version__} is needed", hint)
+            raise self._error(f"a worker has {answer}, where ckptscope {self._version} is needed", hint)
         result = pickle.loads(answer)
         if isinstance(result, CkptscopeError):
             hint = "Every worker needs the same files at the same path, or credentials for the URL."
