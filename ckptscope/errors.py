@@ -75,6 +75,12 @@ def missing_extra(what: str, extra: str, *, where: str | None = None) -> Unsuppo
     return UnsupportedError(f"{what} needs the `{extra}` extra", where=where, hint=hint)
 
 
+def unexpected(error: Exception) -> CkptscopeError:
+    """What a person is told of a bug, in place of its traceback."""
+    hint = "This is a bug in ckptscope. Set CKPTSCOPE_DEBUG=1 to see where, and please report it."
+    return CkptscopeError(f"unexpected {type(error).__name__}: {error}", hint=hint)
+
+
 def unknown_name(what: str, name: str, known: Iterable[str], *, where: str | None = None) -> UnknownNameError:
     """The error for a name that is not among `known`, with the nearest ones as its hint."""
     known = list(known)

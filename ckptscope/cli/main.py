@@ -16,7 +16,7 @@ import typer
 from ckptscope import __version__
 from ckptscope.cli.help import Command, Program
 from ckptscope.cli.output import ExitCode, prepare_streams, print_error, print_lines
-from ckptscope.errors import CkptscopeError, NotFoundError, UsageError, nearest_names, quote_names
+from ckptscope.errors import CkptscopeError, NotFoundError, UsageError, nearest_names, quote_names, unexpected
 
 COMMANDS = (
     "inspect",
@@ -60,8 +60,7 @@ def main(args: Sequence[str] | None = None) -> int:
     except Exception as error:  # Python's own status for it, 1, would read as a finding.
         if os.environ.get("CKPTSCOPE_DEBUG"):
             raise
-        hint = "This is a bug in ckptscope. Set CKPTSCOPE_DEBUG=1 to see where, and please report it."
-        print_error(CkptscopeError(f"unexpected {type(error).__name__}: {error}", hint=hint))
+        print_error(unexpected(error))
     return ExitCode.FAILED
 
 

@@ -12,7 +12,7 @@ from typing import TypeVar
 from textual.dom import DOMNode
 
 from ckptscope.analysis.scan import CancelledError, Scanner
-from ckptscope.errors import CkptscopeError
+from ckptscope.errors import CkptscopeError, unexpected
 
 _T = TypeVar("_T")
 _QUICK_SECONDS = 0.3
@@ -101,7 +101,4 @@ def _guarded(work: Callable[[Task], _T], task: Task) -> _T:
     except Exception as error:
         if os.environ.get("CKPTSCOPE_DEBUG"):
             raise
-        raise CkptscopeError(
-            f"unexpected {type(error).__name__}: {error}",
-            hint="This is a bug in ckptscope; please report it.",
-        ) from error
+        raise unexpected(error) from error
