@@ -53,12 +53,12 @@ class Layout:
 
     @property
     def dtype(self) -> DType:
-        code = self.descr.lstrip("<>|=")
+        code = re.sub(r"^[<>|=]", "", self.descr)
         if code == "b1":
             return DTYPES["bool"]
         if re.fullmatch(r"[SU][1-9][0-9]{0,7}", code):
             return DTYPES["string"]
-        if code[:1] in _KINDS and code[1:].isdecimal():
+        if code[:1] in _KINDS and code[1:].isdecimal() and self.itemsize:
             name = f"{_KINDS[code[0]]}{8 * self.itemsize}"
             return DTYPES.get(name) or opaque(name)
         return opaque(_OPAQUE_KINDS.get(code[:1], code))

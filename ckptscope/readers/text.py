@@ -35,7 +35,11 @@ def decode_text(data: bytes, *, where: str) -> str:
             where=where,
             hint="If it was edited, save it again as UTF-8.",
         ) from None
-    return text.replace("\r\n", "\n")
+    return _with_plain_line_ends(text)
+
+
+def _with_plain_line_ends(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def parse_json_object(text: str | bytes, *, where: str) -> dict[str, Any]:
@@ -50,9 +54,10 @@ def parse_json_object(text: str | bytes, *, where: str) -> dict[str, Any]:
     try:
         value = json.loads(text, object_pairs_hook=unique)
     except (ValueError, RecursionError) as error:
-        raise CorruptFileError(
-            f"its JSON is damaged or cut short: {error}", where=where, hint=_AGAIN
-        ) from None
+        found = error.doc[error.pos : error.pos + 20] if isinstance(error, json.JSONDecodeError) else ""
+        message = f"its JSON is damaged or cut short: {error}{f', at {found!r}' if found else ''}"
+        hint = f"{_AGAIN} If it was edited: JSON has no comments, and no comma before a closing bracket."
+        raise CorruptFileError(message, where=where, hint=hint) from None
     if not isinstance(value, dict):
         raise CorruptFileError("its JSON is not an object", where=where, hint=_AGAIN)
     return value
@@ -60,7 +65,7 @@ def parse_json_object(text: str | bytes, *, where: str) -> dict[str, Any]:
 
 def leading_text(source: Source) -> str:
     """The start of a file as text, less leading spaces, to recognize it by. It never fails to decode."""
-    return source.head.decode(_encoding_of(source.head), "replace").lstrip()
+    return _with_plain_line_ends(source.head.decode(_encoding_of(source.head), "replace")).lstrip()
 
 
 def _encoding_of(data: bytes) -> str:

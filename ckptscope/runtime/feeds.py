@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ckptscope.model import DType, Kind, Tensor, ValueType
+from ckptscope.model import DType, Kind, ValueType
 from ckptscope.model.dtypes import from_numpy
 from ckptscope.runtime.arrays import HostArray, Value
 
@@ -37,12 +37,19 @@ def convert_feed(value: Any, declared: ValueType, *, check_shape: bool) -> Value
     if declared.container == "map":
         if not isinstance(value, dict):
             raise FeedError("must be a dict, as it is a map")
-        return {key.encode() if isinstance(key, str) else key: item for key, item in value.items()}
+        return {_encoded(key): item for key, item in value.items()}
     array = _convert(value, declared.dtype).view()
     if check_shape and declared.shape is not None and not _fits(array.shape, declared):
         raise FeedError(f"has the shape {list(array.shape)}, but must be {describe_type(declared)}")
     array.flags.writeable = False
     return array
+
+
+def _encoded(item: Any) -> Any:
+    try:
+        return item.encode(errors="surrogateescape") if isinstance(item, str) else item
+    except UnicodeEncodeError:
+        raise FeedError("holds half of a surrogate pair, which is no text") from None
 
 
 def _fits(shape: tuple[int, ...], declared: ValueType) -> bool:
@@ -63,10 +70,7 @@ def _convert(value: Any, dtype: DType | None) -> HostArray:
             raise FeedError("must be strings" if is_text else "must be numbers that fit its type")
         if dtype is not None and not is_text:
             raise FeedError(f"is text, but must be {dtype}")
-        try:
-            return Tensor.from_array("", array).numpy()
-        except UnicodeEncodeError:
-            raise FeedError("holds half of a surrogate pair, which is no text") from None
+        return np.array([_encoded(item) for item in array.ravel().tolist()], object).reshape(array.shape)
     if from_numpy(array.dtype).kind is Kind.OPAQUE:
         raise FeedError(f"has the type {array.dtype}, which no graph takes")
     if dtype is None or dtype.kind is Kind.OPAQUE:

@@ -1,6 +1,6 @@
 """Give each parser seeded, mutated inputs, and report any that crash it, hang it or take much memory.
 
-An input is known by its target and its number. `--start N --count 1 --keep FOLDER` makes it again.
+An input is known by its target and its number. `--start N --count 1 --keep` makes it again.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import warnings
 from collections import Counter
 from contextlib import nullcontext
 
-from scripts.fuzz.targets import all_targets, try_input
+from scripts.fuzz.targets import KEPT, all_targets, try_input
 
 _MAX_CPU_SECONDS = 2
 _MAX_GROWTH_NBYTES = 100 << 20
@@ -35,7 +35,7 @@ def _arguments():
     parser.add_argument("targets", nargs="*", metavar="TARGET", help=f"any of {', '.join(all_targets())}")
     parser.add_argument("--count", type=int, default=100_000, help="inputs for each (default: 100,000)")
     parser.add_argument("--start", type=int, default=0, help="the first input's number")
-    parser.add_argument("--keep", metavar="FOLDER", help="write the inputs here, and leave the last")
+    parser.add_argument("--keep", action="store_true", help=f"leave the last input in the folder {KEPT}")
     arguments = parser.parse_args()
     if unknown := set(arguments.targets) - set(all_targets()):
         parser.error(f"no such target: {', '.join(unknown)}")
@@ -60,7 +60,7 @@ def _work(name, attempt, stop, folder, tally):
     for number in range(tally[_NEXT], stop):
         peak = _peak_nbytes()
         signal.setitimer(signal.ITIMER_PROF, _MAX_CPU_SECONDS)
-        signal.setitimer(signal.ITIMER_VIRTUAL, 5 * _MAX_CPU_SECONDS)  # Fatal, for a hang in compiled code.
+        signal.setitimer(signal.ITIMER_VIRTUAL, 2 * _MAX_CPU_SECONDS)  # Fatal, for a hang in compiled code.
         try:
             tally[_ACCEPTED] += try_input(attempt, number, folder)
             assert _peak_nbytes() - peak < _MAX_GROWTH_NBYTES, f"took {_peak_nbytes() - peak:,} bytes"
@@ -82,7 +82,7 @@ def _fuzz(name, start, count, keep):
     context = multiprocessing.get_context("fork")
     tally = context.RawArray("q", [start, 0, 0])
     began = sum(os.times()[2:4])
-    with nullcontext(keep) if keep else tempfile.TemporaryDirectory(dir=_IN_MEMORY_FOLDER) as folder:
+    with nullcontext(KEPT) if keep else tempfile.TemporaryDirectory(dir=_IN_MEMORY_FOLDER) as folder:
         os.makedirs(folder, exist_ok=True)
         while tally[_NEXT] < start + count:
             worker = context.Process(target=_work, args=(name, attempt, start + count, folder, tally))

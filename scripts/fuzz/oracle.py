@@ -16,10 +16,10 @@ _READ_WHOLE_SIZE = 1 << 16
 _MOST_BODIES = 20
 
 
-def exercise(path, rng):
+def exercise(open_model, rng):
     """Opens a model and asks it everything. Returns whether it opened."""
     try:
-        model = ckptscope.open(path)
+        model = open_model()
     except CkptscopeError as error:
         str(error)
         return False
@@ -31,7 +31,7 @@ def exercise(path, rng):
             _plan(model, rng)
         for tensor in dict.fromkeys(tensors):
             _read(tensor)
-        if tensors and rng.random() < 0.25:
+        if tensors and rng.random() < 0.15:
             _scan(rng.choice(tensors), rng)
     return True
 

@@ -5,14 +5,18 @@ gives it to the parser, and returns whether it was accepted. Any exception is a 
 """
 
 import pkgutil
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from itertools import accumulate
 from pathlib import Path
 from random import Random
 
+import ckptscope
+from scripts.fuzz.memory import open_in_memory
 from scripts.fuzz.oracle import exercise
 
+KEPT = "fuzz-input"
+_SHARE_ON_DISK = 0.05
 _TARGETS = {}
 
 
@@ -43,7 +47,16 @@ def put(folder, files):
         (folder / name).write_bytes(data)
 
 
-def try_files(rng, folder, files):
-    """Writes the files, and opens the first."""
+def try_on_disk(rng, folder, files):
+    """Writes the files, and opens the first as a user would."""
     put(folder, files)
-    return exercise(folder / next(iter(files)), rng)
+    return exercise(partial(ckptscope.open, folder / next(iter(files))), rng)
+
+
+def try_files(rng, folder, files):
+    """Mostly in memory, unless the folder is there to keep the input."""
+    if rng.random() < _SHARE_ON_DISK:
+        return try_on_disk(rng, folder, files)
+    if folder.name == KEPT:
+        put(folder, files)
+    return exercise(partial(open_in_memory, files), rng)

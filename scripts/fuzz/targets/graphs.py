@@ -101,13 +101,14 @@ def _meta_graphs():
 def graph_binary():
     """GraphDef, MetaGraphDef and SavedModel; now and then a whole checkpoint, to tie variables to values."""
     metas, graphs = _serialized(_meta_graphs()), _serialized(meta.graph_def for meta in _meta_graphs())
-    whole = {file.name: file.read_bytes() for file in sorted(FIXTURES.glob("saver-v1v2/model.ckpt.*"))}
+    names = ("model.ckpt.index", "model.ckpt.data-00000-of-00001", "model.ckpt.meta")
+    whole = {name: (FIXTURES / "saver-v1v2" / name).read_bytes() for name in names}
     meta_mutator, graph_mutator = Mutator([*metas, whole["model.ckpt.meta"]]), Mutator(graphs)
     choose_meta, choose_graph = chooser(metas), chooser(graphs)
 
     def attempt(rng, folder):
         luck = rng.random()
-        if luck < 0.04:
+        if luck < 0.03:
             return try_files(
                 rng, folder, whole | {"model.ckpt.meta": meta_mutator.mutate(rng, whole["model.ckpt.meta"])}
             )

@@ -1,4 +1,4 @@
-"""What users type: index expressions and feed values."""
+"""What users type: index expressions, feed values and serialized examples."""
 
 from contextlib import suppress
 
@@ -9,7 +9,10 @@ from ckptscope.analysis.selection import select
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Model, Tensor, TensorMap, ValueType
 from ckptscope.model.dtypes import from_numpy
+from ckptscope.readers.tensorflow.examples import read_features
+from ckptscope.readers.tensorflow.schema import message_class
 from ckptscope.runtime.feeds import FeedError, convert_feed
+from scripts.fuzz.messages import Mutator
 from scripts.fuzz.mutation import mutate_text
 from scripts.fuzz.targets import target
 
@@ -80,6 +83,23 @@ def feed_literal():
                 declared,
                 check_shape=True,
             )
+            return True
+        return False
+
+    return attempt
+
+
+@target
+def example():
+    lists = {"bytes_list": [b"a", b"\xff"], "float_list": [1.5, 2], "int64_list": [-1, 300]}
+    features = {kind[0]: {kind: {"value": values}} for kind, values in lists.items()}
+    seed = message_class("Example")(features={"feature": features}).SerializeToString(deterministic=True)
+    mutator = Mutator([seed])
+
+    def attempt(rng, folder):
+        with suppress(CkptscopeError):
+            for dtype, values in read_features(mutator.mutate(rng, seed), where="x").values():
+                np.array(values, object if dtype == "string" else dtype)
             return True
         return False
 
