@@ -29,7 +29,7 @@ from ckptscope.model import Model, Role, Tensor
 from ckptscope.readers import open_model
 from ckptscope.render.lines import Line, sections
 from ckptscope.render.stats import stats_panel
-from ckptscope.render.summary import tensor_heading
+from ckptscope.render.summary import quantization_lines, tensor_heading
 from ckptscope.render.text import command_line
 from ckptscope.render.values import all_value_lines, is_elided, value_lines
 from ckptscope.sources import is_url
@@ -75,6 +75,9 @@ def get_tensor(
         tensor.check_readable()
         warn_of_problems(model)
         result: dict[str, Any] = {"name": tensor.name, "dtype": tensor.dtype.name, "shape": tensor.shape}
+        usage = model.usage.get(selection.source.name)
+        if quantization := usage.quantization if usage else None:
+            result["quantization"] = quantization
         if output is not None:
             _save(tensor, output, model, force=force)
             result["output"] = output
@@ -86,7 +89,8 @@ def get_tensor(
             print_json(result | ({"values": _json_values(tensor, show_all)} if with_values else {}))
         elif with_stats or with_values:
             panel = stats_panel(result["stats"], output_width()) if with_stats else ()
-            print_lines(sections([tensor_heading(tensor)], _values(tensor, show_all, with_values), panel))
+            heading = [tensor_heading(tensor), *quantization_lines(quantization)]
+            print_lines(sections(heading, _values(tensor, show_all, with_values), panel))
         _note_what_is_unverified(selection, edges_only=with_values and not (show_all or as_json))
 
 

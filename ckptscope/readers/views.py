@@ -104,7 +104,8 @@ class _View(Storage):
             stored = self.elements.storage.read(first, first + (len(part) - 1) * stride + row)
             if not is_run:  # As plain bytes, since numpy's striding refuses bfloat16 and the like.
                 steps = [each * stored.itemsize for each in strides]
-                stored = as_strided(stored.view(f"V{stored.itemsize}"), part.shape, steps).view(box.dtype)
+                plain = stored if stored.dtype.hasobject else stored.view(f"V{stored.itemsize}")
+                stored = as_strided(plain, part.shape, steps).view(box.dtype)
             part[...] = stored
 
     def verify(self, digest: Digest, name: str) -> None:

@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 
 from ckptscope.errors import CkptscopeError, CorruptFileError
-from ckptscope.model import Kind, Model, Problem, RawStorage, Storage, Tensor, TensorMap
+from ckptscope.model import Kind, Model, Problem, RawStorage, Role, Storage, Tensor, TensorMap, Usage
 from ckptscope.readers.diagnose import AGAIN, Diagnosis, explain, lost_storage, wrong_size, zero_tail_warning
 from ckptscope.readers.gguf.header import Header, read_header
 from ckptscope.readers.gguf.types import BlockStorage, dtype_of
@@ -45,9 +45,8 @@ def _read_part(source: Source) -> Model:
         problem = fault.with_loss(len(lost), len(listed)).problem(source.path, lost)
     tensors = TensorMap(listed)
     # A block type that cannot be read here holds weights all the same.
-    usage = {
-        name: use for name, use in guess_usage(tensors).items() if tensors[name].dtype.kind is not Kind.OPAQUE
-    }
+    unread = {tensor.name: Usage(Role.PARAMETER) for tensor in listed if tensor.dtype.kind is Kind.OPAQUE}
+    usage = guess_usage(tensors) | unread
     problems = (problem,) if problem else ()
     return Model(
         source.path, "gguf", tensors, usage, metadata=header.metadata, problems=problems, sources=(source,)

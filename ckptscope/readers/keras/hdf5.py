@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ckptscope.errors import CkptscopeError, CorruptFileError, UnsupportedError
-from ckptscope.limits import MAX_EXPANDED_NBYTES, MAX_HEADER_NBYTES, MAX_NESTING, check_limit
+from ckptscope.limits import MAX_EXPANDED_NBYTES, MAX_NESTING, check_limit
 from ckptscope.model import Kind, MissingStorage, RawStorage, Storage, Tensor
 from ckptscope.model.dtypes import DTYPES, DType, from_numpy, opaque
 from ckptscope.model.storage import Values
@@ -36,7 +35,6 @@ _BUILT_IN_FILTERS = frozenset({1, 2, 3, 4, 5, 6, 32000})
 """Any other would have HDF5 look for a plug-in."""
 _END_OFFSETS = {0: 40, 1: 44, 2: 28, 3: 28}
 """Where each version of the superblock states the file's size."""
-_HEAP_MAGIC = b"GCOL\x01"
 _CHUNKED_GRANULE = 1 << 22
 
 
@@ -57,11 +55,8 @@ def stated_size(source: Source) -> int | None:
     return int.from_bytes(head[at : at + 8], "little") if at and has_wide_offsets else None
 
 
-class _Guarded(Source):
-    """A file as HDF5 can bear it: a lost end reads as zeros, and a damaged heap of strings is an error.
-
-    HDF5 refuses to open a file that is short, and walks a heap for ever if an entry in it has no size.
-    """
+class _Padded(Source):
+    """A cut file with zeros for its lost end, since HDF5 refuses to open one that is short."""
 
     def __init__(self, source: Source) -> None:
         self.path = source.path
@@ -73,22 +68,6 @@ class _Guarded(Source):
         if kept:
             self._source.read_into(offset, buffer[:kept])
         buffer[kept:] = bytes(len(buffer) - kept)
-        if buffer[: len(_HEAP_MAGIC)] == _HEAP_MAGIC and not self._is_sound_heap(offset):
-            raise OSError(f"the heap of strings at byte {offset:,} cannot be read")
-
-    def _is_sound_heap(self, offset: int) -> bool:
-        """The heap and each entry start with 16 bytes that end in a size. Entry 0 is the free space."""
-        left = self._source.size - offset
-        nbytes = int.from_bytes(Span(self._source, offset, min(left, 16)).read()[8:], "little")
-        if not 16 <= nbytes <= min(left, MAX_HEADER_NBYTES):
-            return False
-        heap, at = Span(self._source, offset, nbytes).read(), 16
-        while at + 16 <= nbytes:
-            number, size = struct.unpack_from("<H6xQ", heap, at)
-            if not number and not size:
-                return False
-            at += 16 + size + -size % 8 if number else size
-        return at <= nbytes
 
 
 @contextmanager
@@ -104,7 +83,7 @@ def _opened(source: Source) -> Iterator[Any]:
 
 def list_file(source: Source) -> Listing:
     listing = Listing()
-    with _opened(source) as file:
+    with _opened(_Padded(source)) as file:
         seen = {file["/"].id}
         pending: list[tuple[str, Any, str]] = [("", file, "/")]
         while pending:

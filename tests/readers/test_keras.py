@@ -1,0 +1,90 @@
+import io
+import sys
+import zipfile
+
+import h5py
+import numpy as np
+import pytest
+
+import ckptscope
+from ckptscope.errors import UnsupportedError
+from ckptscope.model import Role, Usage
+from tests.support import expected, path_of, sha256
+
+
+def test_variables_go_by_their_own_names():
+    assert (
+        ckptscope.open(path_of("keras-v3")).tensors.aliases == expected("keras-v3")["truth"]["variable_paths"]
+    )
+    tensors = ckptscope.open(path_of("keras-weights")).tensors
+    found = {alias: sha256(tensors[alias].numpy()) for alias in tensors.aliases.values()}
+    assert found == expected("keras-weights")["truth"]["variables"]
+
+
+def test_names_come_from_the_configuration_where_the_weights_lack_them(tmp_path):
+    with (
+        zipfile.ZipFile(path_of("keras-v3")) as source,
+        zipfile.ZipFile(tmp_path / "m.keras", "w", 8) as target,
+    ):
+        weights = io.BytesIO(source.read("model.weights.h5"))
+        with h5py.File(weights, "r+") as file:
+            file.visititems(lambda _, item: item.attrs.clear())
+        for name in source.namelist():
+            target.writestr(name, weights.getvalue() if name.endswith(".h5") else source.read(name))
+    assert (
+        ckptscope.open(tmp_path / "m.keras").tensors.aliases
+        == expected("keras-v3")["truth"]["variable_paths"]
+    )
+
+
+def test_roles_owners_and_step():
+    model = ckptscope.open(path_of("keras-h5"))
+    owner = model.tensors["batch_normalization_1/gamma"].name
+    assert model.usage["optimizer_weights/Adam/v/batch_normalization_1/gamma:0"] == Usage(
+        Role.OPTIMIZER, owner
+    )
+    assert model.role(model.tensors["batch_normalization/moving_mean"].name) is Role.STATISTIC
+    assert model.step == ckptscope.open(path_of("keras-v3")).step == 3
+
+
+def test_chunks_byte_orders_and_strings(tmp_path):
+    values = np.arange(120).reshape(4, 5, 6).astype(">f4")
+    with h5py.File(tmp_path / "m.h5", "w") as file:
+        file["plain"], file["text"], file["word"], file["cycle"] = values, ["a", "é"], "x", file["/"]
+        file.create_dataset("chunked", data=values, chunks=(3, 2, 4), compression="gzip", fletcher32=True)
+        file.create_dataset("unwritten", (2,), "i2", fillvalue=7)
+    tensors = ckptscope.open(tmp_path / "m.h5").tensors
+    for name in ("plain", "chunked"):
+        np.testing.assert_array_equal(tensors[name].numpy(), values)
+        np.testing.assert_array_equal(tensors[name].storage.read(7, 101), np.arange(7, 101))
+    assert [tensors[name].numpy().tolist() for name in ("text", "word", "unwritten")] == [
+        [b"a", "é".encode()],
+        b"x",
+        [7, 7],
+    ]
+
+
+def test_other_files_are_never_read(tmp_path):
+    other = str(tmp_path / "other.h5")
+    with h5py.File(other, "w") as file:
+        file["w"] = np.ones(4)
+    layout = h5py.VirtualLayout((4,), "f8")
+    layout[:] = h5py.VirtualSource(other, "w", (4,))
+    with h5py.File(tmp_path / "m.h5", "w") as file:
+        file["link"], file["soft"] = h5py.ExternalLink(other, "w"), h5py.SoftLink("/link")
+        file.create_dataset("external", (4,), "u1", external=[(other, 0, 4)])
+        file.create_virtual_dataset("virtual", layout)
+    model = ckptscope.open(tmp_path / "m.h5")
+    assert list(model.tensors) == ["external", "virtual"]
+    assert "'link' left out" in model.problems[0].message
+    for tensor in model.tensors.values():
+        with pytest.raises(UnsupportedError, match="other files"):
+            tensor.numpy()
+
+
+def test_without_h5py_the_error_says_how_to_install_it(monkeypatch):
+    for name in [name for name in sys.modules if name.startswith("ckptscope.readers.keras")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    with pytest.raises(UnsupportedError, match="pip install h5py"):
+        ckptscope.open(path_of("keras-h5"))
