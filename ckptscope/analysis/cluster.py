@@ -18,7 +18,7 @@ from ckptscope.errors import AccessError, CkptscopeError, UsageError, missing_ex
 _ANSWER_SECONDS = 10.0
 _WORKER_WAIT_SECONDS = 15.0
 """For a worker to join a cluster that has none, as when its last one is restarted."""
-_POLL_SECONDS = 0.25
+_POLL_SECONDS, _FETCH_SECONDS = 0.25, 10.0
 _ADDRESS = re.compile(r"((tcp|tls)://)?(\[[0-9a-f:.]+\]|[\w.-]+):[0-9]{1,5}", re.I)
 
 
@@ -107,7 +107,7 @@ class _Submitted(Future[Any]):
 
 def _answer_if_ready(task: Any) -> Any:
     with suppress(TimeoutError):  # The time limit covers fetching a finished result too.
-        return task.result(timeout=_ANSWER_SECONDS if task.done() else _POLL_SECONDS)
+        return task.result(timeout=_FETCH_SECONDS if task.done() else _POLL_SECONDS)
     return None
 
 

@@ -38,7 +38,8 @@ def running(folder, program, *args, **environment):
 @contextmanager
 def scheduler_in(folder):
     file = folder / "scheduler.json"
-    with running(folder, "scheduler", "--port", 0, "--scheduler-file", file) as process:
+    impatience = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "3s"}  # With a worker that was killed.
+    with running(folder, "scheduler", "--port", 0, "--scheduler-file", file, **impatience) as process:
         wait_until(lambda: file.exists() and file.read_text().endswith("}"))
         yield json.loads(file.read_text())["address"], process
 
@@ -125,6 +126,7 @@ def test_a_scan_outlives_one_worker_and_says_when_more_is_lost(tmp_path, monkeyp
         assert workers[0].wait(60) != 0
 
         monkeypatch.setattr(cluster, "_WORKER_WAIT_SECONDS", 0.2)
+        monkeypatch.setattr(cluster, "_FETCH_SECONDS", 1)
         with pytest.raises(AccessError, match="has no workers"):
             stats(tensor, scanner=killing(scanner, workers[1]))
         with pytest.raises(AccessError, match="has no workers"), scan.open_scanner(scheduler=address):
