@@ -38,7 +38,8 @@ def _scaled(codes: Values, scales: Values, minimums: Values | None = None) -> Va
 
 def _five_bits(blocks: Values, at: int) -> Values:
     """4 bytes of fifth bits, then 16 of nibbles."""
-    return _codes(blocks[:, at + 4 :], 4, 16) | (_codes(blocks[:, at : at + 4], 1, 1) << 4)
+    codes: Values = _codes(blocks[:, at + 4 :], 4, 16) | (_codes(blocks[:, at : at + 4], 1, 1) << 4)
+    return codes
 
 
 def _q4_0(blocks: Values) -> Values:

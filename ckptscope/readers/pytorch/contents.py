@@ -18,6 +18,8 @@ _MAX_PLAIN_ARRAY = 1024
 """Beside PyTorch's tensors, numpy arrays up to this size are settings, such as a generator's state."""
 _FREE_WORK, _WORK_PER_BYTE = 1 << 18, 4
 _MEMBERS = ("_parameters", "_buffers", "_modules")
+_RECURRENT_CACHE = "_flat_weights"
+"""Where a recurrent layer lists its parameters a second time."""
 _SEQUENCES = ("set", "frozenset", "list", "tuple", "deque", "Size", "restore_type_tag")
 
 
@@ -129,7 +131,8 @@ class Contents:
     def _visit_module(self, name: str, module: Instance, attributes: dict[Any, Any]) -> None:
         """Name its tensors as its state dict does. TorchScript's modules have them as plain attributes."""
         if "_modules" not in attributes:
-            self._visit(name, attributes or module.state)
+            own = {key: item for key, item in attributes.items() if key != _RECURRENT_CACHE}
+            self._visit(name, own or module.state)
             return
         for member in _MEMBERS:
             self._visit(name, attributes.get(member))
