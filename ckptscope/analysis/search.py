@@ -17,14 +17,28 @@ def name_test(query: str) -> NameTest:
     return lambda name: all(map(name.lower().__contains__, words))
 
 
-def narrowed(scope: Scope, fits: NameTest) -> Scope:
+class Search:
+    """Over one tree. A query that continues the last one looks only through what that found."""
+
+    def __init__(self, root: Scope) -> None:
+        self._root = root
+        self._last = "", root
+
+    def find(self, query: str) -> Scope:
+        earlier, found = self._last
+        found = _narrowed(found if query.startswith(earlier) else self._root, name_test(query))
+        self._last = query, found
+        return found
+
+
+def _narrowed(scope: Scope, fits: NameTest) -> Scope:
     """A scope with only the tensors that fit, in the same order. A slot that fits keeps its owner."""
     if fits(scope.name):
         return scope
     kept: list[Scope | Leaf] = []
     for child in scope.children:
         if isinstance(child, Scope):
-            inner = narrowed(child, fits)
+            inner = _narrowed(child, fits)
             if inner.children:
                 kept.append(inner if len(inner.children) > 1 else inner.children[0])
         elif fits(child.entry.name):

@@ -12,7 +12,6 @@ from ckptscope.analysis.summary import Entry, Totals, totals_by_role
 from ckptscope.model import Role, Tensor
 from ckptscope.render.charts import histogram_chart
 from ckptscope.render.columns import flowed
-from ckptscope.render.graph import titled
 from ckptscope.render.lines import Line, Piece, accent, bold, dim, sections
 from ckptscope.render.numbers import format_bytes, format_count, format_shape, format_share
 from ckptscope.render.rows import compact_shape, spread, tail
@@ -84,6 +83,8 @@ def distribution_lines(stats: Stats, values: Tensor | None, width: int) -> Itera
 
 def scope_lines(scope: Scope, width: int) -> Iterator[Line]:
     """Its totals by role, and what takes the most room in it."""
+    from ckptscope.render.graph import titled  # Its imports would delay the browser's first paint.
+
     entries = list(scope.entries())
     by_role = totals_by_role(entries)
     totals = list(totals_table(by_role))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from typing import Any, ClassVar
@@ -23,10 +24,12 @@ from ckptscope.tui.themes import DARK, LIGHT, install_themes
 from ckptscope.tui.views.base import View
 from ckptscope.tui.widgets.bars import KeyBar, TabBar, TitleBar
 from ckptscope.tui.widgets.report import GoTo
+from ckptscope.tui.widgets.search import TreePane
 from ckptscope.tui.workspace import RunOrder, Workspace
 
 VIEWS = ("variables", "values", "collections", "graph", "run", "timeline", "diff")
 """`graph` is `GraphView` in `views/graph.py`."""
+_FIRST_ROWS_SECONDS = 0.15
 
 
 class Browser(App[BaseException]):
@@ -85,7 +88,12 @@ class Browser(App[BaseException]):
             self.exit(error)
             return
         self._title_bar.show(self.workspace.model)
+        self._stage.display = False  # Drawing empty panes would only delay the full ones.
         await self._show(self._trail[-1])
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.view.query_one(TreePane).is_listed.wait(), _FIRST_ROWS_SECONDS)
+        self._stage.display = True
+        self.view.focus_first()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return bool(self.views) or action == "quit"

@@ -40,7 +40,7 @@ def install_themes(app: App[Any]) -> None:
     app.register_theme(DARK)
     app.register_theme(LIGHT)
     app.ansi_theme_dark, app.ansi_theme_light = _terminal_colours(DARK), _terminal_colours(LIGHT)
-    app.theme = DARK.name
+    app.set_reactive(App.theme, DARK.name)  # The styles are worked out once, when the app starts.
 
 
 def _terminal_colours(theme: Theme) -> TerminalTheme:

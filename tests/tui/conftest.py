@@ -9,4 +9,5 @@ def same_everywhere(monkeypatch):
     monkeypatch.chdir(FIXTURES)
     monkeypatch.setenv("CKPTSCOPE_DEBUG", "1")
     monkeypatch.delenv("NO_COLOR", raising=False)
-    monkeypatch.setattr("ckptscope.tui.views.variables._CHECK_DELAY", 0)
+    for delay in ("_CHECK_DELAY", "_REST"):
+        monkeypatch.setattr(f"ckptscope.tui.views.variables.{delay}", 0)

@@ -13,7 +13,7 @@ from ckptscope.analysis.diff.pairs import Pair
 from ckptscope.analysis.diff.tree import DiffTree
 from ckptscope.analysis.diff.weights import diff_weights
 from ckptscope.analysis.scopes import Scope
-from ckptscope.analysis.search import name_test, narrowed
+from ckptscope.analysis.search import Search
 from ckptscope.analysis.series import neighbour
 from ckptscope.analysis.summary import Entry
 from ckptscope.errors import CkptscopeError, NotFoundError
@@ -70,7 +70,9 @@ class DiffView(View, ScopeBranches):
             item = self.pane.list.item
             self.pane.list.show(())  # Its rows are of the earlier comparison.
             self.compared = compared
-            self.pane.load(partial(_roots, compared), at=None if item is None else item.name)
+            self.pane.load(
+                partial(_roots, compared, Search(compared.root)), at=None if item is None else item.name
+            )
 
         def fail(error: CkptscopeError) -> None:
             self.compared = None
@@ -157,8 +159,8 @@ class DiffView(View, ScopeBranches):
         self.pane.search.open()
 
 
-def _roots(compared: DiffTree, query: str) -> list[Item]:
-    root = narrowed(compared.root, name_test(query))
+def _roots(compared: DiffTree, search: Search, query: str) -> list[Item]:
+    root = search.find(query)
     compared.tally(root)  # It is remembered, so the screen's thread need not count.
     return [root] if root.children else []
 

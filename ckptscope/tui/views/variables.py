@@ -12,7 +12,7 @@ from textual.binding import Binding, BindingType
 from ckptscope.analysis.flaws import Flaws
 from ckptscope.analysis.scan import CancelledError
 from ckptscope.analysis.scopes import Leaf, Order, Scope, scope_tree
-from ckptscope.analysis.search import name_test, narrowed
+from ckptscope.analysis.search import Search
 from ckptscope.analysis.summary import Entry, entries_of
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Model, Tensor
@@ -39,8 +39,8 @@ from ckptscope.tui.workspace import Selected, Workspace
 _CHECKED_UNASKED_NBYTES, _CHECKED_UNASKED_TENSORS = 1 << 30, 5000
 _CHECK_DELAY = 0.3
 """Reading every value waits until the screen has been drawn."""
-_LARGE_SIZE, _LARGE_DELAY = 1 << 20, 0.08
-"""A large tensor is read only once the cursor rests on it."""
+_LARGE_SIZE, _REST = 1 << 20, 0.08
+"""A large tensor is read, and a scope summed up, only once the cursor has rested on it for so long."""
 
 
 class VariablesView(View, ScopeBranches):
@@ -77,10 +77,11 @@ class VariablesView(View, ScopeBranches):
             self._check(_CHECK_DELAY)
 
     def _sort(self) -> None:
-        tree = cache(partial(scope_tree, self.flaws.entries, self.order))
+        entries, order = self.flaws.entries, self.order
+        search = cache(lambda: Search(scope_tree(entries, order)))
 
         def roots(query: str) -> list[Item]:
-            root = narrowed(tree(), name_test(query))
+            root = search().find(query)
             return [root] if root.children or not query else []
 
         self.pane.title = f"Variables by {self.order}"
@@ -118,11 +119,11 @@ class VariablesView(View, ScopeBranches):
         item, model = self.pane.list.item, self.workspace.model
         if isinstance(item, Leaf | Entry):
             entry = entry_of(item)
-            delay = _LARGE_DELAY if entry.tensor.size > _LARGE_SIZE else 0
+            delay = _REST if entry.tensor.size > _LARGE_SIZE else 0
             self.details.load(partial(self._tensor_page, entry), partial(entry_heading, entry), delay=delay)
         elif isinstance(item, Scope):
             title = [bold(item.name)] if item.name else list(heading(model))
-            self.details.load(lambda _: partial(_scope_page, model, item), lambda _: title)
+            self.details.load(lambda _: partial(_scope_page, model, item), lambda _: title, delay=_REST)
         else:
             self.details.show(lambda width: ())
 

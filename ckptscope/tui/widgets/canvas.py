@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 
 from textual import events
 from textual.binding import Binding, BindingType
+from textual.geometry import Region
 from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
@@ -131,8 +132,12 @@ class Canvas(Widget, can_focus=True):
         self._reading = None
         self.post_message(self.Failed(error))
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._style = self.rich_style
+        return super().render_lines(crop)
+
     def render_line(self, y: int) -> Strip:
-        return to_strip(self.lines[y] if y < len(self.lines) else "", self.size.width, self.rich_style)
+        return to_strip(self.lines[y] if y < len(self.lines) else "", self.size.width, self._style)
 
     def on_resize(self) -> None:
         self.redraw()

@@ -11,17 +11,15 @@ from textual import events
 from textual.binding import Binding, BindingType
 from textual.geometry import Region, Size
 from textual.message import Message
-from textual.scroll_view import ScrollView
-from textual.strip import Strip
 from textual.timer import Timer
 
 from ckptscope.errors import CkptscopeError, FileChangedError
 from ckptscope.render.bars import bar
-from ckptscope.render.lines import Line, Styled, accent, bold, dim, line_width, pieces, to_rich
+from ckptscope.render.lines import Line, Styled, accent, bold, dim, line_width, to_rich
 from ckptscope.render.rows import cut, error_lines
 from ckptscope.tui.background import Task, in_background
-from ckptscope.tui.widgets.rows import CURSOR_MARK, MOVES
-from ckptscope.tui.widgets.strips import to_strip
+from ckptscope.tui.widgets.rows import MOVES
+from ckptscope.tui.widgets.strips import LineView
 
 _LEAST_WIDTH = 20
 _PATIENCE = 0.12
@@ -55,9 +53,8 @@ def failure_lines(error: CkptscopeError) -> list[Line]:
     return [*lines, accent("Press R to open it again.")] if isinstance(error, FileChangedError) else lines
 
 
-class Report(ScrollView, can_focus=True):
+class Report(LineView, can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [*MOVES, Binding("enter", "follow", "Go there")]
-    COMPONENT_CLASSES: ClassVar[set[str]] = {"cursor"}
 
     def __init__(self, title: str = "", *, id: str | None = None) -> None:
         super().__init__(id=id, classes="pane" if title else None)
@@ -136,16 +133,11 @@ class Report(ScrollView, can_focus=True):
         if self._cursor is None:
             self._cursor = self._next_link(1)
 
-    def render_line(self, y: int) -> Strip:
-        at, width = self.scroll_offset.y + y, self.scrollable_content_region.width
+    def line_at(self, at: int, width: int) -> tuple[Line, bool]:
         line = self.lines[at] if at < len(self.lines) else ""
         if not isinstance(line, Link):
-            return to_strip([" ", *pieces(line)], width, self.rich_style)
-        is_cursor = at == self._cursor and self.has_focus
-        style = self.get_component_rich_style("cursor") if is_cursor else self.rich_style
-        return to_strip(
-            [CURSOR_MARK if is_cursor else " ", dim("→ "), *cut(line.line, width - 3)], width, style
-        )
+            return line, False
+        return [dim("→ "), *cut(line.line, width - 2)], at == self._cursor and self.has_focus
 
     def _next_link(self, step: int) -> int | None:
         """The next one that is in sight or just beyond."""

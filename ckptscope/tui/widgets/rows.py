@@ -9,11 +9,9 @@ from textual import events
 from textual.binding import Binding, BindingType
 from textual.geometry import Region, Size
 from textual.message import Message
-from textual.scroll_view import ScrollView
-from textual.strip import Strip
 
-from ckptscope.render.lines import Line, accent, dim, pieces
-from ckptscope.tui.widgets.strips import to_strip
+from ckptscope.render.lines import Line, dim
+from ckptscope.tui.widgets.strips import LineView
 
 _T = TypeVar("_T")
 FAR = 1 << 62
@@ -26,18 +24,15 @@ MOVES: list[BindingType] = [
     Binding("home,g", f"move(-{FAR})", show=False),
     Binding("end,G", f"move({FAR})", show=False),
 ]
-CURSOR_MARK = accent("▌")
-"""It shows where the cursor is on a terminal with no colour."""
 
 
-class RowList(ScrollView, Generic[_T], can_focus=True):
+class RowList(LineView, Generic[_T], can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [*MOVES, Binding("enter", "choose", "Open")]
-    COMPONENT_CLASSES: ClassVar[set[str]] = {"cursor"}
 
     class Moved(Message):
         """The cursor is on another row, or the rows are new."""
 
-        def __init__(self, rows: ScrollView) -> None:
+        def __init__(self, rows: LineView) -> None:
             super().__init__()
             self.rows = rows
 
@@ -47,7 +42,7 @@ class RowList(ScrollView, Generic[_T], can_focus=True):
     class Chosen(Message):
         """Enter was pressed on a row, or it was clicked twice."""
 
-        def __init__(self, rows: ScrollView) -> None:
+        def __init__(self, rows: LineView) -> None:
             super().__init__()
             self.rows = rows
 
@@ -82,15 +77,10 @@ class RowList(ScrollView, Generic[_T], can_focus=True):
     def draw_row(self, at: int, width: int) -> Line:
         return self._draw(self.rows[at], width)
 
-    def render_line(self, y: int) -> Strip:
-        at, width = self.scroll_offset.y + y, self.scrollable_content_region.width
+    def line_at(self, at: int, width: int) -> tuple[Line, bool]:
         if at >= len(self.rows):
-            return to_strip([" ", dim(self.why_empty if at == 0 else "")], width, self.rich_style)
-        is_cursor = at == self.cursor
-        line = [CURSOR_MARK if is_cursor else " ", *pieces(self.draw_row(at, width - 2))]
-        return to_strip(
-            line, width, self.get_component_rich_style("cursor") if is_cursor else self.rich_style
-        )
+            return dim(self.why_empty if at == 0 else ""), False
+        return self.draw_row(at, width - 1), at == self.cursor
 
     def action_move(self, rows: int) -> None:
         if self.cursor != max(min(self.cursor + rows, len(self.rows) - 1), 0):

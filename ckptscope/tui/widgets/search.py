@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -63,6 +64,7 @@ class TreePane(Vertical, Generic[_T]):
         self.border_title = self.title = title
         self.list = TreeList(branches)
         self.search = SearchBox(self.list, placeholder)
+        self.is_listed = asyncio.Event()
         self._branches = branches
         self._roots: Callable[[str], Sequence[_T]] = lambda query: ()
         self._wanted: str | None = None
@@ -104,6 +106,7 @@ class TreePane(Vertical, Generic[_T]):
 
         def show(result: tuple[list[Row[_T]], int, str]) -> None:
             rows, at, tally = result
+            self.is_listed.set()
             self._wanted, self.border_title = None, literal(self.title + tally)
             self.list.show(rows, at, why_empty="Nothing matches." if query else "There is nothing to list.")
 

@@ -11,6 +11,7 @@ from textual.binding import Binding, BindingType
 from ckptscope.render.lines import Line, dim, pieces
 from ckptscope.tui.widgets.rows import RowList
 
+_ROOM_FOR_INDENTS = 50
 _MOST_OPENED = 500
 """The groups that a filter unfolds. A result so long is narrowed further, not read."""
 _OPEN_ROWS = 60
@@ -113,7 +114,7 @@ class TreeList(RowList[Row[_T]]):
         return [dim(lead), *pieces(self._branches.draw(item, label, width - len(lead)))]
 
     def _indent(self, depth: int) -> int:
-        return depth * (1 if self.size.width < 50 else 2)
+        return depth * (1 if self.size.width < _ROOM_FOR_INDENTS else 2)
 
     def action_toggle_row(self) -> None:
         if not self.rows:
