@@ -62,6 +62,7 @@ def _zip_members(source: Source) -> Members:
 
 
 def _zip_bytes(file: _ZipFile) -> Span:
+    file.member.open()  # Refuses an impossible size before anyone makes a buffer of it.
     return Span(file, 0, file.size)
 
 
@@ -70,7 +71,7 @@ class _ZipFile(Source):
 
     def __init__(self, member: ZipMember) -> None:
         self.path, self.size, self.is_remote = member.path, member.size, member.archive.is_remote
-        self._member = member
+        self.member = member
         self._content: Source | None = None
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
@@ -78,19 +79,19 @@ class _ZipFile(Source):
         self._content.read_into(offset, buffer)
 
     def _verified(self) -> Source:
-        check_expansion(self.size, self._member.stored_nbytes, where=self.path)
-        content, crc = self._member.open(), 0
-        if self._member.checksum and self.size <= (
+        check_expansion(self.size, self.member.stored_nbytes, where=self.path)
+        content, crc = self.member.open(), 0
+        if self.member.checksum and self.size <= (
             _VERIFIED_REMOTE_NBYTES if self.is_remote else _VERIFIED_LOCAL_NBYTES
         ):
             for at in range(0, self.size, _CHUNK_NBYTES):
                 crc = Crc.ZIP.of(Span(content, at, min(_CHUNK_NBYTES, self.size - at)).read(), crc)
-            if crc != self._member.crc:
+            if crc != self.member.crc:
                 raise ChecksumError("fails the archive's checksum", where=self.path, hint=AGAIN)
         return content
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return shared_when_unpickled(_ZipFile, self._member)
+        return shared_when_unpickled(_ZipFile, self.member)
 
 
 def _is_tar(content: Source) -> bool:
