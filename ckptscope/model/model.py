@@ -63,6 +63,8 @@ class Variable:
     """The node that gives it its first value."""
     full_shape: tuple[int, ...] | None = None
     """For a part, the shape of the whole that is stored under `key`."""
+    offsets: tuple[int, ...] | None = None
+    """For a part, where it starts in the whole."""
 
     @property
     def node(self) -> str:

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 
-from ckptscope.errors import UnsupportedError, UsageError
+from ckptscope.errors import LimitError, UnsupportedError, UsageError
 from ckptscope.runtime.arrays import Array, ArrayModule, Value, is_array
 
 _HOST_SIZE = 64
@@ -49,6 +49,11 @@ class Backend:
 
     def activate(self) -> AbstractContextManager[object]:
         return nullcontext()
+
+    def out_of_memory(self, detail: str, where: str) -> LimitError:
+        ways = ", raise --device-memory, or use --device cpu" if self.is_device else ""
+        message = f"{self.name} ran out of memory{detail}"
+        return LimitError(message, where=where, hint=f"Feed a smaller batch{ways}.")
 
 
 class DeviceBackend(Backend):

@@ -25,6 +25,8 @@ class NodeEvent:
     """With the time of its bodies, whose nodes are reported before it."""
     runs_bodies: bool
     backend: Backend
+    updated: Sequence[Cell] = ()
+    """The variables that it changed. `inputs` has the values that they had before."""
 
     @property
     def name(self) -> str:
@@ -36,6 +38,10 @@ class NodeEvent:
 
     def output_arrays(self) -> Iterator[tuple[str, HostArray]]:
         return self._arrays(self.node.outputs, self.outputs)
+
+    def updated_arrays(self) -> Iterator[tuple[str, HostArray]]:
+        """By the variables' own names, as a body knows them only as arguments."""
+        return ((f"{cell.name}:0", self.backend.to_host(cell.read())) for cell in self.updated)
 
     def _arrays(self, names: Sequence[str], values: Sequence[Value]) -> Iterator[tuple[str, HostArray]]:
         for name, value in zip(names, values, strict=False):

@@ -95,6 +95,9 @@ class Obstacle:
     op: str
     reason: str
     feed_instead: tuple[str, ...] = ()
+    """Its outputs that are still needed once those of all later obstacles are fed."""
+    in_branch: bool = False
+    """If so, it stops only a run that takes the branch."""
 
 
 @dataclass
@@ -111,3 +114,8 @@ class Findings:
     """The fetched values that are inside a loop."""
     uses_tables: bool = False
     node_count: int = 0
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether the run is sure to fail."""
+        return bool(self.missing_feeds) or not all(obstacle.in_branch for obstacle in self.obstacles)

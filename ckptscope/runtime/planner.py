@@ -8,28 +8,17 @@ from typing import Any
 
 from ckptscope.errors import UnsupportedError
 from ckptscope.limits import MAX_NESTING, check_limit
-from ckptscope.model import AttributeRef, Dialect, Function, FunctionRef, Graph, Node, Tensor, ValueType
+from ckptscope.model import AttributeRef, Dialect, Function, FunctionRef, Graph, Node, ValueType
 from ckptscope.model.nesting import Address, Inner, Scope, inner_graphs
-from ckptscope.model.pruning import prune
-from ckptscope.runtime.arrays import Value
+from ckptscope.model.pruning import Cut, prune
+from ckptscope.runtime.body_results import needed_results
+from ckptscope.runtime.dispatch import CALL, LOAD, STOP, Dispatch
 from ckptscope.runtime.ordering import arrange, mark_releases, steps_in
 from ckptscope.runtime.plan import DISCARD, NOTHING, Findings, Frame, MissingFeed, Obstacle, Plan, Step
-from ckptscope.runtime.registry import NEWEST_OPSETS, Op, find_op
+from ckptscope.runtime.regions import is_in_loop, nodes_in_branches
 
 _MAX_STEPS = 5_000_000
 """Each call of a function is planned on its own, so a small file could ask for endless steps."""
-
-
-def _call(ctx: Any, *arguments: Value, body: Any, **attributes: Any) -> tuple[Value, ...]:
-    return body(*arguments)
-
-
-def _load(ctx: Any, *, tensor: Tensor) -> Value:
-    return ctx.constant(tensor)
-
-
-_CALL = Op(_call, raw=True, prunes=True)
-_LOAD = Op(_load, raw=True)
 
 
 @dataclass(frozen=True)
@@ -41,6 +30,7 @@ class _Setting:
     bindings: Mapping[str, Any] = field(default_factory=dict)
     """The values of the enclosing function's attributes."""
     in_loop: bool = False
+    in_branch: bool = False
 
 
 class Planner:
@@ -88,17 +78,17 @@ class _GraphPlanner:
         self.targets = [fetch.local_name for fetch in here if fetch.is_node]
         self.slots: dict[str, int] = {}
         self.slot_count = max(NOTHING, DISCARD) + 1
-        self._ops: dict[tuple[str, str, str], Op | None] = {}
+        self.dispatch = Dispatch(run.graph, setting.opsets)
+        self.faults: dict[str, str] = {}
+        """Why each node that cannot run cannot, by its name."""
 
     def plan(self, results: Sequence[str | None], control_outputs: Sequence[str] = ()) -> Plan:
         """`results` are the body's outputs, None for each one that is not needed."""
         wanted = [*filter(None, results), *self.fetched]
-        targets = [*self.targets, *self._nodes_around_fetches(), *control_outputs]
-        targets = [name for name in targets if name in self.graph.by_name]
-        cut = prune(self.graph, wanted, targets=targets, fed=self.fed, is_opaque=self._must_feed)
+        cut = self._prune(wanted, control_outputs)
         self.run.findings.node_count += len(cut.nodes)
         check_limit("the number of nodes to run", self.run.findings.node_count, _MAX_STEPS)
-        read = (self.graph.reads(node) for node in cut.nodes if not self._must_feed(node))
+        read = (self.graph.reads(node) for node in cut.nodes if not self.dispatch.must_feed(node))
         for value in dict.fromkeys([*wanted, *(value for values in read for value in values)]):
             self.slots[value] = self._new_slot()
 
@@ -111,6 +101,8 @@ class _GraphPlanner:
         arguments = tuple(map(self._output_slot, self.arguments))
         mark_releases(items, set(result_slots), arguments)
         self._note(steps, items)
+        if self.faults:
+            self._note_obstacles(wanted, control_outputs, items)
         recorded = {name for step in steps for _, name in step.records}
         return Plan(
             items=items,
@@ -122,6 +114,17 @@ class _GraphPlanner:
             records={self.prefix + v: self.slots[v] for v in self.fetched if self.prefix + v not in recorded},
             has_dead_values=any(step.op.flow for step in steps),
         )
+
+    def _prune(self, wanted: Iterable[str], control_outputs: Sequence[str] = ()) -> Cut:
+        targets = [*self.targets, *self._nodes_around_fetches(), *control_outputs]
+        targets = [name for name in targets if name in self.graph.by_name]
+        return prune(self.graph, wanted, targets=targets, fed=self.fed, is_opaque=self._never_runs)
+
+    def _never_runs(self, node: Node) -> bool:
+        return self.dispatch.must_feed(node) or node.name in self.faults
+
+    def sources_of(self, results: Iterable[str]) -> tuple[str, ...]:
+        return self._prune([*results, *self.fetched]).sources
 
     def _nodes_around_fetches(self) -> list[str]:
         depth = len(self.setting.scope.path)
@@ -137,43 +140,15 @@ class _GraphPlanner:
     def _output_slot(self, value: str) -> int:
         return DISCARD if value in self.fed else self.slots.get(value, DISCARD)
 
-    def _op(self, node: Node) -> Op | None:
-        key = node.function_key
-        if key not in self._ops:
-            opset = self.setting.opsets.get(node.domain, 0)
-            is_call = key in self.run.graph.functions
-            self._ops[key] = _CALL if is_call else find_op(self.graph.dialect, node.domain, node.op, opset)
-        return self._ops[key]
-
-    def _must_feed(self, node: Node) -> bool:
-        op = self._op(node)
-        return op is not None and op.must_feed
-
     def _refuse_feeds_in_frames(self, sources: Sequence[str]) -> None:
         """A fed value would stay alive in a TensorFlow 1 loop that has ended. TensorFlow refuses it too."""
         if self.graph.dialect is not Dialect.TENSORFLOW:
             return
         for value in sources:
-            if value in self.fed and (node := self.graph.producers.get(value)) and self._loop_depth(node) > 0:
-                self._refuse(node, "a tensor inside a TensorFlow 1 loop cannot be fed")
-
-    def _loop_depth(self, node: Node) -> int:
-        """All inputs of a node are in one frame, so any way back to a source crosses the same loops."""
-        depth, seen = 0, set()
-        way: Node | None = node
-        while way is not None:
-            seen.add(way.name)
-            depth += {"enter": 1, "exit": -1}.get(self._flow(way), 0)
-            earlier = (
-                *map(self.graph.producers.get, way.inputs),
-                *map(self.graph.by_name.get, way.control_inputs),
-            )
-            way = next((n for n in earlier if n and n.name not in seen and self._flow(n) != "next"), None)
-        return depth
-
-    def _flow(self, node: Node) -> str:
-        op = self._op(node)
-        return (op and op.flow) or ""
+            node = self.graph.producers.get(value)
+            if value in self.fed and node and is_in_loop(self.graph, node, self.dispatch):
+                reason = "a tensor inside a TensorFlow 1 loop cannot be fed"
+                self.run.findings.obstacles.append(Obstacle(self.prefix + node.name, node.op, reason))
 
     def _done_slots(self, nodes: Sequence[Node]) -> dict[str, int]:
         """For each node that another waits for, the slot that tells whether it was dead."""
@@ -181,7 +156,7 @@ class _GraphPlanner:
         done = {}
         for node in nodes:
             if node.name in awaited:
-                if self._flow(node) in ("enter", "exit") and node.outputs:
+                if self.dispatch.flow(node) in ("enter", "exit") and node.outputs:
                     done[node.name] = self.slots.setdefault(node.outputs[0], self._new_slot())
                 else:
                     done[node.name] = self._new_slot()
@@ -196,7 +171,7 @@ class _GraphPlanner:
             if value in self.graph.initializers:
                 node = Node(value, "Initializer", outputs=(value,))
                 attributes = {"tensor": self.graph.initializers[value]}
-                step = Step(node, _LOAD, self.prefix, {}, attributes, (), (self.slots[value],), is_node=False)
+                step = Step(node, LOAD, self.prefix, {}, attributes, (), (self.slots[value],), is_node=False)
                 step.records = self._records(node)
                 loads.append(step)
             elif self.is_top:
@@ -209,58 +184,41 @@ class _GraphPlanner:
         missing = MissingFeed(self.prefix + value, self.graph.types.get(value) or ValueType(), op)
         self.run.findings.missing_feeds.append(missing)
 
-    def _refuse(self, node: Node, reason: str) -> None:
-        instead = tuple(self.prefix + value for value in node.outputs if self._output_slot(value) != DISCARD)
-        self.run.findings.obstacles.append(
-            Obstacle(self.prefix + node.name, node.qualified_op, reason, instead)
-        )
-
     def _records(self, node: Node) -> tuple[tuple[int, str], ...]:
         fetched = (pair for pair in enumerate(node.outputs) if pair[1] in self.fetched)
         return tuple((at, self.prefix + value) for at, value in fetched if value not in self.fed)
 
     def _step(self, node: Node, done: Mapping[str, int]) -> Step | None:
-        op = self._op(node)
-        if op is None or not self._knows_opset(node, op):
-            self._refuse(node, self._why_unsupported(node))
-            return None
+        op = self.dispatch.op(node)
         outputs = tuple(map(self._output_slot, node.outputs))
-        if op.must_feed:
+        if op is not None and op.must_feed:
             for value, slot in zip(node.outputs, outputs, strict=True):
                 if slot != DISCARD:
                     self._miss(value, node.op)
             if node.name in self.targets:
-                self._refuse(node, "it is never run, as its results come from outside the graph")
+                self.faults[node.name] = "it is never run, as its results come from outside the graph"
             return None
         inputs = [self.slots[value] if value else NOTHING for value in node.inputs]
         while inputs and inputs[-1] == NOTHING:
             inputs.pop()
-        attributes = self._attributes(node)
-        bound, faults = op.bind(
-            self.graph.dialect, attributes if op is not _CALL else {"body": None}, len(inputs)
-        )
-        step = Step(node, op, self.prefix, self.setting.opsets, bound, tuple(inputs), outputs)
-        faults += self._plan_bodies(step, attributes)
-        if faults:
-            self._refuse(node, "; ".join(faults))
-        step.host = op.positions(op.host, len(inputs))
-        step.cells = op.positions(op.cells, len(inputs))
+        step = Step(node, op or STOP, self.prefix, self.setting.opsets, {}, tuple(inputs), outputs)
+        if faults := self._bind(step) if op else [self.dispatch.why_unsupported(node)]:
+            self.faults[node.name] = "; ".join(faults)
+            step.op = replace(STOP, flow=step.op.flow)
         step.controls = tuple(done[name] for name in node.control_inputs if name in done)
-        step.done = DISCARD if op.flow in ("enter", "exit") else done.get(node.name, DISCARD)
+        step.done = DISCARD if step.op.flow in ("enter", "exit") else done.get(node.name, DISCARD)
         step.records = self._records(node)
         return step
 
-    def _knows_opset(self, node: Node, op: Op) -> bool:
-        if op is _CALL or self.graph.dialect is not Dialect.ONNX or node.domain not in NEWEST_OPSETS:
-            return True
-        return self.setting.opsets[node.domain] <= NEWEST_OPSETS[node.domain]
-
-    def _why_unsupported(self, node: Node) -> str:
-        if find_op(self.graph.dialect, node.domain, node.op, 1 << 62) is None:
-            return "this op is not supported"
-        if node.domain not in self.setting.opsets:
-            return "the model states no opset for its domain"
-        return f"this op is not supported at opset {self.setting.opsets[node.domain]}"
+    def _bind(self, step: Step) -> list[str]:
+        """Give the step its attributes and bodies. Returns what is wrong with them."""
+        op, count, attributes = step.op, len(step.inputs), self._attributes(step.node)
+        step.attributes, faults = op.bind(
+            self.graph.dialect, {"body": None} if op is CALL else attributes, count
+        )
+        step.host = op.positions(op.host, count)
+        step.cells = op.positions(op.cells, count)
+        return faults + self._plan_bodies(step, attributes)
 
     def _attributes(self, node: Node) -> Mapping[str, Any]:
         """A node's attributes, with those that refer to the enclosing function's filled in."""
@@ -275,7 +233,7 @@ class _GraphPlanner:
     def _plan_bodies(self, step: Step, attributes: Mapping[str, Any]) -> list[str]:
         """Move the step's graph and function attributes to `step.bodies`. Returns what is wrong with them."""
         functions = self.run.graph.functions
-        if step.op is _CALL:
+        if step.op is CALL:
             (inner,) = inner_graphs(step.node, functions)
             del step.attributes["body"]
             step.bodies["body"] = self._plan_body(step, inner, attributes)
@@ -299,19 +257,22 @@ class _GraphPlanner:
     def _plan_body(self, step: Step, inner: Inner, given: Mapping[str, Any]) -> Plan:
         scope = self.setting.scope.enter(step.node, inner)
         check_limit("the nesting of calls and subgraphs", len(scope.path), MAX_NESTING, where=step.node.name)
-        setting = replace(self.setting, scope=scope, in_loop=self.setting.in_loop or step.op.loops)
+        setting = replace(
+            self.setting,
+            scope=scope,
+            in_loop=self.setting.in_loop or step.op.loops,
+            in_branch=self.setting.in_branch or step.op.branches,
+        )
         if (function := inner.function) is not None:
             bindings = {**function.attributes, **{name: self._bound(value) for name, value in given.items()}}
             setting = replace(setting, bindings=bindings, opsets={**setting.opsets, **function.body.opsets})
-        results: list[str | None] = list(inner.graph.outputs)
-        if step.op.prunes:
-            needed = {at for at, slot in enumerate(step.outputs) if slot != DISCARD}
-            results = [value if at in needed else None for at, value in enumerate(results)]
-        return _GraphPlanner(self.run, setting).plan(results, function.control_outputs if function else ())
+        planner = _GraphPlanner(self.run, setting)
+        results = needed_results(step, inner.graph, planner.sources_of)
+        return planner.plan(results, function.control_outputs if function else ())
 
     def _capture(self, step: Step, plans: Sequence[Any]) -> list[str]:
         names = [name for plan in plans for name in plan.captures]
-        visible = set(self.graph.reads(step.node)) if names and step.op is not _CALL else set()
+        visible = set(self.graph.reads(step.node)) if names and step.op is not CALL else set()
         step.captures = {name: self.slots[name] for name in names if name in visible}
         return [f"its body reads {name!r}, which nothing makes" for name in names if name not in visible]
 
@@ -332,6 +293,21 @@ class _GraphPlanner:
             for step in steps:
                 if step.op.initializes and step.node.inputs:
                     findings.initialized.add(step.node.inputs[0])
+
+    def _note_obstacles(
+        self, wanted: Sequence[str], control_outputs: Sequence[str], items: list[Step | Frame]
+    ) -> None:
+        """Of several in a row, only the last one's outputs have to be fed."""
+        after = (node for node in self._prune(wanted, control_outputs).nodes if not self._never_runs(node))
+        needed = {*wanted, *(value for node in after for value in self.graph.reads(node))} - self.fed
+        in_branches = nodes_in_branches(steps_in(items))
+        for name, reason in self.faults.items():
+            node = self.graph.by_name[name]
+            instead = tuple(self.prefix + value for value in node.outputs if value in needed)
+            in_branch = self.setting.in_branch or name in in_branches
+            self.run.findings.obstacles.append(
+                Obstacle(self.prefix + name, node.qualified_op, reason, instead, in_branch)
+            )
 
 
 def _given(attribute: Graph | FunctionRef) -> Mapping[str, Any]:

@@ -8,10 +8,12 @@ from ckptscope.runtime.feeds import describe_type
 from ckptscope.runtime.plan import Findings, MissingFeed, Obstacle
 
 
-def refuse_if_blocked(
-    findings: Findings, bad_feeds: Sequence[str], unset: Sequence[str], *, where: str
-) -> None:
-    """Raise if anything is in the way. `unset` names the variables that are read but have no value."""
+class ObstacleReached(RunError):
+    """A run has taken a branch in which a node cannot run."""
+
+
+def refusal(findings: Findings, bad_feeds: Sequence[str], unset: Sequence[str], *, where: str) -> RunError:
+    """The error for all that is in the way. `unset` names the variables that are read but have no value."""
     reasons = [*bad_feeds, *map(_missing, findings.missing_feeds), *_obstacles(findings.obstacles)]
     hints = []
     if findings.missing_feeds:
@@ -26,10 +28,9 @@ def refuse_if_blocked(
         )
         hints.append("--init runs the graph's own initializers for variables that have no value.")
     if len(reasons) == 1:
-        raise RunError(reasons[0], where=where, hint=" ".join(hints))
-    if reasons:
-        listed = "".join(f"\n  - {reason}" for reason in reasons)
-        raise RunError(f"cannot run, for {len(reasons)} reasons:{listed}", where=where, hint=" ".join(hints))
+        return RunError(reasons[0], where=where, hint=" ".join(hints))
+    listed = "".join(f"\n  - {reason}" for reason in reasons)
+    return RunError(f"cannot run, for {len(reasons)} reasons:{listed}", where=where, hint=" ".join(hints))
 
 
 def _missing(feed: MissingFeed) -> str:

@@ -11,7 +11,7 @@ from __future__ import annotations
 import inspect
 import pkgutil
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib import import_module
@@ -21,6 +21,7 @@ from ckptscope.model import Dialect
 
 Adapter: TypeAlias = Callable[..., Any]
 _A = TypeVar("_A", bound=Adapter)
+AttributeCheck: TypeAlias = Callable[[Mapping[str, Any]], Iterable[str]]
 Flow: TypeAlias = Literal["switch", "merge", "enter", "exit", "next", "trigger"]
 
 NEWEST_OPSETS: dict[str, int] = {"": 29, "ai.onnx.ml": 5, "com.microsoft": 1}
@@ -51,6 +52,9 @@ class Traits(TypedDict, total=False):
     uses_tables: bool
     loops: bool
     prunes: bool
+    branches: bool
+    carries: tuple[int, int]
+    check: AttributeCheck
     must_feed: bool
     flow: Flow
 
@@ -86,6 +90,13 @@ class Op:
     """It runs its bodies many times, so a value in them is fetched once an iteration."""
     prunes: bool = False
     """Its outputs are its bodies' outputs, so a body computes only those that are needed."""
+    branches: bool = False
+    """It runs only one of its bodies."""
+    carries: tuple[int, int] | None = None
+    """How many of its body's arguments and results are the loop's own, before those that it carries.
+    With this, the body computes only the results that are needed, and gives None for the others."""
+    check: AttributeCheck | None = None
+    """What is wrong with a node's attributes, where a `Literal` cannot say it."""
     must_feed: bool = False
     """It never runs: its outputs are inputs of the graph."""
     flow: Flow | None = None
@@ -128,6 +139,7 @@ class Op:
         faults += [
             f"the attribute {n!r} is missing" for n in spec.kwonlyargs if n not in kept and n not in defaults
         ]
+        faults += self.check(kept) if self.check else ()
         most = len(spec.args) - 1
         if count < most - len(spec.defaults or ()) or (count > most and not spec.varargs):
             faults.append(f"it cannot take {count} inputs")

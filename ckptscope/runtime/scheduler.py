@@ -99,6 +99,7 @@ class Run:
     def _run_step(self, step: Step, slots: list[Value]) -> None:
         inputs = [slots[slot] for slot in step.inputs]
         attributes = self._with_bodies(step, slots) if step.bodies else step.attributes
+        before = _variables_now(step, inputs) if step.cells and self.observer is not None else {}
         started = perf_counter()
         try:
             outputs = invoke(step, OpContext(self, step), inputs, attributes)
@@ -116,8 +117,11 @@ class Run:
         if self.observer is not None and step.is_node:
             backend = self.state.backend
             backend.synchronize()
+            seconds = perf_counter() - started
+            updated = [inputs[at] for at in before if step.op.writes]
+            inputs = [before.get(at, value) for at, value in enumerate(inputs)] if before else inputs
             event = NodeEvent(
-                step.node, step.prefix, inputs, outputs, perf_counter() - started, bool(step.bodies), backend
+                step.node, step.prefix, inputs, outputs, seconds, bool(step.bodies), backend, updated
             )
             self._observer_failed = True  # So that a node around this one does not take the blame.
             self.observer(event)
@@ -141,17 +145,19 @@ class Run:
         where = f"node {step.name!r} ({step.node.qualified_op})"
         given = ", ".join(describe(value) for value in inputs[:12] if value is not DEAD) or "none"
         if isinstance(error, MemoryError):
-            hint = "Feed a smaller batch"
-            if self.state.backend.is_device:
-                hint += ", raise --device-memory, or use --device cpu"
-            message = f"{self.state.backend.name} ran out of memory; its inputs are {given}"
-            return LimitError(message, where=where, hint=f"{hint}.")
+            return self.state.backend.out_of_memory(f"; its inputs are {given}", where)
         reason = str(error).strip() or type(error).__name__
         return NodeError(
             f"{reason}; its inputs are {given}",
             where=where,
             hint="Check the shapes and values of the feeds; --trace shows each node before this one.",
         )
+
+
+def _variables_now(step: Step, inputs: list[Value]) -> dict[int, Value]:
+    """By position, what the variables that the step may change hold; None for one that is unset."""
+    cells = ((at, inputs[at]) for at in step.cells if isinstance(inputs[at], Cell))
+    return {at: cell.read() if cell.has_value else None for at, cell in cells}
 
 
 def _is_dead(step: Step, slots: list[Value]) -> bool:

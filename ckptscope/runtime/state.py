@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -32,6 +35,10 @@ class Cell(Handle):
     def has_value(self) -> bool:
         return self._value is not None or (self.variable is not None and self.variable.tensor is not None)
 
+    @property
+    def initializer(self) -> str | None:
+        return self.variable.initializer if self.variable else None
+
     def read(self) -> Value:
         if self._value is None:
             if self.variable is None or self.variable.tensor is None:
@@ -58,10 +65,20 @@ class Cell(Handle):
 
 class SessionState:
     def __init__(
-        self, model: Model, backend: Backend, *, seed: int, max_iterations: int, keep_constants: bool
+        self,
+        model: Model,
+        backend: Backend,
+        *,
+        init: bool,
+        seed: int,
+        max_iterations: int,
+        keep_constants: bool,
     ) -> None:
         self.model = model
         self.backend = backend
+        self.init = init
+        """Whether what the checkpoint lacks starts as it would in a new training run."""
+        self.variables = {variable.name: variable for variable in model.variables}
         self.seed = seed
         self.max_iterations = max_iterations
         self.resources: dict[Any, Any] = {}
@@ -75,6 +92,16 @@ class SessionState:
         """The one random stream. It is on the host, so that every device draws the same values."""
         return np.random.default_rng(self.seed)
 
+    @contextmanager
+    def drawing_for(self, name: str) -> Iterator[None]:
+        """A stream for each variable, so that its first value does not depend on what is fetched."""
+        shared = self.rng
+        self.rng = np.random.default_rng([self.seed, zlib.crc32(name.encode(errors="replace"))])
+        try:
+            yield
+        finally:
+            self.rng = shared
+
     def constant(self, tensor: Tensor) -> Array:
         """A stored tensor's values, read and uploaded once."""
         if not self._keep_constants and tensor.size > 1024:
@@ -87,11 +114,11 @@ class SessionState:
         """The cell of a variable's node. Nodes with the same `shared_name` have the same one."""
         key = sharing_key(node)
         if key not in self._cells:
-            self._cells[key] = Cell(node.name, self.backend, self._variables.get(key))
+            self._cells[key] = Cell(node.name, self.backend, self._shared_variables.get(key))
         return self._cells[key]
 
     @cached_property
-    def _variables(self) -> dict[str, Variable]:
+    def _shared_variables(self) -> dict[str, Variable]:
         nodes = self.model.require_graph().by_name
         # Of several nodes that share a variable, the one that is tied to stored values comes last and wins.
         variables = sorted(self.model.variables, key=lambda variable: variable.tensor is not None)

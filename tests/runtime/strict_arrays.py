@@ -41,7 +41,13 @@ _TAKES_NO_ARRAY = {
 }
 _GIVES_PYTHON_VALUES = {"item", "tolist", "ndim", "shape", "size", "iscomplexobj", "can_cast", "isscalar"}
 _TAKES_SHAPE_SECOND = {"reshape", "broadcast_to", "transpose", "tile", "repeat", "split", "pad", "roll"}
-_SCATTERS = {"add", "subtract", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor"}
+_SCATTERS = {
+    "add": {"int32", "uint32", "uint64", "float16", "float32", "float64"},
+    "subtract": {"int32", "uint32"},
+    "maximum": {"int32", "uint32", "uint64", "float32", "float64"},
+    "minimum": {"int32", "uint32", "uint64", "float32", "float64"},
+}
+"""The types that CuPy's `at` takes, in every release that is supported."""
 _REDUCES = {"add", "multiply", "maximum", "minimum"}
 
 
@@ -141,9 +147,13 @@ class _StrictUfunc:
             raise TypeError("CuPy's ufuncs take arrays and numbers, not lists")
         return _strict(self._ufunc, self._ufunc.__name__)(*args, **kwargs)
 
+    def at(self, array, *args):
+        if array.dtype.name not in _SCATTERS.get(self._ufunc.__name__, ()):
+            raise TypeError(f"CuPy has no {self._ufunc.__name__}.at for {array.dtype}")
+        return _strict(self._ufunc.at, "at")(array, *args)
+
     def __getattr__(self, method):
         allowed = {
-            "at": _SCATTERS,
             "reduce": _REDUCES,
             "accumulate": {"add", "multiply"},
             "reduceat": {"add"},

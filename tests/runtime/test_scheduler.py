@@ -107,8 +107,8 @@ def test_everything_in_the_way_is_reported_at_once():
     assert "4 reasons" in message
     assert "'x:0' must be fed" in message
     assert "'batch:1' must be fed" in message
-    assert "Mystery at 'custom': this op is not supported; feed 'custom:0' instead" in message
-    assert "the attribute 'flavour' is not supported" in message
+    assert "Mystery at 'custom': this op is not supported\n" in message
+    assert "the attribute 'flavour' is not supported; feed 'sum:0' instead" in message
 
 
 def test_nothing_before_a_fed_tensor_runs():

@@ -146,7 +146,7 @@ class _Runner:
 
         tracer = Tracer() if request.trace else None
         hunter = NonFiniteHunter(self.model, feeds) if request.first_nan else None
-        report.non_finite = hunter and hunter.result
+        report.non_finite = None if hunter is None else hunter.result
         observers = [tracer, hunter, self._progress(report.node_count * request.steps)]
         observer = _all_of([each for each in observers if each is not None])
         started = perf_counter()

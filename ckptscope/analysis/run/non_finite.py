@@ -97,6 +97,8 @@ class NonFiniteHunter:
         for name, array in _floats(event.output_arrays()):
             is_stored = not event.node.inputs and event.node.op.startswith(("Const", "Var"))
             self._examine(event, name, array, "stored" if is_stored else "computed")
+        for name, array in _floats(event.updated_arrays()):
+            self._examine(event, name, array, "computed")
 
     def end_step(self, fetched: Iterable[str]) -> None:
         for name in fetched:

@@ -113,6 +113,7 @@ class Declarations:
             trainable=role is Role.PARAMETER if trainable is None else trainable,
             initializer=self._initializer(name),
             full_shape=stored.part.full_shape if stored and stored.part else None,
+            offsets=stored.part.offsets if stored and stored.part else None,
         )
 
     def _initializer(self, name: str) -> str | None:

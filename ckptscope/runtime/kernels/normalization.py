@@ -5,6 +5,7 @@ import math
 from ckptscope.runtime.arrays import Array, ArrayModule, OpError
 from ckptscope.runtime.kernels.fusion import can_fuse, fused
 from ckptscope.runtime.kernels.pooling import sum_pool
+from ckptscope.runtime.kernels.reductions import reduce_mean, reduce_sum
 from ckptscope.runtime.kernels.windows import Slide, Window
 
 
@@ -19,22 +20,10 @@ def other_axes(x: Array, axis: int) -> tuple[int, ...]:
     return tuple(other for other in range(x.ndim) if other != axis % x.ndim)
 
 
-def sum_over(x: Array, axes: tuple[int, ...]) -> Array:
-    """A sum that keeps its axes, and stays accurate when they are long."""
-    if sorted(axes) == list(range(x.ndim - len(axes), x.ndim)) and x.flags.c_contiguous:
-        return x.sum(axis=axes, keepdims=True)
-    # numpy adds in pairs only along the axis that is adjacent in memory. Elsewhere, errors pile up.
-    return x.sum(axis=axes, keepdims=True, dtype="f8" if x.dtype.kind == "f" else None).astype(x.dtype)
-
-
-def mean_over(x: Array, axes: tuple[int, ...]) -> Array:
-    return sum_over(x, axes) / math.prod(x.shape[axis] for axis in axes)
-
-
-def moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
+def moments(xp: ArrayModule, x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
     """The mean and the biased variance."""
-    mean = mean_over(x, axes)
-    return mean, mean_over((x - mean) ** 2, axes)
+    mean = reduce_mean(xp, x, axes, True)
+    return mean, reduce_mean(xp, (x - mean) ** 2, axes, True)
 
 
 def batch_norm(
@@ -65,7 +54,8 @@ def batch_norm_gradients(
     """Those of the input, the scale and the bias. In training, the statistics depend on the input."""
     inverse = 1 / xp.sqrt(variance + epsilon)
     normalized = centered * inverse
-    of_bias, of_scale = sum_over(gradient, axes), sum_over(gradient * normalized, axes)
+    of_bias = reduce_sum(xp, gradient, axes, True)
+    of_scale = reduce_sum(xp, gradient * normalized, axes, True)
     if training:
         count = math.prod(gradient.shape[axis] for axis in axes)
         gradient = gradient - (of_bias + normalized * of_scale) / count
@@ -76,7 +66,7 @@ def layer_norm(
     xp: ArrayModule, x: Array, scale: Array | None, bias: Array | None, *, axis: int, epsilon: float
 ) -> tuple[Array, Array, Array]:
     """`x` normalized over `axis` and those after it, its mean, and its inverse standard deviation."""
-    mean = mean_over(x, trailing_axes(x, axis))
+    mean = reduce_mean(xp, x, trailing_axes(x, axis), True)
     y = x - mean
     inverse = _inverse_rms(xp, y, axis, epsilon)
     if can_fuse(xp, y, scale, bias):
@@ -102,7 +92,7 @@ def rms_norm(xp: ArrayModule, x: Array, scale: Array, *, axis: int, epsilon: flo
 
 
 def _inverse_rms(xp: ArrayModule, x: Array, axis: int, epsilon: float) -> Array:
-    return 1 / xp.sqrt(mean_over(x * x, trailing_axes(x, axis)) + epsilon)
+    return 1 / xp.sqrt(reduce_mean(xp, x * x, trailing_axes(x, axis), True) + epsilon)
 
 
 def trailing_axes(x: Array, axis: int) -> tuple[int, ...]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ckptscope.runtime.arrays import Array, ArrayModule, HostArray
+from ckptscope.runtime.kernels.indexing import scatter_rows
 from ckptscope.runtime.kernels.windows import Shape, Slide, Window, count_positions, patches, taps
 
 _MOST_PASSES = 16
@@ -87,9 +88,10 @@ def locate_maxima(xp: ArrayModule, x: Array, maxima: Array, window: Window) -> A
 
 def route_to_maxima(xp: ArrayModule, gradient: Array, indices: Array, shape: Shape) -> Array:
     """The gradient of `max_pool`, from what `locate_maxima` found."""
-    flat = xp.zeros(math.prod(shape) + 1, gradient.dtype)  # The last cell takes windows of padding alone.
-    xp.add.at(flat, indices.ravel(), gradient.ravel())
-    return flat[:-1].reshape(shape)
+    size = math.prod(shape)
+    flat = xp.zeros((size + 1, 1), gradient.dtype)  # The last cell takes windows of padding alone.
+    rows = indices.ravel() % (size + 1)
+    return scatter_rows(xp, flat, rows, gradient.reshape(-1, 1), "add")[:-1].reshape(shape)
 
 
 def route_to_ties(xp: ArrayModule, gradient: Array, x: Array, window: Window, tolerance: float) -> Array:

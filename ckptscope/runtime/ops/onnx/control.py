@@ -11,12 +11,12 @@ from ckptscope.runtime.kernels.axes import normalize_axis, scalar
 from ckptscope.runtime.registry import onnx_op
 
 
-@onnx_op("If", raw=True, host=("condition",), prunes=True)
+@onnx_op("If", raw=True, host=("condition",), prunes=True, branches=True)
 def if_(ctx: OpContext, condition: HostArray, *, then_branch: Body, else_branch: Body) -> tuple[Value, ...]:
     return then_branch() if scalar(condition, "the condition") else else_branch()
 
 
-@onnx_op("Loop", raw=True, loops=True, host=("trips", "condition"))
+@onnx_op("Loop", raw=True, loops=True, carries=(2, 1), host=("trips", "condition"))
 def loop(
     ctx: OpContext,
     trips: HostArray | None = None,
@@ -42,7 +42,7 @@ def loop(
     return *state, *(_stack(ctx, [row[at] for row in rows], name) for at, name in enumerate(scanned))
 
 
-@onnx_op("Scan", since=9, raw=True, loops=True)
+@onnx_op("Scan", since=9, raw=True, loops=True, carries=(0, 0))
 def scan(
     ctx: OpContext,
     *inputs: Array,
@@ -155,6 +155,8 @@ def _iterate(
 
 def _stack(ctx: OpContext, values: list[Array], name: str = "", axis: int = 0) -> Array:
     """The values that the body's output `name` took. With none, only its declared type tells the shape."""
+    if values and values[0] is None:  # Nothing needs it, so the body has not computed it.
+        return None
     if values:
         values = ctx.gather(values)
         return ctx.xp.stack(values, axis)

@@ -59,7 +59,7 @@ def batch_norm(
     data = _widened(x if x.ndim > 1 else x[:, None])
     named = {"scale": scale, "bias": bias, "mean": mean, "variance": variance}
     gain, shift, *stored = (per_channel(_widened(values), data, 1, name) for name, values in named.items())
-    used = normalization.moments(data, normalization.other_axes(data, 1)) if training_mode else stored
+    used = normalization.moments(ctx.xp, data, normalization.other_axes(data, 1)) if training_mode else stored
     y = normalization.batch_norm(ctx.xp, data, used[0], used[1], gain, shift, epsilon)
     y = y.reshape(x.shape).astype(x.dtype, copy=False)
     if not training_mode:
@@ -152,7 +152,7 @@ def group_norm(
 def mean_variance_norm(
     ctx: OpContext, x: Array, *, axes: tuple[int, ...] = (0, 2, 3), epsilon: float = 1e-9
 ) -> Array:
-    mean, variance = normalization.moments(x, axes or tuple(range(x.ndim)))
+    mean, variance = normalization.moments(ctx.xp, x, axes or tuple(range(x.ndim)))
     return (x - mean) / (ctx.xp.sqrt(variance) + epsilon)
 
 

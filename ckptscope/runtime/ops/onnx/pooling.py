@@ -6,7 +6,8 @@ from typing import Literal
 from ckptscope.runtime.arrays import Array, HostArray, OpError
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import pooling
-from ckptscope.runtime.kernels.normalization import mean_over, sum_over, trailing_axes
+from ckptscope.runtime.kernels.normalization import trailing_axes
+from ckptscope.runtime.kernels.reductions import reduce_mean, reduce_sum
 from ckptscope.runtime.kernels.windows import Shape, Slide, Window
 from ckptscope.runtime.ops.onnx.windows import AutoPad, onnx_window
 from ckptscope.runtime.registry import onnx_op
@@ -97,7 +98,7 @@ def lp_pool(
 
 @onnx_op("GlobalAveragePool")
 def global_average_pool(ctx: OpContext, x: Array) -> Array:
-    return mean_over(x, trailing_axes(x, 2))
+    return reduce_mean(ctx.xp, x, trailing_axes(x, 2), True)
 
 
 @onnx_op("GlobalMaxPool")
@@ -107,7 +108,7 @@ def global_max_pool(ctx: OpContext, x: Array) -> Array:
 
 @onnx_op("GlobalLpPool", since=2)
 def global_lp_pool(ctx: OpContext, x: Array, *, p: int = 2) -> Array:
-    return sum_over(ctx.xp.abs(x) ** p, trailing_axes(x, 2)) ** (1 / p)
+    return reduce_sum(ctx.xp, ctx.xp.abs(x) ** p, trailing_axes(x, 2), True) ** (1 / p)
 
 
 @onnx_op("MaxUnpool", since=9, cpu_only=True, widen=False)

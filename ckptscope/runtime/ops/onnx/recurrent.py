@@ -1,6 +1,6 @@
 """RNN, GRU and LSTM."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -40,10 +40,6 @@ class _Layer:
     direction: str = "forward"
     hidden_size: int | None = None
     layout: int = 0
-
-    def __post_init__(self) -> None:
-        if self.direction not in _IS_REVERSED or self.layout not in (0, 1):
-            raise OpError(f"direction={self.direction!r} with layout={self.layout} is not supported")
 
     @property
     def count(self) -> int:
@@ -106,7 +102,21 @@ class _Layer:
         return y.transpose(2, 0, 1, 3) if self.layout else y, *last
 
 
-_TRAITS: dict[str, Any] = {"host": ("lengths",), "accepts": tuple(_Layer.__dataclass_fields__)}
+def _faults(attributes: Mapping[str, Any]) -> Iterator[str]:
+    for name, choices in (("direction", tuple(_IS_REVERSED)), ("layout", (0, 1))):
+        if name in attributes and attributes[name] not in choices:
+            yield f"{name}={attributes[name]!r} is not supported"
+    names = attributes.get("activations", ())
+    for name in names if isinstance(names, tuple) else (names,):
+        if str(name).lower() not in _ACTIVATIONS:
+            yield f"the activation {name!r} is not supported"
+
+
+_TRAITS: dict[str, Any] = {
+    "host": ("lengths",),
+    "accepts": tuple(_Layer.__dataclass_fields__),
+    "check": _faults,
+}
 
 
 def _check_shape(name: str, value: Array | None, shape: tuple[int, ...]) -> None:
@@ -116,8 +126,6 @@ def _check_shape(name: str, value: Array | None, shape: tuple[int, ...]) -> None
 
 def _activation(xp: ArrayModule, name: str, supplies: Sequence[Iterator[float]], clip: float | None) -> Map:
     """Activations take their alphas and betas in turn from the node's two lists."""
-    if name.lower() not in _ACTIVATIONS:
-        raise OpError(f"the activation {name!r} is not supported")
     function, defaults = _ACTIVATIONS[name.lower()]
     values = [next(supply, default) for supply, default in zip(supplies, defaults, strict=False)]
     if None in values:

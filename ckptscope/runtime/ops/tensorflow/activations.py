@@ -3,7 +3,8 @@
 from ckptscope.runtime.arrays import Array, OpError
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import activations
-from ckptscope.runtime.kernels.normalization import other_axes, per_channel, sum_over, trailing_axes
+from ckptscope.runtime.kernels.normalization import other_axes, per_channel, trailing_axes
+from ckptscope.runtime.kernels.reductions import reduce_sum
 from ckptscope.runtime.ops.tensorflow.windows import DataFormat, channel_axis
 from ckptscope.runtime.registry import tf_op
 
@@ -124,4 +125,4 @@ def bias_add(ctx: OpContext, x: Array, bias: Array, *, data_format: DataFormat =
 
 @tf_op("BiasAddGrad")
 def bias_add_grad(ctx: OpContext, gradient: Array, *, data_format: DataFormat = "NHWC") -> Array:
-    return sum_over(gradient, other_axes(gradient, channel_axis(data_format))).ravel()
+    return reduce_sum(ctx.xp, gradient, other_axes(gradient, channel_axis(data_format)), False)

@@ -25,14 +25,14 @@ def call(ctx: OpContext, *arguments: Value, f: Body) -> tuple[Value, ...]:
     return f(*arguments)
 
 
-@tf_op("If", "StatelessIf", raw=True, prunes=True, host=("cond",), ignore=_TYPES)
+@tf_op("If", "StatelessIf", raw=True, prunes=True, branches=True, host=("cond",), ignore=_TYPES)
 def if_(
     ctx: OpContext, cond: HostArray, *arguments: Value, then_branch: Body, else_branch: Body
 ) -> tuple[Value, ...]:
     return (then_branch if _is_true(cond) else else_branch)(*arguments)
 
 
-@tf_op("Case", "StatelessCase", raw=True, prunes=True, host=("index",), ignore=_TYPES)
+@tf_op("Case", "StatelessCase", raw=True, prunes=True, branches=True, host=("index",), ignore=_TYPES)
 def case(
     ctx: OpContext, index: HostArray, *arguments: Value, branches: tuple[Body, ...]
 ) -> tuple[Value, ...]:

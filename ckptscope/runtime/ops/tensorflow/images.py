@@ -8,7 +8,8 @@ from ckptscope.runtime.arrays import Array, ArrayModule, HostArray, OpError
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import colors, sampling
 from ckptscope.runtime.kernels.axes import scalar
-from ckptscope.runtime.kernels.normalization import mean_over, trailing_axes
+from ckptscope.runtime.kernels.normalization import trailing_axes
+from ckptscope.runtime.kernels.reductions import reduce_mean
 from ckptscope.runtime.kernels.resizing import LINEAR
 from ckptscope.runtime.ops.tensorflow.resizing import resized_shape
 from ckptscope.runtime.ops.tensorflow.windows import channels_first
@@ -40,23 +41,29 @@ def adjust_saturation(ctx: OpContext, x: Array, scale: HostArray) -> Array:
 
 @tf_op("AdjustContrastv2", host=("factor",))
 def adjust_contrast(ctx: OpContext, x: Array, factor: HostArray) -> Array:
-    mean = mean_over(x, trailing_axes(x, -3)[:2])
+    mean = reduce_mean(ctx.xp, x, trailing_axes(x, -3)[:2], True)
     return (x - mean) * scalar(factor, "contrast_factor") + mean
 
 
-@tf_op("ImageProjectiveTransformV2", "ImageProjectiveTransformV3", host=("size", "fill"), ignore=("dtype",))
+@tf_op(
+    "ImageProjectiveTransform",
+    "ImageProjectiveTransformV2",
+    "ImageProjectiveTransformV3",
+    host=("size", "fill"),
+    ignore=("dtype",),
+)
 def projective_transform(
     ctx: OpContext,
     x: Array,
     transforms: Array,
-    size: HostArray,
+    size: HostArray | None = None,
     fill: HostArray | None = None,
     *,
     interpolation: Literal["NEAREST", "BILINEAR"],
     fill_mode: Literal["CONSTANT", "REFLECT", "WRAP", "NEAREST"] = "CONSTANT",
 ) -> Array:
     """A transform is a 3 by 3 matrix without its last 1, from the output's (x, y) to the input's."""
-    xp, shape = ctx.xp, resized_shape(x.shape, size)
+    xp, shape = ctx.xp, x.shape if size is None else resized_shape(x.shape, size)
     if transforms.shape not in ((1, 8), (len(x), 8)):
         raise OpError("it takes 8 numbers for each image, or 8 for all")
     rows, columns = xp.asarray(np.indices(shape[1:3], np.float32).reshape(2, -1))

@@ -27,7 +27,7 @@ def fused_batch_norm(
     """The result, the new running statistics, and three values that only the gradient op reads."""
     axis = channel_axis(data_format)
     if is_training:
-        used = normalization.moments(x, other_axes(x, axis))
+        used = normalization.moments(ctx.xp, x, other_axes(x, axis))
         count = math.prod(x.shape[other] for other in other_axes(x, axis))
         # The batch is normalized by its biased variance, but the unbiased one is reported.
         running = [used[0].ravel(), used[1].ravel() * (count / max(count - 1, 1))]

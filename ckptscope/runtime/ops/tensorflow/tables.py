@@ -30,6 +30,8 @@ class Table(Handle):
     value_dtype: np.dtype[Any]
     value_shape: tuple[Any, ...]
     is_mutable: bool
+    markers: tuple[Any, ...] = ()
+    """The keys by which a dense table marks its empty and deleted buckets."""
     is_filled: bool = False
     entries: dict[Any, Any] = field(default_factory=dict)
 
@@ -45,6 +47,14 @@ class Table(Handle):
                 raise OpError(f"the key {key!r} is given two values, {first!r} and {value!r}")
         self.is_filled = True
 
+    def restore(self, keys: HostArray, values: HostArray) -> None:
+        """A dense table is saved as all of its buckets, a row for each."""
+        if self.markers:
+            used = np.array([key not in self.markers for key in keys.ravel().tolist()], bool)
+            keys, values = keys.ravel()[used], values.reshape(keys.size, *self.value_shape)[used]
+        self.entries.clear()
+        self.insert(keys, values)
+
 
 @tf_op(
     "HashTable",
@@ -53,18 +63,25 @@ class Table(Handle):
     "MutableHashTableV2",
     "MutableHashTableOfTensors",
     "MutableHashTableOfTensorsV2",
-    ignore=("shared_name", "use_node_name_sharing"),
+    "MutableDenseHashTable",
+    "MutableDenseHashTableV2",
+    cpu_only=True,
+    ignore=("shared_name", "use_node_name_sharing", "initial_num_buckets", "max_load_factor"),
 )
-def table(ctx: OpContext, *, key_dtype: DType, value_dtype: DType, value_shape: Shape = _SCALAR) -> Table:
+def table(
+    ctx: OpContext, *markers: HostArray, key_dtype: DType, value_dtype: DType, value_shape: Shape = _SCALAR
+) -> Table:
     resources, name = ctx.state.resources, ("table", sharing_key(ctx.node))
     if name not in resources:
         made = Table(
             key_dtype.to_numpy(), value_dtype.to_numpy(), value_shape.dims or (), "Mutable" in ctx.node.op
         )
+        made.markers = tuple(scalar(marker, "a table's key") for marker in markers)
+        made.is_filled = made.is_mutable and ctx.state.init
         model = ctx.state.model
         for owner, (keys, values) in model.tables.items():
             if sharing_key(model.require_graph().by_name[owner]) == name[1]:
-                made.insert(keys.numpy(), values.numpy())
+                made.restore(keys.numpy(), values.numpy())
         resources[name] = made
     return resources[name]
 
@@ -76,8 +93,7 @@ def insert(ctx: OpContext, table: Table, keys: HostArray, values: HostArray) -> 
 
 @tf_op("LookupTableImport", "LookupTableImportV2", **_FILLS)
 def replace_all(ctx: OpContext, table: Table, keys: HostArray, values: HostArray) -> None:
-    table.entries.clear()
-    table.insert(keys, values)
+    table.restore(keys, values)
 
 
 @tf_op("LookupTableRemoveV2", **_FILLS)
@@ -124,7 +140,9 @@ def fill_from_file(
 
 
 def _entries(table: Table) -> dict[Any, Any]:
-    if not (table.is_filled or table.is_mutable):
+    if table.is_mutable and not table.is_filled:
+        raise OpError("the checkpoint lacks its table's contents, and only with --init does it start empty")
+    if not table.is_filled:
         raise OpError("its table is empty: the model does not say which op fills it, so run that op first")
     return table.entries
 
@@ -139,11 +157,13 @@ def find(ctx: OpContext, table: Table, keys: HostArray, default: HostArray) -> H
 
 @tf_op("LookupTableSize", "LookupTableSizeV2", **_READS)
 def size(ctx: OpContext, table: Table) -> HostArray:
-    return np.array(len(table.entries), np.int64)
+    return np.array(len(_entries(table) if table.is_mutable else table.entries), np.int64)
 
 
 @tf_op("LookupTableExport", "LookupTableExportV2", **_READS)
 def export(ctx: OpContext, table: Table) -> tuple[HostArray, HostArray]:
+    if table.markers:
+        raise OpError("the order of a dense table's buckets is not kept, so it cannot be exported")
     entries = _entries(table)
     values = np.array(list(entries.values()), table.value_dtype).reshape(len(entries), *table.value_shape)
     return np.array(list(entries), table.key_dtype), values

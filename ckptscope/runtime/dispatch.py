@@ -1,0 +1,65 @@
+"""Which op runs each node of one graph, or why none does."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from ckptscope.model import Dialect, Graph, Node, Tensor
+from ckptscope.runtime.arrays import Value
+from ckptscope.runtime.refusal import ObstacleReached
+from ckptscope.runtime.registry import NEWEST_OPSETS, Op, find_op
+
+
+def _call(ctx: Any, *arguments: Value, body: Any, **attributes: Any) -> tuple[Value, ...]:
+    return body(*arguments)
+
+
+def _load(ctx: Any, *, tensor: Tensor) -> Value:
+    return ctx.constant(tensor)
+
+
+def _stop(ctx: Any, *arguments: Value, **attributes: Any) -> NoReturn:
+    raise ObstacleReached(f"{ctx.node.name!r} cannot run")
+
+
+CALL = Op(_call, raw=True, prunes=True)
+"""For a node whose op is one of the model's functions."""
+LOAD = Op(_load, raw=True)
+"""For an initializer."""
+STOP = Op(_stop, raw=True)
+"""For a node that cannot run."""
+
+
+class Dispatch:
+    def __init__(self, top: Graph, opsets: Mapping[str, int]) -> None:
+        self._top = top
+        self._opsets = opsets
+        self._ops: dict[tuple[str, str, str], Op | None] = {}
+
+    def op(self, node: Node) -> Op | None:
+        key = node.function_key
+        if key not in self._ops:
+            self._ops[key] = CALL if key in self._top.functions else self._find(node)
+        return self._ops[key]
+
+    def _find(self, node: Node) -> Op | None:
+        opset = self._opsets.get(node.domain, 0)
+        if self._top.dialect is Dialect.ONNX and opset > NEWEST_OPSETS.get(node.domain, opset):
+            return None
+        return find_op(self._top.dialect, node.domain, node.op, opset)
+
+    def must_feed(self, node: Node) -> bool:
+        op = self.op(node)
+        return op is not None and op.must_feed
+
+    def flow(self, node: Node) -> str:
+        op = self.op(node)
+        return (op and op.flow) or ""
+
+    def why_unsupported(self, node: Node) -> str:
+        if find_op(self._top.dialect, node.domain, node.op, 1 << 62) is None:
+            return "this op is not supported"
+        if node.domain not in self._opsets:
+            return "the model states no opset for its domain"
+        return f"this op is not supported at opset {self._opsets[node.domain]}"

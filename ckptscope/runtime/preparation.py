@@ -1,0 +1,82 @@
+"""From the names that a user fetches and feeds to a planned run, and to the values that it is fed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ckptscope.errors import UsageError
+from ckptscope.model import Graph, ValueType
+from ckptscope.model.nesting import Address, resolve
+from ckptscope.runtime.arrays import Value
+from ckptscope.runtime.feeds import FeedError, convert_feed
+from ckptscope.runtime.plan import Findings, Plan
+from ckptscope.runtime.planner import Planner
+from ckptscope.runtime.registry import find_op
+from ckptscope.runtime.state import Cell, SessionState
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A planned run."""
+
+    plan: Plan
+    findings: Findings
+    fetches: tuple[Address, ...]
+    feeds: Mapping[str, Address]
+    """By the name that the user gave."""
+    cells: tuple[Cell, ...]
+    """The variables that it touches, each once."""
+
+    def unset(self) -> list[Cell]:
+        """The variables that the run would read before they have a value."""
+        assigned = self.findings.initialized
+        return [cell for cell in self.cells if not cell.has_value and f"{cell.name}:0" not in assigned]
+
+
+def plan_run(state: SessionState, fetches: Sequence[str], feeds: Sequence[str]) -> Prepared:
+    graph = state.model.require_graph()
+    fed = {name: resolve(graph, name) for name in feeds}
+    seen: dict[str, str] = {}
+    for name, address in fed.items():
+        if address.is_node:
+            raise UsageError(f"{name!r} is an operation with no output, so it cannot be fed")
+        if seen.setdefault(address.name, name) != name:
+            raise UsageError(f"{name!r} and {seen[address.name]!r} are the same tensor", hint="Feed it once.")
+    addresses = tuple(_fetch_address(graph, name) for name in fetches)
+    planner = Planner(graph, addresses, fed.values())
+    plan = planner.plan()
+    cells = (state.cell(node) for node in planner.findings.nodes if f"{node.name}:0" in state.variables)
+    return Prepared(plan, planner.findings, addresses, fed, tuple(dict.fromkeys(cells)))
+
+
+def _fetch_address(top: Graph, name: str) -> Address:
+    """As `resolve`, except that a node that updates a variable, named without `:0`, is an operation."""
+    address = resolve(top, name)
+    graph = address.scope.graph
+    if address.is_node or name.endswith(address.local_name) or address.local_name not in graph.producers:
+        return address
+    node = graph.producers[address.local_name]
+    op = find_op(graph.dialect, node.domain, node.op, top.opsets.get(node.domain, 0))
+    return Address(address.scope, node.name, is_node=True) if op is not None and op.writes else address
+
+
+def convert_feeds(
+    state: SessionState, prepared: Prepared, feeds: Mapping[str, Any]
+) -> tuple[dict[str, Value], list[str]]:
+    """The values by their tensors' full names, and what is wrong with those that do not fit."""
+    values, faults = {}, []
+    for name, address in prepared.feeds.items():
+        graph, local = address.scope.graph, address.local_name
+        is_input = not address.scope.path and local in graph.inputs
+        # A variable is fed its values, whatever the type of its handle.
+        variable = state.variables.get(address.name)
+        declared = graph.type_of(local) if variable is None else ValueType(variable.dtype)
+        try:
+            value = convert_feed(feeds[name], declared, check_shape=is_input)
+        except FeedError as error:
+            faults.append(f"the feed for {address.name!r} {error}")
+        else:
+            values[address.name] = state.backend.settle(value)
+    return values, faults

@@ -1,0 +1,44 @@
+"""What lies inside TensorFlow 1's loops and branches, which no attribute of a node tells."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ckptscope.model import Graph, Node
+from ckptscope.runtime.dispatch import Dispatch
+from ckptscope.runtime.plan import DISCARD, Step
+
+
+def is_in_loop(graph: Graph, node: Node, dispatch: Dispatch) -> bool:
+    """All inputs of a node are in one frame, so any way back to a source crosses the same loops."""
+    depth, seen = 0, set()
+    way: Node | None = node
+    while way is not None:
+        seen.add(way.name)
+        depth += {"enter": 1, "exit": -1}.get(dispatch.flow(way), 0)
+        earlier = (*map(graph.producers.get, way.inputs), *map(graph.by_name.get, way.control_inputs))
+        way = next((n for n in earlier if n and n.name not in seen and dispatch.flow(n) != "next"), None)
+    return depth > 0
+
+
+def nodes_in_branches(ordered: Iterable[Step]) -> set[str]:
+    """Those that come after a `cond`'s `Switch` and before its `Merge`."""
+    depths: dict[int, int] = {}
+    entered: set[int] = set()
+    loop_conditions: set[int] = set()
+    inside = set()
+    for step in ordered:
+        depth = max((depths.get(slot, 0) for slot in (*step.inputs, *step.controls)), default=0)
+        if depth:
+            inside.add(step.node.name)
+        # A loop's own Merge reads an Enter, and its own Switch reads a LoopCond.
+        if step.op.flow == "enter":
+            entered.update(step.outputs)
+        elif step.node.op == "LoopCond":
+            loop_conditions.update(step.outputs)
+        elif step.op.flow == "switch" and loop_conditions.isdisjoint(step.inputs):
+            depth += 1
+        elif step.op.flow == "merge" and entered.isdisjoint(step.inputs):
+            depth = max(depth - 1, 0)
+        depths.update((slot, depth) for slot in (*step.outputs, step.done) if slot != DISCARD)
+    return inside
