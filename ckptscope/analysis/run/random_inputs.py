@@ -193,8 +193,15 @@ def _size(dim: int | str, sizes: Mapping[str, int], fixed: Mapping[str, int]) ->
     """Exporters write a size that follows from others as a sum, such as `past_length + 1`."""
     if isinstance(dim, int):
         return dim
+    if dim in fixed:
+        return sizes[dim]
+    # A decoder's mask covers its cache and all the new tokens, though its exporter may have seen only one.
+    if (match := re.fullmatch(r"total_(\w+)|past_(\w+) ?\+ ?1", dim)) and (
+        new := match[1] or match[2]
+    ) in sizes:
+        return sizes.get(f"past_{new}", 0) + sizes[new]
     terms = [term.strip() for term in dim.split("+")]
-    if dim not in fixed and len(terms) > 1 and all(term in sizes or term.isdecimal() for term in terms):
+    if len(terms) > 1 and all(term in sizes or term.isdecimal() for term in terms):
         return sum(sizes[term] if term in sizes else int(term) for term in terms)
     return sizes[dim]
 

@@ -78,3 +78,12 @@ def test_when_no_size_suits_the_error_says_how_to_give_one():
 def test_an_unknown_dimension_lists_the_free_ones():
     with pytest.raises(UnknownNameError, match="'batch'"):
         chosen("alexnet", "pool2", dims={"n": 2})
+
+
+@pytest.mark.parametrize("total", ["total_length", "past_length + 1", "past_length + length"])
+def test_a_decoders_mask_covers_its_cache_and_its_new_tokens(total):
+    dims = {"ids": "length", "cache": "past_length", "mask": total}
+    types = {name: ValueType(DTYPES["int64"], (1, dim)) for name, dim in dims.items()}
+    model = Model("model.onnx", "onnx", graph=Graph(Dialect.ONNX, (), inputs=tuple(types), types=types))
+    assert chosen(model, *types, dims={"length": 5})["mask"].shape == (1, 5)
+    assert chosen(model, *types, dims={"length": 5, "past_length": 3})["mask"].shape == (1, 8)
