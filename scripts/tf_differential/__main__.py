@@ -20,6 +20,12 @@ from scripts.tf_differential.comparison import difference, write_recording
 from tests.runtime.strict_arrays import strict_backend
 
 _FAMILIES = [module.name for module in pkgutil.iter_modules(families.__path__)]
+_NOT_RUN_BY_TENSORFLOW = {
+    "Addons>GatherTree": "it is in another package, and has GatherTree's adapter",
+    "Conv2DBackpropFilterV2": "it has no CPU kernel, and has Conv3DBackpropFilter's adapter",
+    "Conv2DBackpropInputV2": "it has no CPU kernel, and has Conv3DBackpropInput's adapter",
+    "MutableDenseHashTable": "its kernel no longer runs, and it has MutableDenseHashTableV2's adapter",
+}
 _RECORDED = 3
 """Cases kept for each generator of each op."""
 
@@ -49,10 +55,22 @@ def _arguments():
     return arguments
 
 
+def _ops_in(value):
+    """Those of a request, with the ones in its functions."""
+    if isinstance(value, dict) and "calls" in value:
+        for call in value["calls"]:
+            yield call["op"]
+            yield from _ops_in(list(call["attributes"].values()))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _ops_in(item)
+
+
 def _list_missing():
-    covered = {call["op"] for g in GENERATORS for seed in range(5) for call in g.request(seed)["calls"]}
+    covered = set(_ops_in([generator.request(seed) for generator in GENERATORS for seed in range(10)]))
     ops = registered_ops(Dialect.TENSORFLOW)
-    print(*(name for _, name, versions in ops if name not in covered and not versions[-1].must_feed))
+    for name in (name for _, name, versions in ops if name not in covered and not versions[-1].must_feed):
+        print(f"{name}: {_NOT_RUN_BY_TENSORFLOW.get(name, 'no generator')}")
 
 
 def _describe(value):

@@ -26,10 +26,14 @@ class Call:
     An input is an array, a `Call` or one of its outputs, or a list of these where the op takes a list.
     Python's int and float stand for int32 and float32; so does a tuple of them, for a vector. Types
     in attributes are names, such as "float32". Those that follow from the inputs, like T, are left out.
+    `files` gives the text of those that it reads, by name.
     """
 
-    def __init__(self, op, /, *inputs, after=(), **attributes):
+    def __init__(self, op, /, *inputs, after=(), files=None, **attributes):
         self.op, self.inputs, self.after, self.attributes = op, inputs, after, attributes
+        self.files = files or {}
+        self.back_edge = None
+        """For the `Merge` of a loop: the call that takes the place of its last input."""
 
     def __getitem__(self, index):
         return Output(self, index)
@@ -38,6 +42,17 @@ class Call:
 class Output(NamedTuple):
     call: Call
     index: int
+
+
+class Argument(NamedTuple):
+    position: int
+
+
+class Function:
+    """An attribute that is a function. `body` takes an input for each of `dtypes`, and returns a tuple."""
+
+    def __init__(self, body, *dtypes):
+        self.dtypes, self.results = dtypes, body(*map(Argument, range(len(dtypes))))
 
 
 class Draw:
@@ -96,14 +111,8 @@ class Generator:
     def request(self, seed):
         """The case as plain data for the oracle."""
         fetches = self.function(Draw(self.op, seed), self.op)
-        calls = {}
-        fetches = [
-            [_number(fetch.call, calls), fetch.index]
-            if isinstance(fetch, Output)
-            else [_number(fetch, calls), None]
-            for fetch in (fetches if type(fetches) is tuple else (fetches,))
-        ]
-        return {"calls": list(calls.values()), "fetches": fetches, "without_defaults": seed % 2 == 1}
+        graph = _graph(fetches if type(fetches) is tuple else (fetches,))
+        return {**graph, "without_defaults": seed % 2 == 1}
 
 
 GENERATORS = []
@@ -123,6 +132,19 @@ def cases(*ops, old=False, **tolerance):
     return register
 
 
+def _graph(fetches):
+    calls = {}
+    fetches = [
+        [_number(fetch.call, calls), fetch.index]
+        if isinstance(fetch, Output)
+        else [_number(fetch, calls), None]
+        for fetch in fetches
+    ]
+    loops = [[_number(call, calls), _number(call.back_edge, calls)] for call in list(calls) if call.back_edge]
+    files = {name: text for call in calls for name, text in call.files.items()}
+    return {"calls": list(calls.values()), "fetches": fetches, "back_edges": loops, "files": files}
+
+
 def _number(call, calls):
     if call not in calls:
         calls[call] = {
@@ -137,6 +159,8 @@ def _number(call, calls):
 def _input(value, calls):
     if isinstance(value, list):
         return [_input(item, calls) for item in value]
+    if isinstance(value, Argument):
+        return {"argument": value.position}
     if isinstance(value, Call | Output):
         call, index = value if isinstance(value, Output) else (value, 0)
         return {"call": _number(call, calls), "output": index}
@@ -147,6 +171,8 @@ def _input(value, calls):
 
 
 def _attribute(value):
+    if isinstance(value, Function):
+        return {"dtypes": value.dtypes, **_graph(value.results)}
     if isinstance(value, list | tuple):
         return [_attribute(item) for item in value]
     if isinstance(value, np.dtype):

@@ -21,9 +21,11 @@ def difference(case, device, folder):
     """How ckptscope differs from TensorFlow on this case, or None. The graph is written into `folder`."""
     path = Path(folder) / "graph.pb"
     path.write_bytes(base64.b64decode(case["graph"]))
+    for name, text in case.get("files", {}).items():
+        (Path(folder) / name).write_text(text)
     with ckptscope.open(str(path)) as model:
         try:
-            results = ckptscope.Session(model, device).run(case["fetches"])
+            results = ckptscope.Session(model, device, init=True).run(case["fetches"])
         except CkptscopeError as error:
             agrees = "refusal" in case and isinstance(error, NodeError)
             return None if agrees else f"ckptscope raises: {error.summary}"

@@ -3,9 +3,11 @@
 import json
 import os
 import sys
+import tempfile
+from pathlib import Path
 
 import tensorflow.compat.v1 as tf
-from tensorflow.python.framework import meta_graph, op_def_library
+from tensorflow.python.framework import function, meta_graph, op_def_library
 
 from scripts.tf_differential.wire import decode, encode, to_text
 
@@ -33,9 +35,11 @@ def _definition(op):
     return graph._get_op_def(op) if _IS_OLD else graph.op_def_for_type(op)
 
 
-def _input(value, operations):
+def _input(value, operations, given):
     if isinstance(value, list):
-        return [_input(item, operations) for item in value]
+        return [_input(item, operations, given) for item in value]
+    if "argument" in value:
+        return given[value["argument"]]
     if "call" in value:
         return operations[value["call"]].outputs[value["output"]]
     return tf.constant(decode(value), tf.as_dtype(value["dtype"]), name="in")
@@ -46,17 +50,43 @@ def _attribute(value, kind):
         return tf.as_dtype(value)
     if kind == "list(type)":
         return [tf.as_dtype(item) for item in value]
+    if kind == "func":
+        return _function(value)
+    if kind == "list(func)":
+        return [_function(item) for item in value]
     return tf.make_tensor_proto(decode(value)) if kind == "tensor" else value
 
 
-def _add_call(call, operations):
+def _function(graph):
+    def body(*given):
+        return _add_graph(graph, given)
+
+    return function.Defun(*map(tf.as_dtype, graph["dtypes"]))(body)
+
+
+def _add_graph(graph, given=()):
+    """The fetched tensors. `given` are a function's arguments."""
+    operations = []
+    for call in graph["calls"]:
+        operations.append(_add_call(call, operations, given))
+    for merge, source in graph["back_edges"]:
+        operations[merge]._update_input(1, operations[source].outputs[0])
+    return [
+        tensor
+        for number, output in graph["fetches"]
+        for at, tensor in enumerate(operations[number].outputs)
+        if output in (None, at) and tensor.dtype not in (tf.resource, tf.variant)
+    ]
+
+
+def _add_call(call, operations, given):
     definition = _definition(call["op"])
     if len(call["inputs"]) != len(definition.input_arg):
         raise KeyError(f"{call['op']} takes {[argument.name for argument in definition.input_arg]}")
     kinds = {attribute.name: attribute.type for attribute in definition.attr}
     arguments = {name: _attribute(value, kinds[name]) for name, value in call["attributes"].items()}
     for at, argument in enumerate(definition.input_arg):
-        arguments[argument.name] = _input(call["inputs"][at], operations)
+        arguments[argument.name] = _input(call["inputs"][at], operations, given)
     with tf.control_dependencies([operations[number] for number in call["after"]]):
         _apply(definition, arguments)
     return tf.get_default_graph().get_operations()[-1]
@@ -95,20 +125,14 @@ def _reason(error):
 def answer(request):
     """The graph, the names to fetch, and either their `values`, a `refusal`, or why the case is `skipped`."""
     result = {}
+    for name, text in request["files"].items():
+        Path(name).write_text(text)
     with tf.Graph().as_default() as graph:
         try:
             _allow_removed_ops(request["calls"])
-            operations = []
-            for call in request["calls"]:
-                operations.append(_add_call(call, operations))
-            outputs = [
-                tensor
-                for number, output in request["fetches"]
-                for at, tensor in enumerate(operations[number].outputs)
-                if output in (None, at) and tensor.dtype not in (tf.resource, tf.variant)
-            ]
-            names = [tf.identity(tensor, name="out").name for tensor in outputs]
+            names = [tf.identity(tensor, name="out").name for tensor in _add_graph(request)]
             result = {"graph": _serialize(graph, request["without_defaults"]), "fetches": names}
+            result["files"] = request["files"]
             with tf.Session(config=_config()) as session:
                 result["values"] = [encode(value) for value in session.run(names)]
         except (tf.errors.OpError, ValueError, TypeError, KeyError) as error:
@@ -124,9 +148,12 @@ def main():
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # Some ops print.
     if _IS_OLD:
-        import tensorflow.contrib.rnn  # noqa: F401
-    for line in sys.stdin:
-        print(json.dumps(answer(json.loads(line))), file=answers, flush=True)
+        import tensorflow.contrib.rnn
+        import tensorflow.contrib.seq2seq  # noqa: F401
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        for line in sys.stdin:
+            print(json.dumps(answer(json.loads(line))), file=answers, flush=True)
 
 
 if __name__ == "__main__":

@@ -198,8 +198,98 @@ def parse(draw, op):
     return Call(op, draw.choice(batch, batch[0]), none, *keys, defaults, **options)
 
 
+@cases("ParseSingleSequenceExample")
+def parse_sequence(draw, op):
+    example = message_class("SequenceExample").FromString(_example(draw))
+    lists = example.feature_lists.feature_list
+    for _ in range(draw.integer(0, 3)):
+        lists["frames"].feature.add().float_list.value.extend(draw.floats(2).tolist())
+        lists["tokens"].feature.add().int64_list.value.extend(draw.ints(draw.integer(1, 3), 0, 9).tolist())
+    optional = np.array(draw.choice([], [b"frames"]), object)
+    keys = [b"words"], [b"pair"], [b"tokens"], [b"frames"]
+    context = {"context_sparse_types": ["string"], "context_dense_shapes": [[2]]}
+    sparse = {"feature_list_sparse_types": ["int64"]}
+    dense = {"feature_list_dense_types": ["float32"], "feature_list_dense_shapes": [[2]]}
+    serialized = example.SerializeToString(deterministic=True)
+    return Call(op, serialized, optional, *keys, [draw.floats(2)], b"", **context, **sparse, **dense)
+
+
 @cases("DenseToDenseSetOperation")
 def sets(draw, op):
     groups, dtype = draw.shape(draw.integer(1, 2)), draw.choice("int32", "int64")
     pair = (draw.ints((*groups, draw.integer(1, 4)), -2, 3, dtype) for _ in range(2))
     return Call(op, *pair, set_operation=draw.choice("a-b", "b-a", "intersection", "union"))
+
+
+@cases("SparseAdd", "SparseSoftmax", "SparseReduceSum", "SparseReduceMax", "EditDistance")
+@cases("SparseDenseCwiseAdd", "SparseDenseCwiseMul", "SparseDenseCwiseDiv")
+def sparse_math(draw, op):
+    shape = draw.shape(draw.integer(2, 3))
+    if op == "EditDistance":
+        guess, truth = (
+            (at, values % 3, dims) for at, values, dims in (_sparse(draw, shape, "int64") for _ in "ab")
+        )
+        return Call(op, *guess, *truth, normalize=draw.flag())
+    tensor = _sparse(draw, shape)
+    if op == "SparseAdd":
+        other = _sparse(draw, shape)
+        total = Call(op, *tensor, *other, draw.choice(0.0, 1.0))
+        return total, Call("SparseAddGrad", total[1], tensor[0], other[0], total[0])
+    if "Reduce" in op:
+        return Call(op, *tensor, draw.choice(0, (-1,), (0, 1)), keep_dims=draw.flag())
+    dense = [draw.floats(draw.choice(shape, shape[-1:], (*shape[:-1], 1)))] if "Dense" in op else []
+    return Call(op, *tensor, *dense)
+
+
+@cases("RaggedGather")
+def gather_ragged(draw, op):
+    splits, count = [], 3
+    for _ in range(draw.integer(1, 2)):
+        splits.append(np.cumsum([0, *draw.ints(count, 0, 3, "int64")]))
+        count = splits[-1][-1]
+    indices = draw.ints(draw.shape(draw.integer(1, 2)), 0, draw.choice(2, 2, 2, 3))
+    values = draw.array(draw.choice("float32", "string"), (count, *draw.choice((), (2,))))
+    return Call(op, splits, values, indices, OUTPUT_RAGGED_RANK=len(splits) + indices.ndim - 1)
+
+
+@cases("RaggedRange")
+def ragged_range(draw, op):
+    dtype = draw.choice("int32", "int64", "float32")
+    bounds = (draw.array(dtype, draw.choice((), (3,))) for _ in range(2))
+    return Call(op, *bounds, np.array(draw.choice(1, 2, -1), dtype), Tsplits=draw.choice("int32", "int64"))
+
+
+@cases("DecodeCSV")
+def csv(draw, op):
+    numbers, words = (b"", b"7", b"-12", b" 3", b"?"), (b"", b"a b", b'"a,""b"""', b'""', b"?", b"plain")
+    fields = (numbers, words, (*numbers, b"1.5e2"))
+    records = [b",".join(draw.choice(*choices) for choices in fields) for _ in range(draw.integer(1, 3))]
+    defaults = [draw.ints(draw.choice(1, 1, 1, 0), 0, 9), np.array([b"none"], object), draw.floats(1)]
+    chosen = draw.choice([], [], [0, 2], [1])
+    options = {
+        "na_value": draw.choice("?", "?", "?", ""),
+        "use_quote_delim": draw.flag(0.8),
+        "select_cols": chosen,
+    }
+    return Call(op, np.array(records, object), [defaults[at] for at in chosen or range(3)], **options)
+
+
+@cases("DecodeBase64")
+def base64(draw, op):
+    encoded = Call("EncodeBase64", draw.strings(draw.shape(), "ab~?>\xff"), pad=draw.flag())
+    return encoded, Call(op, encoded)
+
+
+@cases("UnicodeDecode", "UnicodeDecodeWithOffsets", "UnicodeEncode")
+def unicode(draw, op):
+    errors = {
+        "errors": draw.choice("replace", "ignore", "strict"),
+        "replacement_char": draw.choice(65533, 63),
+    }
+    if op == "UnicodeEncode":
+        codes = np.array([draw.choice(97, 233, 8364, 0x1F600, 98, 99, 0xD800, -1) for _ in range(4)], "int32")
+        encoding = draw.choice("UTF-8", "UTF-16-BE", "UTF-32-BE")
+        return Call(op, codes, np.array([0, draw.integer(0, 4), 4]), output_encoding=encoding, **errors)
+    texts = draw.strings(3, "a\t\xe9\u20ac\U0001f600")
+    texts[1] = draw.choice(b"", b"", b"\xff", b"\xe2\x82") + texts[1]
+    return Call(op, texts, input_encoding="UTF-8", replace_control_characters=draw.flag(), **errors)

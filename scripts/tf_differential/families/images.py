@@ -59,6 +59,13 @@ def projective_transform(draw, op):
     return Call(op, x, transforms, draw.shape(2, high=6), *([1.5] if op.endswith("3") else []), **options)
 
 
+@cases("ImageProjectiveTransform", old=True, rtol=1e-4, atol=1e-4)
+def transform_in_place(draw, op):
+    return Call(
+        op, *projective_transform(draw, op).inputs[:2], interpolation=draw.choice("NEAREST", "BILINEAR")
+    )
+
+
 @cases("RGBToHSV", "HSVToRGB", "AdjustHue", "AdjustSaturation", "AdjustContrastv2")
 def colors(draw, op):
     shape = (*draw.shape(3, high=3), 3)

@@ -97,3 +97,21 @@ def cell_gradient(draw, op):
     cell = lstm(draw, "LSTMBlockCell")
     grads = (draw.floats(cell.inputs[1].shape) for _ in range(2))
     return Call(op, *cell.inputs, *(cell[at] for at in range(6)), *grads, use_peephole=draw.flag())
+
+
+@cases("GatherTree", old=True)
+def beams(draw, op):
+    shape = draw.shape(3)
+    lengths, parents = draw.ints(shape[1], 0, shape[0] + 1), draw.ints(shape, 0, shape[2] - 1)
+    return Call(op, draw.ints(shape, 0, 5), parents, lengths, 0)
+
+
+@cases("BlockLSTMGrad", "BlockLSTMGradV2")
+def lstm_gradient(draw, op):
+    time, batch, width, units = draw.shape(4)
+    steps, peephole = np.int64(draw.integer(1, time)), {"use_peephole": draw.flag()}
+    shapes = (time, batch, width), *[(batch, units)] * 2, (width + units, 4 * units), *[units] * 3, 4 * units
+    inputs = [draw.floats(shape, -1, 1) for shape in shapes]
+    forward = Call(op.replace("Grad", ""), steps, *inputs, **peephole)
+    gradients = (draw.floats((time, batch, units)) for _ in range(2))
+    return Call(op, steps, *inputs, *(forward[at] for at in range(7)), *gradients, **peephole)

@@ -38,6 +38,11 @@ def lstm_cell(
     return i, cell, f, o, candidate, squashed, squashed * o
 
 
+def _check_steps(steps: HostArray, x: Array) -> None:
+    if not 0 <= steps <= len(x):
+        raise OpError(f"it cannot take {steps} steps through a sequence of {len(x)}")
+
+
 @tf_op("BlockLSTM", host=("steps",))
 def block_lstm(
     ctx: OpContext,
@@ -51,8 +56,7 @@ def block_lstm(
     use_peephole: bool = False,
 ) -> tuple[Array, ...]:
     """The outputs for times from `steps` on are zeros."""
-    if not 0 <= steps <= len(x):
-        raise OpError(f"it cannot take {steps} steps through a sequence of {len(x)}")
+    _check_steps(steps, x)
     outputs = tuple(ctx.xp.zeros((len(x), *cell.shape), x.dtype) for _ in range(_LSTM_OUTPUTS))
     for time in range(int(steps)):
         results = lstm_cell(
@@ -98,11 +102,36 @@ def lstm_cell_grad(ctx: OpContext, *inputs: Array, use_peephole: bool) -> tuple[
     if use_peephole:
         d_cell = d_cell + d_o * wco
     d_i, d_f = i * (1 - i) * d_cell * candidate, f * (1 - f) * d_cell * old_cell
-    d_gates = xp.concatenate([d_i, (1 - candidate * candidate) * d_cell * i, d_f, d_o], axis=1)
+    d_candidate = (1 - candidate * candidate) * d_cell * i
+    middle = (d_f, d_candidate) if ctx.node.op == "BlockLSTMGradV2" else (d_candidate, d_f)
+    d_gates = xp.concatenate([d_i, *middle, d_o], axis=1)
     if not use_peephole:
         return d_cell * f, d_gates, *map(xp.zeros_like, (wci, wcf, wco))
     d_peepholes = (product.sum(axis=0) for product in (d_i * old_cell, d_f * old_cell, d_o * cell))
     return d_cell * f + d_i * wci + d_f * wcf, d_gates, *d_peepholes
+
+
+@tf_op("BlockLSTMGrad", "BlockLSTMGradV2", host=("steps",))
+def block_lstm_grad(
+    ctx: OpContext, steps: HostArray, *inputs: Array, use_peephole: bool
+) -> tuple[Array, ...]:
+    """The gradients of the sequence, the first cell state and output, the weights, peepholes and bias."""
+    x, first_cell, first_h, w, wci, wcf, wco, b, *gates, h, d_cells, d_hs = inputs
+    _check_steps(steps, x)
+    xp = ctx.xp
+    d_x, d_cell, d_h = map(xp.zeros_like, (x, first_cell, first_h))
+    totals = [xp.zeros_like(weights) for weights in (w, wci, wcf, wco, b)]
+    for time in reversed(range(int(steps))):
+        old_cell, old_h = (gates[1][time - 1], h[time - 1]) if time else (first_cell, first_h)
+        saved = (x[time], old_cell, old_h, w, wci, wcf, wco, b, *(gate[time] for gate in gates))
+        d_cell, d_gates, *d_peepholes = lstm_cell_grad(
+            ctx, *saved, d_cell + d_cells[time], d_h + d_hs[time], use_peephole=use_peephole
+        )
+        d_x[time], d_h = xp.split(d_gates @ w.T, [x.shape[2]], axis=1)
+        d_w = xp.concatenate([x[time], old_h], axis=1).T @ d_gates
+        for total, part in zip(totals, (d_w, *d_peepholes, d_gates.sum(axis=0)), strict=True):
+            total += part
+    return d_x, d_cell, d_h, *totals
 
 
 @tf_op("GRUBlockCellGrad")

@@ -130,7 +130,7 @@ def svd(
 ) -> tuple[HostArray, ...]:
     """Each pair of singular vectors has an arbitrary sign, which need not be TensorFlow's."""
     if not compute_uv:
-        return (np.linalg.svd(x, compute_uv=False).astype(x.dtype),)
+        return np.linalg.svd(x, compute_uv=False).astype(x.dtype), np.empty(0, x.dtype), np.empty(0, x.dtype)
     u, values, vh = np.linalg.svd(x, full_matrices)
     return values.astype(x.dtype), u, _adjoint(vh)
 
@@ -139,4 +139,4 @@ def svd(
 def self_adjoint_eig(ctx: OpContext, x: HostArray, *, compute_v: bool = True) -> tuple[HostArray, ...]:
     """Each eigenvector has an arbitrary sign, which need not be TensorFlow's."""
     values, vectors = np.linalg.eigh(x)
-    return (values.astype(x.dtype), vectors) if compute_v else (values.astype(x.dtype),)
+    return values.astype(x.dtype), vectors if compute_v else np.empty(0, x.dtype)

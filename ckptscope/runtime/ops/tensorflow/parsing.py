@@ -1,8 +1,8 @@
 """Tensors from serialized records: `Example` messages and raw bytes."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from ckptscope.model import DType, Shape
 from ckptscope.model.dtypes import from_numpy
 from ckptscope.runtime.arrays import HostArray, OpError
 from ckptscope.runtime.context import OpContext
+from ckptscope.runtime.ops.tensorflow.ragged import splits_of
 from ckptscope.runtime.ops.tensorflow.sparse import Sparse, from_rows
 from ckptscope.runtime.registry import tf_op
 
@@ -20,14 +21,15 @@ _PARSES: dict[str, Any] = {"cpu_only": True, "ignore": ("Tdense", "Nsparse", "Nd
 class _Batch:
     """Parsed examples. If they came as a scalar, the results have no batch axis."""
 
-    def __init__(self, serialized: HostArray) -> None:
+    def __init__(self, examples: Sequence[Mapping[str, Any]], shape: tuple[int, ...]) -> None:
+        self._examples = examples
+        self._shape = shape
+
+    @classmethod
+    def parse(cls, serialized: HostArray) -> Self:
         from ckptscope.readers.tensorflow.examples import read_features
 
-        try:
-            self._examples = [read_features(data, where="the input") for data in serialized.flat]
-        except CorruptFileError:
-            raise OpError("its input is not serialized tf.train.Example messages") from None
-        self._shape = serialized.shape
+        return cls(_read(read_features, serialized), serialized.shape)
 
     def _rows(self, key: str, dtype: DType) -> list[list[Any] | None]:
         found = [example.get(key, (dtype.name, None)) for example in self._examples]
@@ -41,7 +43,7 @@ class _Batch:
 
     def ragged(self, key: str, dtype: DType, split_dtype: DType) -> tuple[HostArray, HostArray]:
         counts = [len(row or ()) for row in self._rows(key, dtype)]
-        splits = np.cumsum([0, *counts] if self._shape else [], dtype=split_dtype.to_numpy())
+        splits = splits_of(counts, split_dtype.to_numpy())[: None if self._shape else 0]
         return self.sparse(key, dtype)[1], splits
 
     def dense(self, key: str, default: HostArray, shape: Shape) -> HostArray:
@@ -74,6 +76,13 @@ class _Batch:
         return (*(parts[at] for at in range(3) for parts in sparse), *dense)
 
 
+def _read(read: Callable[..., Any], serialized: HostArray) -> list[Any]:
+    try:
+        return [read(data, where="the input") for data in serialized.flat]
+    except CorruptFileError:
+        raise OpError("its input is not serialized tf.train.Example messages") from None
+
+
 def _names(*keys: HostArray) -> list[str]:
     return [key.decode(errors="surrogateescape") for array in keys for key in array.flat]
 
@@ -88,7 +97,9 @@ def parse_example(
     dense_shapes: tuple[Shape, ...],
 ) -> tuple[HostArray, ...]:
     count = len(sparse_types) + len(dense_shapes)
-    return _Batch(serialized).outputs(_names(*inputs[:count]), sparse_types, inputs[count:], dense_shapes)
+    return _Batch.parse(serialized).outputs(
+        _names(*inputs[:count]), sparse_types, inputs[count:], dense_shapes
+    )
 
 
 @tf_op("ParseSingleExample", **_PARSES)
@@ -101,7 +112,7 @@ def parse_single_example(
     sparse_types: tuple[DType, ...],
     dense_shapes: tuple[Shape, ...],
 ) -> tuple[HostArray, ...]:
-    return _Batch(serialized).outputs(sparse_keys + dense_keys, sparse_types, defaults, dense_shapes)
+    return _Batch.parse(serialized).outputs(sparse_keys + dense_keys, sparse_types, defaults, dense_shapes)
 
 
 @tf_op("ParseExampleV2", **_PARSES)
@@ -118,10 +129,61 @@ def parse_example_v2(
     ragged_value_types: tuple[DType, ...],
     ragged_split_types: tuple[DType, ...],
 ) -> tuple[HostArray, ...]:
-    batch = _Batch(serialized)
+    batch = _Batch.parse(serialized)
     ragged = list(map(batch.ragged, _names(ragged_keys), ragged_value_types, ragged_split_types))
     others = batch.outputs(_names(sparse_keys, dense_keys), sparse_types, defaults, dense_shapes)
     return (*others, *(parts[at] for at in range(2) for parts in ragged))
+
+
+@tf_op(
+    "ParseSingleSequenceExample",
+    cpu_only=True,
+    ignore=(
+        "Tcontext_dense",
+        "Ncontext_sparse",
+        "Ncontext_dense",
+        "Nfeature_list_sparse",
+        "Nfeature_list_dense",
+    ),
+)
+def parse_sequence_example(
+    ctx: OpContext,
+    serialized: HostArray,
+    optional: HostArray,
+    *inputs: HostArray,
+    context_sparse_types: tuple[DType, ...] = (),
+    context_dense_shapes: tuple[Shape, ...] = (),
+    feature_list_sparse_types: tuple[DType, ...] = (),
+    feature_list_dense_types: tuple[DType, ...] = (),
+    feature_list_dense_shapes: tuple[Shape, ...] = (),
+) -> tuple[HostArray, ...]:
+    """The context is parsed as an example, and each list as a batch whose examples are its steps."""
+    from ckptscope.readers.tensorflow.examples import read_feature_lists
+
+    (lists,) = _read(read_feature_lists, serialized)
+
+    def steps(key: str, *, is_required: bool = False) -> _Batch:
+        if is_required and key not in lists:
+            raise OpError(f"the feature list {key!r} is required, but the example lacks it")
+        examples = [{key: feature} if feature else {} for feature in lists.get(key, ())]
+        return _Batch(examples, (len(examples),))
+
+    first_list = len(context_sparse_types) + len(context_dense_shapes)
+    first_default = first_list + len(feature_list_sparse_types) + len(feature_list_dense_types)
+    context = _Batch.parse(serialized).outputs(
+        _names(*inputs[:first_list]), context_sparse_types, inputs[first_default:-1], context_dense_shapes
+    )
+    keys = _names(*inputs[first_list:first_default])
+    sparse = [
+        steps(key).sparse(key, dtype) for key, dtype in zip(keys, feature_list_sparse_types, strict=False)
+    ]
+    dense = (
+        steps(key, is_required=key not in _names(optional)).dense(key, np.empty(0, dtype.to_numpy()), shape)
+        for key, dtype, shape in zip(
+            keys[len(sparse) :], feature_list_dense_types, feature_list_dense_shapes, strict=True
+        )
+    )
+    return (*context, *(parts[at] for at in range(3) for parts in sparse), *dense)
 
 
 @tf_op("DecodeRaw", "DecodePaddedRaw", cpu_only=True)

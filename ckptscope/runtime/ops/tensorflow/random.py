@@ -40,7 +40,7 @@ def _node_stream(ctx: OpContext, count: int, seed: int, seed2: int) -> Stream:
     return philox.philox((seed ^ state.seed) % 2**64, ((seed2 % 2**64) << 64) + used)
 
 
-def _node_generator(ctx: OpContext, seed: int, seed2: int) -> np.random.Generator:
+def node_generator(ctx: OpContext, seed: int, seed2: int) -> np.random.Generator:
     return np.random.default_rng(philox.bits(_node_stream(ctx, 1, seed, seed2), 4, np.dtype(np.uint32)))
 
 
@@ -183,12 +183,12 @@ def seeded_multinomial(
 
 @tf_op("RandomShuffle", widen=False, **_DRAWS)
 def shuffle(ctx: OpContext, value: HostArray, *, seed: int = 0, seed2: int = 0) -> HostArray:
-    return value[_node_generator(ctx, seed, seed2).permutation(len(value))] if value.ndim else value
+    return value[node_generator(ctx, seed, seed2).permutation(len(value))] if value.ndim else value
 
 
 @tf_op("RandomGamma", **_DRAWS)
 def gamma(ctx: OpContext, shape: HostArray, alpha: HostArray, *, seed: int = 0, seed2: int = 0) -> HostArray:
-    values = _node_generator(ctx, seed, seed2).standard_gamma(alpha, (*_dims(shape), *alpha.shape))
+    values = node_generator(ctx, seed, seed2).standard_gamma(alpha, (*_dims(shape), *alpha.shape))
     return np.asarray(values).astype(alpha.dtype)
 
 
@@ -196,5 +196,5 @@ def gamma(ctx: OpContext, shape: HostArray, alpha: HostArray, *, seed: int = 0, 
 def poisson(
     ctx: OpContext, shape: HostArray, rate: HostArray, *, dtype: DType = _INT64, seed: int = 0, seed2: int = 0
 ) -> HostArray:
-    values = _node_generator(ctx, seed, seed2).poisson(rate, (*_dims(shape), *rate.shape))
+    values = node_generator(ctx, seed, seed2).poisson(rate, (*_dims(shape), *rate.shape))
     return np.asarray(values).astype(dtype.to_numpy())

@@ -1,4 +1,4 @@
-"""Sparse and ragged tensors, as feature columns and text layers use them.
+"""Sparse tensors, as feature columns use them.
 
 A sparse tensor is three values: a row of coordinates for each entry, the entries, and the dense shape.
 """
@@ -206,47 +206,3 @@ def cross(
 @tf_op("SparseCrossV2", cpu_only=True, ignore=("sparse_types", "dense_types"))
 def cross_with_separator(ctx: OpContext, *inputs: HostArray, N: int) -> Sparse:
     return _spelled(_combinations(inputs[:-1], N), inputs[-1].item())
-
-
-def _ragged_places(partitions: Sequence[HostArray], kinds: Sequence[str]) -> tuple[HostArray, list[int]]:
-    """The coordinates of a ragged tensor's values, and the smallest shape that holds them."""
-    given = kinds[0] == "FIRST_DIM_SIZE"
-    shape = [int(partitions[0]) if given else len(partitions[0]) - 1]
-    places = np.arange(shape[0], dtype=np.int64)[:, None]
-    for partition, kind in zip(partitions[given:], kinds[given:], strict=True):
-        if kind not in ("ROW_SPLITS", "VALUE_ROWIDS"):
-            raise OpError(f"rows that are given as {kind} are not supported")
-        counts = np.diff(partition) if kind == "ROW_SPLITS" else np.bincount(partition, minlength=len(places))
-        within = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
-        places = np.column_stack([np.repeat(places, counts, axis=0), within])
-        shape.append(int(counts.max(initial=0)))
-    return places, shape
-
-
-@tf_op("RaggedTensorToTensor", ignore=("Tindex", "num_row_partition_tensors"), **_MOVES)
-def ragged_to_dense(
-    ctx: OpContext,
-    shape: HostArray,
-    values: HostArray,
-    default: HostArray,
-    *partitions: HostArray,
-    row_partition_types: tuple[str, ...],
-) -> HostArray:
-    places, bounds = _ragged_places(partitions, row_partition_types)
-    dims = [*bounds, *values.shape[1:]]
-    if shape.ndim:
-        dims = [bound if size < 0 else size for bound, size in zip(dims, shape.tolist(), strict=True)]
-    dense = np.broadcast_to(default, dims).copy()
-    kept = (places < dims[: len(bounds)]).all(axis=1)
-    inner = [slice(min(pair)) for pair in zip(dims[len(bounds) :], values.shape[1:], strict=True)]
-    dense[*places[kept].T, *inner] = values[kept, *inner]
-    return dense
-
-
-@tf_op("RaggedTensorToSparse", ignore=("RAGGED_RANK", "Tsplits"), **_MOVES)
-def ragged_to_sparse(ctx: OpContext, *inputs: HostArray) -> Sparse:
-    *splits, values = inputs
-    places, bounds = _ragged_places(splits, ["ROW_SPLITS"] * len(splits))
-    coordinates = np.argwhere(np.ones(values.shape, bool))
-    indices = np.column_stack([places[coordinates[:, 0]], coordinates[:, 1:]])
-    return indices, values.reshape(-1), np.array([*bounds, *values.shape[1:]], np.int64)
