@@ -172,7 +172,7 @@ def zero_tail(source: Source) -> Diagnosis | None:
     return Diagnosis("zero-tail", message)
 
 
-def zeros_from(source: Source) -> int | None:
+def zeros_from(source: Source, least_nbytes: int = _MIN_ZERO_NBYTES) -> int | None:
     """Where a long run of zeros that ends the file begins. The run is sampled, not read whole."""
 
     def last_nonzero(stop: int, nbytes: int = _PROBE_NBYTES) -> int | None:
@@ -180,7 +180,7 @@ def zeros_from(source: Source) -> int | None:
         kept = len(source.span(start, stop - start, "end").read().rstrip(b"\0"))
         return start + kept if kept else None
 
-    if source.size < _MIN_ZERO_NBYTES or last_nonzero(source.size, _MIN_ZERO_NBYTES) is not None:
+    if source.size < least_nbytes or last_nonzero(source.size, least_nbytes) is not None:
         return None
     high, stride = source.size, _PROBE_NBYTES
     while (low := max(high - stride, 0)) and last_nonzero(low) is None:
@@ -192,6 +192,13 @@ def zeros_from(source: Source) -> int | None:
 
 
 def zero_tail_warning(source: Source, tensors: Iterable[Tensor]) -> Problem | None:
+    """As `zero_tail_among`, for tensors that are plain bytes."""
+    return zero_tail_among(
+        source, ((t, t.storage.span) for t in tensors if isinstance(t.storage, RawStorage))
+    )
+
+
+def zero_tail_among(source: Source, spans: Iterable[tuple[Tensor, Span]]) -> Problem | None:
     """For a file with no checksums: a warning if it ends in zeros that do not look meant.
 
     Zeros that begin with a row, and reach no second matrix, are taken for padding or a fresh bias.
@@ -199,7 +206,6 @@ def zero_tail_warning(source: Source, tensors: Iterable[Tensor]) -> Problem | No
     start = None if source.is_remote else zeros_from(source)
     if start is None:
         return None
-    spans = [(tensor, tensor.storage.span) for tensor in tensors if isinstance(tensor.storage, RawStorage)]
     hit = [(t, span) for t, span in spans if span.source is source and span.offset + span.nbytes > start + 8]
     if sum(t.ndim > 1 for t, _ in hit) < 2 and not any(_splits_a_row(t, span, start) for t, span in hit):
         return None

@@ -1,10 +1,12 @@
 """An ONNX model under the wrong name, and things that are none under the right one."""
 
+import shutil
+
 import pytest
 
 import ckptscope
 from ckptscope.errors import CkptscopeError
-from tests.support import copy_of, expected, sha256
+from tests.support import FIXTURES, copy_of, expected, sha256
 
 CASE = "onnx-external-data"
 
@@ -40,3 +42,10 @@ def test_what_stands_in_for_the_model_is_named(tmp_path, content, says):
     (tmp_path / "model.onnx").write_text(content)
     with pytest.raises(CkptscopeError, match=says):
         ckptscope.open(tmp_path / "model.onnx")
+
+
+def test_O26_a_meta_graph_under_an_onnx_name_is_known_by_its_content(tmp_path):
+    meta = FIXTURES / "saver-v1v2/model.ckpt.meta"
+    model = ckptscope.open(shutil.copy(meta, tmp_path / "model.onnx"))
+    assert model.format == "tf-graph"
+    assert {variable.node for variable in model.variables} == set(expected("saver-v1v2")["tensors"])

@@ -43,3 +43,14 @@ def test_an_unusable_meta_graph_is_explained(tmp_path, change, says):
     model, message = open_with_meta(tmp_path, change)
     assert says in message
     assert model.graph is None
+
+
+@pytest.mark.parametrize("nbytes", [100, 400, 1000, 2000, 3000])
+def test_a_frozen_graph_that_ends_in_zeros_serves_no_zeroed_weight(tmp_path, nbytes):
+    file = copy_of("frozen-pb", tmp_path) / "frozen_model.pb"
+    data = file.read_bytes()
+    file.write_bytes(data[:-nbytes] + bytes(nbytes))
+    model = ckptscope.open(file)
+    assert model.problems and model.tensors
+    for name, tensor in model.tensors.items():
+        assert sha256(tensor.numpy()) == expected("frozen-pb")["tensors"][name]["sha256"]

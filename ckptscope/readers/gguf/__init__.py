@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ckptscope.errors import CkptscopeError, CorruptFileError
 from ckptscope.model import Kind, Model, Problem, RawStorage, Role, Storage, Tensor, TensorMap, Usage
-from ckptscope.readers.diagnose import AGAIN, Diagnosis, explain, lost_storage, wrong_size, zero_tail_warning
+from ckptscope.readers.diagnose import AGAIN, Diagnosis, explain, lost_storage, wrong_size, zero_tail_among
 from ckptscope.readers.gguf.header import Header, read_header
 from ckptscope.readers.gguf.types import BlockStorage, dtype_of
 from ckptscope.readers.options import OpenOptions
@@ -40,7 +40,7 @@ def _read_part(source: Source) -> Model:
             tensor = replace(tensor, storage=lost_storage(fault, source.path, tensor.name))
         listed.append(tensor)
     if fault is None:
-        problem = zero_tail_warning(source, listed)
+        problem = zero_tail_among(source, placed)
     else:
         problem = fault.with_loss(len(lost), len(listed)).problem(source.path, lost)
     tensors = TensorMap(listed)

@@ -17,6 +17,8 @@ from ckptscope.sources import Location
 _V2_NAME = re.compile(r"(.*)\.(index|meta|data)(?:(?<=data)-[0-9?]{5}-of-[0-9?]{5}|(?<!data))", re.I | re.S)
 _V1_SHARD = re.compile(r"(.+)-([0-9?]{5}|\*)-of-([0-9?]{5}|\*)", re.S)
 _STEP = re.compile(r"(?:-|(?:(?<=step)|(?<=epoch)|(?<=iter))_?)([0-9]{1,18})(?=(?:\.ckpt)?$)", re.I)
+_V1_START = re.compile(rb"\0\0(?:[\x80-\xff]{0,4}[\1-\x7f]\n){3}")
+"""The empty key, then the list of tensors, its first entry and that one's name. It tells a cut V1 file."""
 _COPY_MARK = re.compile(r" ?\([0-9]+\)| - Copy| copy")
 _MAX_SNIFFED = 200
 
@@ -141,7 +143,7 @@ def _gather(folder: Folder, prefix: str, names: Iterable[str]) -> Checkpoint | N
 def _is_table(file: Location) -> bool:
     try:
         with closing(file.open()) as source:
-            return is_table(source)
+            return is_table(source) or _V1_START.match(source.head) is not None
     except CkptscopeError:
         return False
 

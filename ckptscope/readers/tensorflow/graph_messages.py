@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ckptscope.errors import CorruptFileError
 from ckptscope.model import Problem
 from ckptscope.readers import wire
-from ckptscope.readers.diagnose import Diagnosis, diagnose, explain, impostor
+from ckptscope.readers.diagnose import Diagnosis, diagnose, explain, impostor, zeros_from
 from ckptscope.readers.tensorflow.attributes import TENSOR_CONTENT, Origin
 from ckptscope.readers.tensorflow.schema import Message, message_class, parse
 from ckptscope.readers.text import leading_text
@@ -47,14 +47,14 @@ def load(source: Source, name: str) -> GraphFile:
         from ckptscope.readers.tensorflow.text_format import text_to_binary
 
         data, cut = text_to_binary(source, message_class(kind).DESCRIPTOR, partial=_LAYOUTS[kind][1])
-        file = _parse(MemorySource(data, source.path), kind)
+        binary = MemorySource(data, source.path)
+        file = _parse(binary, kind, _outline(binary, kind))
         damage = Diagnosis("cut-file", cut) if cut else None
     else:
         try:
-            file = _parse(source, _binary_kind(source, name))
+            file, damage = _load_binary(source, _binary_kind(source, name))
         except CorruptFileError as error:
             raise explain(source, error) from None
-        damage = _diagnosis(source, file.origin.outline.damage)
     count = max((len(meta.graph_def.node) for meta in file.meta_graphs), default=0)
     if damage is None:
         if not count and not any(meta.graph_def.library.function for meta in file.meta_graphs):
@@ -67,9 +67,21 @@ def load(source: Source, name: str) -> GraphFile:
     return file._replace(problems=[Problem(damage.kind, message, damage.hint)])
 
 
-def _parse(source: Source, kind: str) -> GraphFile:
+def _load_binary(source: Source, kind: str) -> tuple[GraphFile, Diagnosis | None]:
+    outline = _outline(source, kind)
+    damage = _diagnosis(source, outline.damage)
+    if damage is not None and damage.kind != "cut-file":
+        # A node that runs into the zeros of an unfinished copy may look whole, with zeros for weights.
+        outline = _outline(source, kind, stop=zeros_from(source, least_nbytes=1))
+    return _parse(source, kind, outline), damage
+
+
+def _outline(source: Source, kind: str, stop: int | None = None) -> wire.Outline:
     paths, to_graph = _LAYOUTS[kind]
-    outline = wire.outline(source, paths, partial=to_graph)
+    return wire.outline(source, paths, stop=stop, partial=to_graph)
+
+
+def _parse(source: Source, kind: str, outline: wire.Outline) -> GraphFile:
     data = outline.data
     if kind == GRAPH_DEF:
         data = wire.length_header(2, len(data)) + data

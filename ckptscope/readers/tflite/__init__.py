@@ -7,7 +7,7 @@ from typing import Any
 
 from ckptscope.errors import CkptscopeError, CorruptFileError
 from ckptscope.model import Function, Kind, Model, Role, Signature, TensorMap, Usage
-from ckptscope.readers.diagnose import AGAIN, explain, problem_of
+from ckptscope.readers.diagnose import AGAIN, explain, problem_of, zero_tail_warning
 from ckptscope.readers.options import OpenOptions
 from ckptscope.readers.signatures import is_tflite
 from ckptscope.readers.tflite.flatbuffer import FlatBuffer, Table
@@ -47,6 +47,11 @@ def _read(buffer: FlatBuffer) -> Model:
     faults = {
         name: t.storage.fault for name, t in tensors.items() if isinstance(t.storage.fault, CorruptFileError)
     }
+    problem = (
+        problem_of(next(iter(faults.values())), faults)
+        if faults
+        else zero_tail_warning(source, tensors.values())
+    )
     ports = [value for value in values[0] if value.name in (*main.inputs, *main.outputs)]
     return Model(
         source.path,
@@ -58,7 +63,7 @@ def _read(buffer: FlatBuffer) -> Model:
             each.text(_SIGNATURE_KEY): _signature(buffer, each, values) for each in root.tables(_SIGNATURES)
         },
         metadata=_metadata(buffer, root, spans, ports),
-        problems=tuple(problem_of(fault, faults) for fault in list(faults.values())[:1]),
+        problems=(problem,) if problem else (),
         sources=(source,),
     )
 
