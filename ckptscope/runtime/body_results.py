@@ -36,9 +36,9 @@ def needed_results(
 
 def _carried(step: Step, body: Graph) -> dict[str, int]:
     """For each argument that a loop takes from the iteration before, which result that was."""
-    if step.op.carries is None:
+    scanned = step.attributes.get("num_scan_inputs", 0)
+    if step.op.carries is None or not isinstance(scanned, int):
         return {}
     own_arguments, own_results = step.op.carries
-    scanned = step.attributes.get("num_scan_inputs", 0)
     arguments = body.inputs[own_arguments : len(body.inputs) - scanned]
     return dict(zip(arguments, range(own_results, len(body.outputs)), strict=False))

@@ -78,7 +78,7 @@ def _gather_frames(
         assert isinstance(step, Step)
         path = runs_in[step] = leads_to[step] = max((leads_to[e] for e in needs[step]), key=len, default=())
         if step.op.flow == "enter":
-            name = step.attributes.get("frame_name", "")
+            name = str(step.attributes.get("frame_name", ""))
             frame = frames.setdefault((path, name), Frame(step.prefix + name))
             leads_to[step] = (*path, frame)
             check_limit("the nesting of loops", len(path) + 1, MAX_NESTING)

@@ -9,7 +9,7 @@ from typing import Any
 from ckptscope.errors import UnsupportedError
 from ckptscope.limits import MAX_NESTING, check_limit
 from ckptscope.model import AttributeRef, Dialect, Function, FunctionRef, Graph, Node, ValueType
-from ckptscope.model.nesting import Address, Inner, Scope, inner_graphs
+from ckptscope.model.nesting import Address, Inner, Scope, check_calls, inner_graphs
 from ckptscope.model.pruning import Cut, prune
 from ckptscope.runtime.body_results import needed_results
 from ckptscope.runtime.dispatch import CALL, LOAD, STOP, Dispatch
@@ -86,6 +86,8 @@ class _GraphPlanner:
         """`results` are the body's outputs, None for each one that is not needed."""
         wanted = [*filter(None, results), *self.fetched]
         cut = self._prune(wanted, control_outputs)
+        if self.is_top:
+            check_calls(cut.nodes, self.graph.functions)
         self.run.findings.node_count += len(cut.nodes)
         check_limit("the number of nodes to run", self.run.findings.node_count, _MAX_STEPS)
         read = (self.graph.reads(node) for node in cut.nodes if not self.dispatch.must_feed(node))

@@ -131,7 +131,7 @@ _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
 def sharing_key(node: Node) -> str:
     shared = node.attributes.get("shared_name")
-    return shared if shared and shared != _ANONYMOUS else node.name
+    return shared if isinstance(shared, str) and shared not in ("", _ANONYMOUS) else node.name
 
 
 def _frozen(array: Array) -> Array:
