@@ -11,7 +11,7 @@ import ckptscope
 from ckptscope.errors import ChecksumError, CkptscopeError
 from ckptscope.model import Role, Usage
 from ckptscope.readers import find_models, run_checkpoints
-from ckptscope.sources import LocalPath
+from ckptscope.sources.local import LocalPath
 from tests.support import FIXTURES, copy_of, expected, path_of, sha256
 
 VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
