@@ -93,10 +93,8 @@ def _fuzz(name, start, count, keep):
                 tally[_NEXT] += 1
                 tally[_FINDINGS] += 1
     seconds = sum(os.times()[2:4]) - began
-    print(
-        f"{name}: {count:,} inputs, {tally[_ACCEPTED]:,} accepted, {tally[_FINDINGS]:,} findings, {seconds:.1f} s of CPU",
-        flush=True,
-    )
+    counts = f"{count:,} inputs, {tally[_ACCEPTED]:,} accepted, {tally[_FINDINGS]:,} findings"
+    print(f"{name}: {counts}, {seconds:.1f} s of CPU", flush=True)
     return tally[_FINDINGS]
 
 

@@ -1,0 +1,88 @@
+"""Inputs on which a parser once failed."""
+
+import json
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import ckptscope
+from ckptscope.analysis.run.feed_values import parse_feed
+from ckptscope.errors import AccessError, CorruptFileError, RunError, UnsupportedError
+from ckptscope.model import ValueType
+from ckptscope.model.dtypes import DTYPES
+from ckptscope.runtime.feeds import FeedError, convert_feed
+from scripts.fuzz.zips import zipped
+from tests.hostile.models import save_graph_def, tf_node
+from tests.support import FIXTURES, copy_of
+
+TEXT = ValueType(DTYPES["string"])
+
+
+def test_a_shard_whose_name_no_file_can_have(tmp_path):
+    index = tmp_path / "model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": {"w": "\ud800.safetensors"}}))
+    with pytest.raises(AccessError, match="refers to"):
+        ckptscope.open(index)
+
+
+@pytest.mark.parametrize(
+    ("typed", "declared"),
+    [("\ud800", TEXT), (r'["\ud800"]', TEXT), (r'{"\ud800": 1}', ValueType(container="map"))],
+    ids=["plain", "list", "key"],
+)
+def test_a_feed_with_half_a_surrogate_pair(typed, declared):
+    with pytest.raises(FeedError, match="surrogate"):
+        convert_feed(parse_feed("x", typed, declared), declared, check_shape=True)
+
+
+def test_a_feed_keeps_bytes_that_are_not_utf8():
+    assert convert_feed(parse_feed("x", "caf\udce9", TEXT), TEXT, check_shape=True).item() == b"caf\xe9"
+
+
+def test_an_npy_type_with_two_byte_orders(tmp_path):
+    np.save(path := tmp_path / "w.npy", np.array(["a"]))
+    path.write_bytes(path.read_bytes().replace(b"'<U1', ", b"'<<U1',"))
+    with pytest.raises(UnsupportedError, match="cannot be read"):
+        ckptscope.open(path).tensors["w"].numpy()
+
+
+def test_a_zip_member_that_claims_more_than_the_archive_has(tmp_path):
+    weights = (FIXTURES / "safetensors/model.safetensors").read_bytes()
+    data = bytearray(zipped({"config.json": b"{}", "model.safetensors": weights}))
+    data[data.index(b"PK\1\2") + 27] = 0x10  # The top byte of the size, in the directory.
+    (path := tmp_path / "m.zip").write_bytes(data)
+    tracemalloc.start()
+    try:
+        (problem,) = ckptscope.open(path).problems
+        assert tracemalloc.get_traced_memory()[1] < 50 << 20
+    finally:
+        tracemalloc.stop()
+    assert "impossible size" in problem.message
+
+
+def test_a_state_file_whose_lines_end_in_cr(tmp_path):
+    run = copy_of("tf2-events-run", tmp_path)
+    (run / "checkpoint").write_bytes(
+        b'model_checkpoint_path: "ckpt-30"\rall_model_checkpoint_paths: "ckpt-50"\r'
+    )
+    assert ckptscope.open(run).step == 30
+
+
+@pytest.mark.parametrize(("edit", "found"), [("// Mine\n{}", "// Mine"), ("```json\n{}\n```", "```json")])
+def test_what_was_typed_into_a_shard_index_is_quoted(tmp_path, edit, found):
+    index = copy_of("safetensors-sharded", tmp_path) / "model.safetensors.index.json"
+    index.write_text(edit.format(index.read_text()))
+    with pytest.raises(CorruptFileError, match=rf"(?s)line 1 .*{found}.*no comments"):
+        ckptscope.open(index)
+
+
+@pytest.mark.parametrize("odd", [{"list": {"i": [1]}}, {"func": {"name": "f"}}], ids=["list", "function"])
+def test_an_attribute_that_should_be_a_name_and_is_not(tmp_path, odd):
+    nodes = [
+        tf_node("v", "VariableV2", dtype={"type": 1}, shape={"shape": {}}, shared_name=odd),
+        tf_node("y", "Enter", "v", frame_name=odd),
+    ]
+    model = ckptscope.open(save_graph_def(tmp_path / "graph.pb", nodes))
+    with pytest.raises(RunError, match="'v'"):
+        ckptscope.Session(model).run("y")
