@@ -10,6 +10,7 @@ from ckptscope.errors import UsageError
 from ckptscope.model import Graph, ValueType
 from ckptscope.model.nesting import Address, resolve
 from ckptscope.runtime.arrays import Value
+from ckptscope.runtime.fed_types import fed_type
 from ckptscope.runtime.feeds import FeedError, convert_feed
 from ckptscope.runtime.plan import Findings, Plan
 from ckptscope.runtime.planner import Planner
@@ -72,7 +73,9 @@ def convert_feeds(
         is_input = not address.scope.path and local in graph.inputs
         # A variable is fed its values, whatever the type of its handle.
         variable = state.variables.get(address.name)
-        declared = graph.type_of(local) if variable is None else ValueType(variable.dtype)
+        declared = (
+            fed_type(state.model.require_graph(), address) if variable is None else ValueType(variable.dtype)
+        )
         try:
             value = convert_feed(feeds[name], declared, check_shape=is_input)
         except FeedError as error:

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import TensorProto, helper
 
+import ckptscope
 from ckptscope import Session
 from ckptscope.errors import LimitError, RunError
 from ckptscope.runtime import onnx_backend
@@ -113,3 +114,23 @@ def test_a_feed_that_does_not_fit_on_the_device_is_a_clear_error():
     with pytest.raises(LimitError, match="stand-in ran out of memory") as error:
         Session(tf_model(tf_node("x", "Placeholder")), backend).run("x", {"x": np.ones((2, 2))})
     assert "--device-memory" in error.value.hint
+
+
+@pytest.mark.parametrize(("fed", "fetch"), [("odd", "mean"), ("call/rectified", "result")])
+def test_whole_numbers_fed_where_no_type_is_stated_take_their_readers_type(fed, fetch, tmp_path):
+    body = [
+        helper.make_node("Relu", ["a"], ["rectified"]),
+        helper.make_node("ReduceMean", ["rectified"], ["b"]),
+    ]
+    function = helper.make_function("custom", "Average", ["a"], ["b"], body, [helper.make_opsetid("", 21)])
+    nodes = [
+        mystery("x", "odd"),
+        helper.make_node("ReduceMean", ["odd"], ["mean"]),
+        helper.make_node("Average", ["x"], ["result"], "call", domain="custom"),
+    ]
+    feeds = {"x": np.zeros(2, np.float32)}
+    model = make_model(nodes, feeds, [], domain="custom", functions=[function])
+    model.graph.output.append(helper.make_tensor_value_info(fetch, TensorProto.FLOAT, None))
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    result = Session(ckptscope.open(tmp_path / "model.onnx")).run(fetch, {**feeds, fed: [1, 2]})
+    assert (result.dtype, result.tolist()) == (np.float32, [1.5])

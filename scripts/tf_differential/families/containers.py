@@ -153,7 +153,11 @@ def dense_table(draw, op):
     shape = draw.choice((), (2,))
     table = Call(op, np.int64(-1), np.int64(-2), value_dtype="float32", value_shape=list(shape))
     # Shape inference refuses the buckets' own shape, so their rank is hidden from it.
-    buckets = Call("Reshape", np.full(8, -1, np.int64), Call("Unique", (8, 1)))
+    buckets = Call(
+        "Reshape",
+        np.full(8, -1, np.int64),
+        Call("ListDiff", (8, 1), Call("PlaceholderWithDefault", (0,), shape=[None])),
+    )
     cleared = Call("LookupTableImportV2", table, buckets, draw.floats((8, *(shape or (1,)))))
     keys = draw.ints(4, 0, 6, "int64")
     filled = Call("LookupTableInsertV2", table, keys, draw.floats((4, *shape)), after=[cleared])

@@ -1,0 +1,53 @@
+"""The type that a fed tensor must have. Whole numbers fed for floats would be divided as integers."""
+
+from __future__ import annotations
+
+from ckptscope.model import Dialect, Graph, ValueType
+from ckptscope.model.nesting import Address
+
+_ONE_TYPE = frozenset({"Add", "Sub", "Mul", "Div", "Sum", "Mean", "MatMul", "Gemm", "Conv", "Concat"})
+"""ONNX ops whose inputs and result are all of one type."""
+_KEEP_TYPE = frozenset(
+    """
+    Abs Clip Exp Expand Flatten Gather Identity LayerNormalization Log MaxPool Neg Pad Pow ReduceMax
+    ReduceMean ReduceMin ReduceSum Relu Reshape Sigmoid Slice Softmax Split Sqrt Squeeze Tanh Tile Transpose
+    Unsqueeze
+    """.split()  # noqa: SIM905
+)
+"""Those whose result has the type of their first input."""
+_MOST_VALUES = 200
+
+
+def fed_type(top: Graph, address: Address) -> ValueType:
+    """ONNX's inference stops at a custom op and at a function's arguments, so there the readers tell."""
+    graph, value = address.scope.graph, address.local_name
+    known = graph.type_of(value)
+    if known.dtype or known.container or graph.dialect is not Dialect.ONNX:
+        return known
+    alike = _of_same_type(graph, value)
+    types = [graph.type_of(name) for name in alike]
+    if (
+        len(address.scope.path) == 1
+        and (call := top.by_name[address.scope.path[0][0]]).function_key in top.functions
+    ):
+        pairs = (
+            *zip(graph.inputs, call.inputs, strict=False),
+            *zip(graph.outputs, call.outputs, strict=False),
+        )
+        types += (top.type_of(outer) for inner, outer in pairs if inner in alike)
+    return ValueType(next((each.dtype for each in types if each.dtype), None), known.shape)
+
+
+def _of_same_type(graph: Graph, value: str) -> list[str]:
+    """The nearest values that must have the type of this one."""
+    found = [value]
+    for name in found:
+        for node in graph.consumers.get(name, ()):
+            if node.op in _ONE_TYPE:
+                others = (*node.inputs, *node.outputs)
+            else:
+                others = node.outputs[:1] if node.op in _KEEP_TYPE and node.inputs[:1] == (name,) else ()
+            found += [other for other in others[:_MOST_VALUES] if other and other not in found]
+            if len(found) > _MOST_VALUES:
+                return found
+    return found
