@@ -116,7 +116,9 @@ def training_run(folder: Path, steps: int) -> None:
     writer = tf.summary.create_file_writer(str(folder))
     with writer.as_default():
         for step in range(steps):
-            tf.summary.scalar("loss", 1 / (1 + step), step)
+            tf.raw_ops.WriteScalarSummary(
+                writer=writer._resource, step=step, tag="loss", value=1 / (1 + step)
+            )
             if step % 100 == 0:
                 tensors = {
                     f"layer_{n}/kernel": rng.standard_normal((100, 128), np.float32) for n in range(20)
