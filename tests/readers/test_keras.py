@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ckptscope
-from ckptscope.errors import UnsupportedError
+from ckptscope.errors import CorruptFileError, UnsupportedError
 from ckptscope.model import Role, Usage
 from tests.support import expected, path_of, sha256
 
@@ -88,3 +88,34 @@ def test_without_h5py_the_error_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
     with pytest.raises(UnsupportedError, match="pip install h5py"):
         ckptscope.open(path_of("keras-h5"))
+
+
+def with_a_huge_string(file):
+    """The stated length of the file's string of 77 bytes becomes 4 GiB."""
+    data = file.read_bytes()
+    heap = data.index(b"GCOL").to_bytes(8, "little")
+    assert b"\x4d\0\0\0" + heap in data
+    file.write_bytes(data.replace(b"\x4d\0\0\0" + heap, b"\xf0\xff\xff\xff" + heap))
+    return file
+
+
+def test_hdf5_is_never_asked_for_a_string_that_is_longer_than_the_file(tmp_path, monkeypatch):
+    with h5py.File(tmp_path / "attribute.h5", "w") as file:
+        file["w"], file.attrs["backend"] = [1.0], "x" * 77
+    with h5py.File(tmp_path / "dataset.h5", "w") as file:
+        file["words"] = ["a", "x" * 77]
+    monkeypatch.delattr(h5py.AttributeManager, "__getitem__")
+    model = ckptscope.open(with_a_huge_string(tmp_path / "attribute.h5"))
+    assert "the attributes of /" in model.problems[0].message
+    assert model.tensors["w"].numpy().tolist() == [1]
+    with pytest.raises(CorruptFileError, match="longer than the file"):
+        ckptscope.open(with_a_huge_string(tmp_path / "dataset.h5")).tensors["words"].numpy()
+
+
+@pytest.mark.parametrize("style", [{}, {"libver": "latest"}, {"track_order": True}], ids=str)
+def test_attributes_are_read_from_every_kind_of_header(tmp_path, style):
+    stated = {f"{number}" * 90: "é" * number for number in range(6)}
+    with h5py.File(tmp_path / "m.h5", "w", **style) as file:
+        for number, (key, value) in enumerate(stated.items()):
+            file[f"w{number}"], file.attrs[key] = [1.0], value
+    assert ckptscope.open(tmp_path / "m.h5").metadata == stated

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from ckptscope.model.storage import Values
 from ckptscope.model.tensor import checked_shape
 from ckptscope.readers.diagnose import AGAIN
 from ckptscope.readers.keras.heaps import GuardedStream
+from ckptscope.readers.keras.strings import check_lengths, is_variable, stored_values
 from ckptscope.readers.signatures import HDF5_MAGIC
 from ckptscope.readers.views import boxes, c_strides
 from ckptscope.sources import Source, Span
@@ -30,7 +32,16 @@ except ImportError:
         hint='Run `pip install h5py`, or `pip install ".[keras]"` in the project\'s folder.',
     ) from None
 
-_H5PY_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError, MemoryError)
+_H5PY_ERRORS = (
+    OSError,
+    RuntimeError,
+    KeyError,
+    ValueError,
+    TypeError,
+    OverflowError,
+    MemoryError,
+    struct.error,
+)
 _BUILT_IN_FILTERS = frozenset({1, 2, 3, 4, 5, 6, 32000})
 """Any other would have HDF5 look for a plug-in."""
 _END_OFFSETS = {0: 40, 1: 44, 2: 28, 3: 28}
@@ -112,7 +123,7 @@ def _visit(
     if not isinstance(item, h5py.Group):
         return []
     try:
-        listing.attributes[path] = {key: _text(item.attrs, key) for key in item.attrs}
+        listing.attributes[path] = _texts(item, source)
     except _H5PY_ERRORS:
         listing.damaged.append(f"the attributes of /{path}")
     names = sorted(
@@ -121,19 +132,27 @@ def _visit(
     return [(f"{path}/{each}" if path else each, item, each) for each in names]
 
 
-def _text(attributes: Any, key: str) -> str | None:
-    value = attributes[key] if attributes.get_id(key).shape == () else None
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return value if isinstance(value, str) else None
+def _texts(item: Any, source: Source) -> dict[str, str | None]:
+    """Every attribute, with its value if that is one string that is safe to read."""
+    texts: dict[str, str | None] = dict.fromkeys(item.attrs)
+    low, high = h5py.h5g.get_objinfo(item.id).objno
+    stored = stored_values(source, low | high << 32) if texts else {}
+    for key in texts:
+        attribute = item.attrs.get_id(key)
+        kind = attribute.get_type()
+        if attribute.shape != () or kind.get_class() != h5py.h5t.STRING:
+            continue
+        if is_variable(kind):
+            if attribute.name not in stored:
+                continue
+            check_lengths(stored[attribute.name], kind, source)
+        value = item.attrs[key]
+        texts[key] = value.decode(errors="replace") if isinstance(value, bytes) else value
+    return texts
 
 
-def _dtype(dataset: Any) -> DType:
-    if (
-        dataset.dtype.kind == "V"
-        and dataset.dtype.itemsize == 2
-        and _text(dataset.attrs, "dtype") == "bfloat16"
-    ):
+def _dtype(dataset: Any, source: Source) -> DType:
+    if dataset.dtype == "V2" and _texts(dataset, source).get("dtype") == "bfloat16":
         return DTYPES["bfloat16"]  # HDF5 has no such type, so Keras notes it beside the bytes.
     if dataset.dtype.kind == "O" and h5py.check_string_dtype(dataset.dtype) is None:
         return opaque("object")
@@ -142,8 +161,8 @@ def _dtype(dataset: Any) -> DType:
 
 def _tensor(path: str, dataset: Any, source: Source) -> Tensor:
     where = f"{source.path}, tensor {path!r}"
-    dtype, shape = _dtype(dataset), checked_shape(dataset.shape, where=where)
-    if why := _why_unread(dataset.id.get_create_plist()):
+    dtype, shape = _dtype(dataset, source), checked_shape(dataset.shape, where=where)
+    if why := _why_unread(dataset):
         error = UnsupportedError(why, where=where, hint="Save it as an ordinary dataset of this file.")
         return Tensor(path, dtype, shape, MissingStorage(error))
     nbytes, stored_nbytes = math.prod(shape) * dataset.dtype.itemsize, dataset.id.get_storage_size()
@@ -157,9 +176,12 @@ def _tensor(path: str, dataset: Any, source: Source) -> Tensor:
     return Tensor(path, dtype, shape, _DatasetStorage(source, path, dtype, shape, stored_nbytes))
 
 
-def _why_unread(properties: Any) -> str | None:
+def _why_unread(dataset: Any) -> str | None:
+    properties = dataset.id.get_create_plist()
     if properties.get_external_count() or properties.get_layout() == h5py.h5d.VIRTUAL:
         return "keeps its values in other files, which are never opened"
+    if is_variable(dataset.id.get_type()) and properties.get_layout() != h5py.h5d.CONTIGUOUS:
+        return "keeps strings of variable length in chunks, where their lengths cannot be checked"
     filters = {properties.get_filter(at)[0] for at in range(properties.get_nfilters())}
     unknown = filters - _BUILT_IN_FILTERS
     return f"is compressed with HDF5's plug-in filter {min(unknown)}" if unknown else None
@@ -189,6 +211,9 @@ class _DatasetStorage(Storage):
         shape, done = self.shape or (1,), 0
         with _opened(self.source) as file:
             dataset = file[self.path]
+            if is_variable(kind := dataset.id.get_type()) and (offset := dataset.id.get_offset()):
+                descriptors = self.source.span(offset, self.nbytes, f"tensor {self.path!r}")
+                check_lengths(descriptors.read(), kind, self.source)
             for first, box in boxes(shape, c_strides(shape), start, stop):
                 *outer, row = map(int, np.unravel_index(first, shape)[: len(shape) - len(box) + 1])
                 part = np.asarray(dataset[(*outer, slice(row, row + box[0])) if self.shape else ()])
