@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from ckptscope.errors import unknown_name
-from ckptscope.model import DType, Kind, Model, Tensor
+from ckptscope.model import DType, Kind, Model
 from ckptscope.readers.locate import locate
 from ckptscope.readers.opening import open_model
 from ckptscope.readers.tensorflow.checkpoint import read_values
-from ckptscope.readers.tensorflow.dtypes import code_of
+from ckptscope.readers.tensorflow.dtypes import code_of, dtype_of
 from ckptscope.readers.tensorflow.files import Checkpoint
+from ckptscope.readers.tensorflow.shards import index_entries
+from ckptscope.readers.tensorflow.slices import PartitionedStorage
 
 _ENUM_NAMES = {"float16": "half", "float32": "float", "float64": "double"}
 
@@ -102,14 +105,27 @@ class NewCheckpointReader:
         return values if values.ndim else values[()]
 
     def debug_string(self) -> bytes:
-        lines = map(_describe, self._model.tensors.values())
-        return "".join(lines).encode(errors="surrogateescape")
+        """A V1 checkpoint's lines are sorted, where TensorFlow's come in no fixed order."""
+        lines = _index_lines(self._model) if self._model.format == "tf-checkpoint" else _lines(self._model)
+        return "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")
 
 
 def _as_text(name: str | bytes) -> str:
     return name.decode(errors="surrogateescape") if isinstance(name, bytes) else name
 
 
-def _describe(tensor: Tensor) -> str:
-    kind = _ENUM_NAMES.get(tensor.dtype.name, tensor.dtype.name).upper()
-    return f"{tensor.name} (DT_{kind}) [{','.join(map(str, tensor.shape))}]\n"
+def _index_lines(model: Model) -> Iterator[str]:
+    """TensorFlow lists a partitioned variable's parts, under their binary keys, in place of the whole."""
+    for key, entry in index_entries(model.sources[0]):
+        if not entry.slices:
+            yield _line(_as_text(key), dtype_of(entry.dtype), (dim.size for dim in entry.shape.dim))
+
+
+def _lines(model: Model) -> Iterator[str]:
+    for name, tensor in model.tensors.items():
+        count = len(tensor.storage.parts) if isinstance(tensor.storage, PartitionedStorage) else 1
+        yield _line(name, tensor.dtype, tensor.shape) + (f", {count} slices" if count > 1 else "")
+
+
+def _line(name: str, dtype: DType, shape: Iterable[int]) -> str:
+    return f"{name} (DT_{_ENUM_NAMES.get(dtype.name, dtype.name).upper()}) [{','.join(map(str, shape))}]"

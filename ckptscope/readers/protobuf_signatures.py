@@ -13,6 +13,7 @@ from ckptscope.readers.text import leading_text
 from ckptscope.readers.wire import LENGTH, VARINT, Field, WireError, fields
 from ckptscope.sources import Source
 
+GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL = "GraphDef", "MetaGraphDef", "SavedModel"
 _LEADING_FIELDS = 8
 _TEXT_COMMENTS = re.compile(r"(?:\s|#[^\n]*+)*+")
 _TEXT_GRAPH = re.compile(r"(?:node|library|versions|meta_info_def|graph_def)\s*+:?\s*+[{<]")
@@ -47,18 +48,27 @@ def is_onnx(source: Source) -> bool:
 
 
 def is_saved_model(source: Source) -> bool:
-    """A schema version (1), then MetaGraphDefs (2). ONNX has the producer's name there."""
-    if _TEXT_SAVED_MODEL.match(first_words(source)):
-        return True
-    found = [field for field in _leading_fields(source) if (field.number, field.wire_type) != (1, VARINT)]
-    return _tags(found)[:1] == [(2, LENGTH)] and _is_meta_graph(source, _inside(source, found[0]))
+    return bool(_TEXT_SAVED_MODEL.match(first_words(source))) or graph_message_of(source) == SAVED_MODEL
 
 
 def is_graph(source: Source) -> bool:
-    if _TEXT_GRAPH.match(first_words(source)):
-        return True
+    return bool(_TEXT_GRAPH.match(first_words(source))) or graph_message_of(source) is not None
+
+
+def graph_message_of(source: Source) -> str | None:
+    """Which of TensorFlow's messages a binary file holds."""
     found = _leading_fields(source)
-    return _is_graph_def(source, found) or _is_meta_graph(source, found)
+    if _is_saved_model(source, found):
+        return SAVED_MODEL
+    if _is_graph_def(source, found):
+        return GRAPH_DEF
+    return META_GRAPH_DEF if _is_meta_graph(source, found) else None
+
+
+def _is_saved_model(source: Source, found: list[Field]) -> bool:
+    """A schema version (1), then MetaGraphDefs (2). ONNX has the producer's name there."""
+    rest = [field for field in found if (field.number, field.wire_type) != (1, VARINT)]
+    return _tags(rest)[:1] == [(2, LENGTH)] and _is_meta_graph(source, _inside(source, rest[0]))
 
 
 def _is_graph_def(source: Source, found: list[Field]) -> bool:

@@ -11,8 +11,6 @@ from ckptscope.readers.tensorflow.schema import Message, text
 from ckptscope.readers.tensorflow.tensor_proto import dims_of, tensor_from_proto
 from ckptscope.readers.wire import Outline
 
-TENSOR_CONTENT = 4
-"""The field of a TensorProto that is left in the file when it is large."""
 _LIST_FIELDS = ("i", "s", "type", "shape", "f", "b", "func", "tensor")
 
 
@@ -23,9 +21,8 @@ class Origin(NamedTuple):
     outline: Outline
 
     def tensor(self, name: str, proto: Message) -> Tensor:
-        # Of a field that comes twice, the last one counts.
-        *_, content = self.outline.payloads(proto).get(TENSOR_CONTENT, [None])
-        return tensor_from_proto(name, proto, where=f"{self.path}, node {name!r}", content=content)
+        left = self.outline.payloads(proto)
+        return tensor_from_proto(name, proto, where=f"{self.path}, node {name!r}", left=left)
 
 
 class Attributes(Mapping[str, Any]):

@@ -9,10 +9,11 @@ from functools import partial
 from ckptscope.errors import quote_names
 from ckptscope.limits import check_limit
 from ckptscope.model import Dialect, Function, FunctionKey, Graph, Node, Problem, ValueType
-from ckptscope.readers.tensorflow.attributes import TENSOR_CONTENT, Attributes, Origin, decode_attribute
+from ckptscope.readers.tensorflow.attributes import Attributes, Origin, decode_attribute
 from ckptscope.readers.tensorflow.dtypes import dtype_of
 from ckptscope.readers.tensorflow.op_signatures import OpSignatures
 from ckptscope.readers.tensorflow.schema import Message, text
+from ckptscope.readers.tensorflow.tensor_proto import with_payloads
 from ckptscope.readers.tensorflow.value_types import PLACEHOLDER_OPS, ValueTypes, listed_shapes
 
 META_GRAPH = "meta_graph"
@@ -226,9 +227,8 @@ def _whole_function_def(function_def: Message, origin: Origin) -> Message:
     whole = type(function_def).FromString(function_def.SerializeToString())
     for node_def in whole.node_def:
         for value in node_def.attr.values():
-            for span in origin.outline.payloads(value.tensor).get(TENSOR_CONTENT, ()):
-                value.tensor.tensor_content = span.read()
-                value.tensor.DiscardUnknownFields()
+            if left := origin.outline.payloads(value.tensor):
+                value.tensor.CopyFrom(with_payloads(value.tensor, left, origin.path))
     return whole
 
 

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from typing import NamedTuple
 
 from ckptscope.errors import CorruptFileError
 from ckptscope.model import Problem
 from ckptscope.readers import wire
 from ckptscope.readers.diagnose import Diagnosis, diagnose, explain, impostor, zeros_from
-from ckptscope.readers.tensorflow.attributes import TENSOR_CONTENT, Origin
+from ckptscope.readers.protobuf_signatures import GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL, graph_message_of
+from ckptscope.readers.tensorflow.attributes import Origin
 from ckptscope.readers.tensorflow.schema import Message, message_class, parse
+from ckptscope.readers.tensorflow.tensor_proto import PACKED_FIELDS, TENSOR_CONTENT
 from ckptscope.readers.text import leading_text
 from ckptscope.sources import MemorySource, Source
 
-GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL = "GraphDef", "MetaGraphDef", "SavedModel"
-
 # NodeDef.attr -> map entry's value -> AttrValue.tensor
-_IN_NODE: wire.Paths = {5: {2: {8: {TENSOR_CONTENT: None}}}}
+_IN_NODE: wire.Paths = {5: {2: {8: dict.fromkeys([TENSOR_CONTENT, *PACKED_FIELDS.values()])}}}
 # GraphDef.node, and GraphDef.library -> function -> node_def
 _IN_GRAPH: wire.Paths = {1: _IN_NODE, 2: {1: {3: _IN_NODE}}}
 _LAYOUTS: dict[str, tuple[wire.Paths, tuple[int, ...]]] = {
@@ -52,7 +51,7 @@ def load(source: Source, name: str) -> GraphFile:
         damage = Diagnosis("cut-file", cut) if cut else None
     else:
         try:
-            file, damage = _load_binary(source, _binary_kind(source, name))
+            file, damage = _load_binary(source, graph_message_of(source) or _kind_by_name(name))
         except CorruptFileError as error:
             raise explain(source, error) from None
     count = max((len(meta.graph_def.node) for meta in file.meta_graphs), default=0)
@@ -114,24 +113,6 @@ def _text_kind(source: Source, name: str) -> str | None:
                 return kind
     if re.search(r"[\x01-\x08]", start) or not name.endswith(("txt", "proto")):
         return None
-    return _kind_by_name(name)
-
-
-def _binary_kind(source: Source, name: str) -> str:
-    """By the leading fields, since each of these messages can parse as another."""
-    head = source.head
-    if head[0] == 1 << 3 | wire.VARINT:
-        return SAVED_MODEL
-    if head[0] == 1 << 3 | wire.LENGTH:
-        with suppress(wire.WireError):
-            nbytes, start = wire.read_varint(head, 1)
-            for field in wire.fields(source, start, start + nbytes):
-                if field.number == 2 and field.wire_type == wire.LENGTH:
-                    # A NodeDef has its op's name here, and a MetaInfoDef a list of messages.
-                    first = source.span(field.offset, min(field.value, 1), "first node").read()
-                    return GRAPH_DEF if first.isalpha() or first == b"_" else META_GRAPH_DEF
-                if field.number > 2:
-                    return META_GRAPH_DEF
     return _kind_by_name(name)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,7 +26,7 @@ from ckptscope.readers.diagnose import (
 )
 from ckptscope.readers.folder import Folder
 from ckptscope.readers.tensorflow.files import Checkpoint, prefix_of, without_copy_mark
-from ckptscope.readers.tensorflow.schema import parse
+from ckptscope.readers.tensorflow.schema import Message, parse
 from ckptscope.readers.tensorflow.table import crc_of, read_blocks, unmask
 from ckptscope.readers.wire import WireError, read_varint
 from ckptscope.sources import Location, Source, Span
@@ -40,6 +40,14 @@ _MAX_SIBLINGS = 32
 
 Extent: TypeAlias = tuple[int, int, int]
 """The offset and size of some bytes of a shard, and their CRC by the index."""
+
+
+def index_entries(index: Source) -> Iterator[tuple[bytes, Message]]:
+    """Every key with its entry, the parts of partitioned variables among them."""
+    for block in read_blocks(index):
+        for key, value in block.entries():
+            if key:
+                yield key, parse("BundleEntryProto", value, where=index.path)
 
 
 def pick_witnesses(extents: Sequence[Extent]) -> tuple[Extent, ...]:
@@ -115,8 +123,7 @@ class Shard:
         names = [name for name in folder.names if name.lower().endswith(".index") and name != self.index.name]
         for name in names[-_MAX_SIBLINGS:]:
             with suppress(CkptscopeError), closing((folder.location / name).open()) as source:
-                values = (value for block in read_blocks(source) for key, value in block.entries() if key)
-                entries = (parse("BundleEntryProto", value, where=source.path) for value in values)
+                entries = (entry for _, entry in index_entries(source))
                 if set(found) <= {(entry.offset, entry.size, unmask(entry.crc32c)) for entry in entries}:
                     return folder.location / name
         return None

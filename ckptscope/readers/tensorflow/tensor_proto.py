@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
-from ckptscope.errors import CkptscopeError, CorruptFileError, LimitError
+from ckptscope.errors import CkptscopeError, CorruptFileError, LimitError, UnsupportedError
 from ckptscope.limits import MAX_EXPANDED_NBYTES
 from ckptscope.model import DType, Kind, MissingStorage, RawStorage, Storage, Tensor
 from ckptscope.model.storage import Values
 from ckptscope.model.tensor import checked_shape
 from ckptscope.readers.tensorflow.dtypes import dtype_of
-from ckptscope.readers.tensorflow.schema import Message, message_class
+from ckptscope.readers.tensorflow.schema import Message, message_class, parse
+from ckptscope.readers.wire import length_header
 from ckptscope.sources import MemorySource, Span
 from ckptscope.sources.checksum import Digest
+
+TENSOR_CONTENT = 4
+PACKED_FIELDS = {"float32": 5, "float64": 6, "complex64": 9, "complex128": 12}
+"""The typed lists whose packed form is the values side by side, little-endian."""
+Payloads: TypeAlias = Mapping[int, list[Span]]
+"""By field number, the large parts of a TensorProto that were left in the file."""
 
 _DAMAGED = "The file is damaged."
 _POINTER_NBYTES = 8
@@ -40,28 +48,47 @@ def dims_of(shape: Message) -> tuple[int | None, ...] | None:
     return tuple([dim.size if dim.size >= 0 else None for dim in shape.dim])
 
 
-def tensor_from_proto(name: str, proto: Message, *, where: str, content: Span | None = None) -> Tensor:
-    """A tensor that decodes when it is read. `content` is its raw bytes, if those were left in the file.
-
-    A damaged tensor raises only when it is read.
-    """
+def tensor_from_proto(name: str, proto: Message, *, where: str, left: Payloads | None = None) -> Tensor:
+    """A tensor that decodes when it is read. A damaged one raises only then."""
     dtype = dtype_of(proto.dtype)
     shape: tuple[int, ...] = ()
     try:
         shape = checked_shape([dim.size for dim in proto.tensor_shape.dim], where=where)
-        return Tensor(name, dtype, shape, _storage(proto, dtype, shape, content, where))
+        return Tensor(name, dtype, shape, _storage(proto, dtype, shape, left or {}, where))
     except CkptscopeError as error:
         return Tensor(name, dtype, shape, MissingStorage(error))
 
 
-def _storage(
-    proto: Message, dtype: DType, shape: tuple[int, ...], content: Span | None, where: str
-) -> Storage:
+def with_payloads(proto: Message, left: Payloads, where: str) -> Message:
+    """The TensorProto as the file has it."""
+    if not left:
+        return proto
+    if any(field.number in left for field, _ in proto.ListFields()):
+        hint = "Load the graph with TensorFlow and save it again."
+        raise UnsupportedError("its values are written in several pieces", where=where, hint=hint)
+    fields = (length_header(number, span.nbytes) + span.read() for number in left for span in left[number])
+    whole = parse("TensorProto", b"".join([proto.SerializeToString(), *fields]), where=where)
+    whole.DiscardUnknownFields()
+    return whole
+
+
+def _content(proto: Message, dtype: DType, count: int, left: Payloads, where: str) -> Span | None:
+    """The raw bytes, or a complete list that is laid out as they would be."""
+    if TENSOR_CONTENT in left:
+        return left[TENSOR_CONTENT][-1]  # Of a field that comes twice, the last one counts.
+    if raw := proto.tensor_content:
+        return Span(MemorySource(raw, where), 0, len(raw))
+    match left.get(PACKED_FIELDS.get(dtype.name, 0)):
+        case [span] if span.nbytes == dtype.nbytes(count) and not getattr(proto, _FIELDS[dtype.name][0]):
+            return span
+    return None
+
+
+def _storage(proto: Message, dtype: DType, shape: tuple[int, ...], left: Payloads, where: str) -> Storage:
     count = math.prod(shape)
-    if content is None and (raw := proto.tensor_content):
-        content = Span(MemorySource(raw, where), 0, len(raw))
+    content = _content(proto, dtype, count, left, where)
     if content is None or dtype.kind is Kind.OPAQUE:
-        return ListedStorage(proto, dtype, count, where)
+        return ListedStorage(with_payloads(proto, left, where), dtype, count, where)
     if dtype.kind is Kind.STRING:
         strings = _split_strings(content.read(), count, where)
         return ListedStorage(message_class("TensorProto")(string_val=strings), dtype, count, where)
@@ -102,9 +129,11 @@ def listed_values(proto: Message, dtype: DType) -> Values:
     if dtype.kind is Kind.FLOAT and dtype.bits == 8:
         return np.frombuffer(bytearray(proto.float8_val), target)
     if dtype.name not in _FIELDS:
-        return np.array(proto.int_val).astype(np.int32, copy=False).astype(target, copy=False)
+        return np.array(proto.int_val, np.int32).astype(target, copy=False)
     field, bits_as = _FIELDS[dtype.name]
-    numbers: Values = np.array(getattr(proto, field)).astype(bits_as, copy=False)
+    # Left to choose, numpy would take 64-bit integers on both sides of 2**63 for floats.
+    listed = np.array(getattr(proto, field), np.int32 if field == "half_val" else bits_as)
+    numbers: Values = listed.astype(bits_as, copy=False)
     if dtype.kind is Kind.COMPLEX:
         numbers = numbers[: len(numbers) // 2 * 2]
     return numbers.view(target)

@@ -23,12 +23,10 @@ from ckptscope.readers.tensorflow.files import Checkpoint, v1_shard_count
 from ckptscope.readers.tensorflow.schema import Message, parse, text
 from ckptscope.readers.tensorflow.slices import Part, assemble, box_of, shape_of, slice_key
 from ckptscope.readers.tensorflow.table import MAX_SNAPPY_RATIO, Block, read_blocks
-from ckptscope.readers.tensorflow.tensor_proto import listed_values
+from ckptscope.readers.tensorflow.tensor_proto import PACKED_FIELDS, listed_values
 from ckptscope.sources import Source, Span
 from ckptscope.sources.checksum import Digest
 
-_RAW_FIELDS = {"float32": 5, "float64": 6, "complex64": 9, "complex128": 12}
-"""TensorProto's fields whose packed form is the values side by side, little-endian."""
 _TO_TENSOR = (2, 3)
 """SavedTensorSlices.data, then SavedSlice.data."""
 _MAX_CHECKED_AT_OPEN_NBYTES = 1 << 20
@@ -178,10 +176,10 @@ class SavedSliceStorage(Storage):
     @cached_property
     def _raw(self) -> RawStorage | None:
         """The values in place, if their type is stored unencoded."""
-        if self._dtype.name not in _RAW_FIELDS:
+        if self._dtype.name not in PACKED_FIELDS:
             return None
         source, offset, nbytes = self._message()
-        for number in (*_TO_TENSOR, _RAW_FIELDS[self._dtype.name]):
+        for number in (*_TO_TENSOR, PACKED_FIELDS[self._dtype.name]):
             found = [each for each in wire.fields(source, offset, offset + nbytes) if each.number == number]
             if len(found) != 1 or found[0].wire_type != wire.LENGTH:
                 return None
@@ -195,7 +193,7 @@ class SavedSliceStorage(Storage):
 
     @property
     def granule(self) -> int:
-        return 1 if self._dtype.name in _RAW_FIELDS else max(self._count, 1)
+        return 1 if self._dtype.name in PACKED_FIELDS else max(self._count, 1)
 
     @property
     def stored_nbytes(self) -> int | None:
