@@ -108,7 +108,7 @@ def export(
     force: bool = False,
 ) -> Report:
     """Select, rename and cast weights into a new file. Each `rename` is `REGEX=TEXT`."""
-    from ckptscope.analysis.export.execute import write_export
+    from ckptscope.analysis.export.execute import rehearse_export, write_export
     from ckptscope.analysis.export.plan import Request, plan_export
     from ckptscope.render.export import export_json
 
@@ -121,7 +121,9 @@ def export(
     )
     with _opened(model) as (opened,):
         plan = plan_export(opened, request)
-        if not dry_run:
+        if dry_run:
+            rehearse_export(plan)
+        else:
             write_export(plan, force=force)
         return _report(export_json(plan, dry_run=dry_run))
 

@@ -44,8 +44,8 @@ def assert_shows(shown, printed, command):
 def test_commands_print_what_the_page_shows(page, in_checkout, capsys):
     for block in blocks(page, "console"):
         for example in re.split(r"(?m)^\$ ", block)[1:]:
-            command, _, shown = example.replace("\\\n", " ").partition("\n")
-            program, *args = shlex.split(command)
+            command, _, shown = re.split(r"(?<!\\)(\n)", example, maxsplit=1)
+            program, *args = shlex.split(command.replace("\\\n", " "))
             assert program == "ckptscope"
             status = main(args)
             printed, said = capsys.readouterr()

@@ -12,6 +12,7 @@ import numpy as np
 from ckptscope.analysis.moments import SAFE_EXPONENT, square_root, sum_of_products
 from ckptscope.analysis.scan import Blocks, Reducer
 from ckptscope.analysis.scratch import converted, scratch
+from ckptscope.errors import UsageError
 from ckptscope.model.storage import Values
 
 _LOW_BITS = 0x7FF
@@ -86,6 +87,12 @@ class Distance:
         self.products += later.products
         if later.largest > self.largest:
             self.largest, self.largest_at = later.largest, later.largest_at
+
+
+def check_tolerances(*tolerances: float | None) -> None:
+    """Nothing is beyond a tolerance of NaN, so it would hide every difference."""
+    if not all(0 <= (tolerance or 0) < math.inf for tolerance in tolerances):
+        raise UsageError("a tolerance must be a finite number, 0 or more", hint="For example: --rtol 1e-3.")
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from ckptscope.analysis.stats import Position
 from ckptscope.errors import BadIndexError
 from ckptscope.model import Tensor
 from ckptscope.model.storage import Values
+from ckptscope.progress import OnProgress
 
 _BAND_SIZE = 1 << 20
 """Elements that are read at once for an overview."""
@@ -89,7 +90,7 @@ class Plane:
         padded[: flat.size] = flat.reshape(-1)
         return Window(rows, columns, padded.reshape(len(rows), width)[:, across])
 
-    def overview(self, most: tuple[int, int], on_progress: Callable[[int, int], None]) -> Overview:
+    def overview(self, most: tuple[int, int], on_progress: OnProgress) -> Overview:
         """The whole plane in at most so many rows and columns. No outlier and no NaN is lost."""
         if len(self.axes) == 2 and self.axes[0] > self.axes[1]:  # It is quicker to read in stored order.
             turned = replace(self, axes=self.axes[::-1]).overview((most[1], most[0]), on_progress)

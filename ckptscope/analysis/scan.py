@@ -21,6 +21,7 @@ from ckptscope.errors import AccessError, CkptscopeError, FileChangedError, NotF
 from ckptscope.model import Kind, Tensor
 from ckptscope.model.storage import Values
 from ckptscope.model.tensor import BLOCK_SIZE
+from ckptscope.progress import OnProgress
 from ckptscope.sources.checksum import Digest
 
 TASK_SIZE = 1 << 22
@@ -81,7 +82,7 @@ class Scanner:
     """How many tasks run at once; by default, one a core."""
     executor: Executor | None = None
     """By default, threads that last for one scan."""
-    on_progress: Callable[[int, int], None] | None = None
+    on_progress: OnProgress | None = None
     """Takes the elements done and their total."""
     is_cancelled: Callable[[], bool] | None = None
     """Once it is true, the scan raises `CancelledError`."""
@@ -145,7 +146,7 @@ class Scanner:
 def open_scanner(
     jobs: int | None = None,
     scheduler: str | None = None,
-    on_progress: Callable[[int, int], None] | None = None,
+    on_progress: OnProgress | None = None,
 ) -> Iterator[Scanner]:
     """A scanner on local threads or, given a scheduler's address, on that Dask cluster."""
     if scheduler is None:

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ckptscope.model import Model, Quantization, Role, Tensor, Usage
+from ckptscope.model import Kind, Model, Quantization, Role, Tensor, Usage
+from ckptscope.model.nesting import scopes
 
 _PARAMETER = Usage(Role.PARAMETER)
 
@@ -74,6 +75,26 @@ def entries_of(model: Model) -> list[Entry]:
             Entry(name, tensor, usage.role, alias, usage.owner, is_damaged, usage.tied_to, usage.quantization)
         )
     return entries
+
+
+def inner_constants(model: Model) -> list[tuple[str, Tensor]]:
+    """The arrays of floats that may be weights but are no stored tensors: those in nodes and subgraphs."""
+    if model.graph is None or model.variables:
+        return []
+    held: dict[Tensor, str] = {}
+    for scope in scopes(model.graph):
+        for name, tensor in scope.graph.initializers.items():
+            held.setdefault(tensor, scope.prefix + name)
+        for node in scope.graph.nodes:
+            for value in node.attributes.values():
+                if isinstance(value, Tensor):
+                    held.setdefault(value, scope.prefix + next(iter(node.outputs), node.name))
+    stored = set(model.tensors.values())
+    return [
+        (name, tensor)
+        for tensor, name in held.items()
+        if tensor not in stored and tensor.dtype.kind is Kind.FLOAT and tensor.size > 1
+    ]
 
 
 def totals_by_role(entries: Iterable[Entry]) -> dict[Role, Totals]:

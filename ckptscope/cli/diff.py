@@ -1,16 +1,17 @@
 """`ckptscope diff`."""
 
-import math
+from __future__ import annotations
+
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ckptscope.analysis.run.request import Inputs
 from ckptscope.cli.opening import open_chosen, warn_of_problems
 from ckptscope.cli.options import FollowLinksFlag, JobsOption, JsonFlag, MatchOption, SchedulerOption
-from ckptscope.cli.output import ExitCode, note, output_width, print_json, print_lines
+from ckptscope.cli.output import ExitCode, output_width, print_json, print_lines
 from ckptscope.cli.progress import progress_bar, scanning
 from ckptscope.cli.run_options import (
     DeviceOption,
@@ -21,10 +22,14 @@ from ckptscope.cli.run_options import (
     SeedOption,
     SignatureOption,
     chosen_inputs,
+    note_choices,
 )
 from ckptscope.errors import UsageError
 from ckptscope.model import Model
 from ckptscope.readers import open_model
+
+if TYPE_CHECKING:
+    from ckptscope.analysis.diff.weights import WeightsDiff
 
 EXAMPLES = (
     "ckptscope diff model.ckpt-1000 model.ckpt-2000",
@@ -83,8 +88,6 @@ def diff(
     follow_links: FollowLinksFlag = False,
 ) -> None:
     """Compare two models' weights and graphs or, with --run, what they compute."""
-    if not all(math.isfinite(tolerance or 0) for tolerance in (rtol, atol)):
-        raise UsageError("a tolerance must be a finite number", hint="For example: --rtol 1e-3.")
     if not run and (fetch or feed or feeds or random_inputs or dim or signature):
         raise UsageError("inputs and fetches are for comparing runs", hint="Add --run.")
     if run and match:
@@ -102,7 +105,6 @@ def diff(
             equal = _compare_runs(ours, theirs, inputs, fetch or (), rtol, atol, device, as_json)
         else:
             from ckptscope.analysis.diff.weights import diff_weights
-            from ckptscope.render.diff import diff_json, diff_lines
 
             with scanning("Comparing", jobs, scheduler) as scanner:
                 result = diff_weights(
@@ -114,12 +116,7 @@ def diff(
                     atol=atol or 0,
                     scanner=scanner,
                 )
-            if as_json:
-                print_json(diff_json(result))
-            else:
-                print_lines(diff_lines(result, output_width()))
-            if error := next(filter(None, (each.error for each in result.pairs)), None):
-                raise error
+            _print_weights(result, as_json)
             equal = result.equal
     raise typer.Exit(ExitCode.OK if equal else ExitCode.FINDING)
 
@@ -131,6 +128,18 @@ def _open(path: str, graph: str | None, follow_links: bool) -> Model:
         model = open_model(path, graph=graph, follow_links=follow_links)
     warn_of_problems(model)
     return model
+
+
+def _print_weights(result: WeightsDiff, as_json: bool) -> None:
+    """A tensor that cannot be read is an error, once all else has been shown."""
+    from ckptscope.render.diff import diff_json, diff_lines
+
+    if as_json:
+        print_json(diff_json(result))
+    else:
+        print_lines(diff_lines(result, output_width()))
+    if error := next(filter(None, (each.error for each in result.pairs)), None):
+        raise error
 
 
 def _compare_runs(
@@ -145,17 +154,12 @@ def _compare_runs(
 ) -> bool:
     from ckptscope.analysis.diff.run import diff_run
     from ckptscope.render.diff_run import run_diff_json, run_diff_lines
-    from ckptscope.render.run import random_input_text
 
     with progress_bar("Running") as on_progress:
         result = diff_run(
             a, b, inputs, fetches=fetches, rtol=rtol, atol=atol, device=device, on_progress=on_progress
         )
-    for text in (
-        *result.notes,
-        *(f"random input {random_input_text(item)}" for item in result.random_inputs),
-    ):
-        note(text)
+    note_choices(result.notes, result.random_inputs)
     if as_json:
         print_json(run_diff_json(result))
     else:

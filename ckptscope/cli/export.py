@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ckptscope.analysis.export.execute import write_export
+from ckptscope.analysis.export.execute import rehearse_export, write_export
 from ckptscope.analysis.export.plan import Plan, Request, plan_export
 from ckptscope.cli.opening import open_chosen, warn_of_problems
 from ckptscope.cli.options import (
@@ -88,7 +88,8 @@ def export(
 
 def _rehearse(plan: Plan, *, force: bool) -> None:
     """What --force would get past is only a warning."""
-    plan.target.check(force=True)
+    with progress_bar("Trying the casts") as on_progress:
+        rehearse_export(plan, on_progress)
     try:
         plan.target.check(force=force)
     except UsageError as error:

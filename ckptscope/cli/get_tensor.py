@@ -151,9 +151,7 @@ def _json_values(tensor: Tensor, show_all: bool) -> Any:
 def _values(tensor: Tensor, show_all: bool, wanted: bool) -> Iterable[Line]:
     if not wanted:
         return ()
-    return (
-        all_value_lines(tensor.numpy(), output_width()) if show_all else value_lines(tensor, output_width())
-    )
+    return (all_value_lines if show_all else value_lines)(tensor, output_width())
 
 
 def _note_what_is_unverified(selection: Selection, *, edges_only: bool) -> None:

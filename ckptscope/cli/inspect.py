@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from enum import StrEnum
 from itertools import chain
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -25,6 +25,7 @@ from ckptscope.cli.options import (
 from ckptscope.cli.output import (
     ExitCode,
     note,
+    note_no_match,
     output_width,
     print_error,
     print_json,
@@ -32,11 +33,12 @@ from ckptscope.cli.output import (
     screen_height,
 )
 from ckptscope.cli.progress import scanning
-from ckptscope.errors import CkptscopeError, UsageError, quote_names
-from ckptscope.model import Kind, Model, Role
+from ckptscope.errors import CkptscopeError, UsageError
+from ckptscope.model import Kind, Model
 from ckptscope.render.lines import Line, dim, sections
 from ckptscope.render.scopes import Fold, fold_to_fit, scope_table
-from ckptscope.render.summary import about_lines, heading, problem_lines, totals_table
+from ckptscope.render.summary import about_lines, constant_lines, heading, problem_lines, totals_table
+from ckptscope.render.summary_json import summary_json
 
 if TYPE_CHECKING:
     from ckptscope.render.scopes import StatsByName
@@ -88,10 +90,10 @@ def inspect(
         entries = entries_of(opened)
         tree = scope_tree(matching(entries, match), "size" if sort is Sort.SIZE else "name")
         if match and not tree.children:
-            note(f"no tensor matches {quote_names(match)}; a part of a name needs * around it")
+            note_no_match(match)
         stats = _read_stats(tree, jobs, scheduler, distribution=as_json) if with_stats else None
     if as_json:
-        print_json(_as_json(opened, entries, tree, stats, by_size=sort is Sort.SIZE))
+        print_json(summary_json(opened, entries, tree, stats, by_size=sort is Sort.SIZE))
     else:
         fold = Fold(depth) if depth or show_all or with_stats else None
         print_lines(_report(opened, entries, tree, fold, stats))
@@ -125,7 +127,8 @@ def _report(
     """With no fold given, the list is folded if it is long and is shown on a terminal."""
     width, height = output_width(), screen_height()
     matched = tree.totals if tree.totals.tensors < len(entries) else None
-    above = list(sections(heading(model), totals_table(totals_by_role(entries), matched)))
+    totals = totals_table(totals_by_role(entries), matched)
+    above = list(sections(heading(model), chain(totals, constant_lines(model, width))))
     below = list(sections(about_lines(model, width), problem_lines(model.problems)))
     advice: list[Line] = []
     if fold is None and height is not None:
@@ -135,52 +138,3 @@ def _report(
             advice.append(dim("Folded. See more with --all, --depth N or --match GLOB, or browse with -i."))
     table = scope_table(tree, fold or Fold(), width=width if height else None, stats=stats)
     return sections(above, chain(table, advice), below)
-
-
-def _as_json(
-    model: Model, entries: list[Entry], tree: Scope, stats: StatsByName | None, *, by_size: bool
-) -> dict[str, Any]:
-    totals = totals_by_role(entries)
-    listed = sorted(tree.entries(), key=lambda entry: -entry.tensor.nbytes) if by_size else tree.entries()
-    return {
-        "path": model.path,
-        "format": model.format,
-        "producer": model.producer,
-        "step": model.step,
-        "global_step": model.global_step,
-        "parameters": totals[Role.PARAMETER].elements if Role.PARAMETER in totals else 0,
-        "totals": {
-            role: {"tensors": each.tensors, "elements": each.elements, "bytes": each.nbytes}
-            for role, each in totals.items()
-        },
-        "tensors": [_entry_as_json(entry, stats) for entry in listed],
-        "collections": {key: len(items) for key, items in model.collections.items()},
-        "graph": model.graph and {"nodes": len(model.graph.nodes), "functions": len(model.graph.functions)},
-        "signatures": list(model.signatures),
-        "metadata": model.metadata,
-        "problems": model.problems,
-    }
-
-
-def _entry_as_json(entry: Entry, stats: StatsByName | None) -> dict[str, Any]:
-    tensor = entry.tensor
-    described: dict[str, Any] = {
-        "name": tensor.name,
-        "dtype": tensor.dtype.name,
-        "shape": tensor.shape,
-        "bytes": tensor.nbytes,
-        "role": entry.role,
-    }
-    if entry.alias:
-        described["variable"] = entry.alias
-    if entry.owner:
-        described["owner"] = entry.owner
-    if entry.tied_to:
-        described["tied_to"] = entry.tied_to
-    if entry.quantization:
-        described["quantization"] = entry.quantization
-    if stats is not None:
-        result = stats[tensor.name]
-        failed = isinstance(result, CkptscopeError)
-        described |= {"stats": None, "error": str(result)} if failed else {"stats": result}
-    return described

@@ -27,7 +27,7 @@ def open_chosen(
     model = open_model(path, graph=graph, follow_links=follow_links)
     notes = list(model.notes)
     if argument is None and option is None and not any(model.path in text for text in notes):
-        notes.append(f"Opened {model.path}" + ("." if path == os.curdir else ", from $CKPTSCOPE_MODEL."))
+        notes.append(f"opened {model.path}" + ("" if path == os.curdir else ", from $CKPTSCOPE_MODEL"))
     for text in notes:
         note(text)
     return model

@@ -13,7 +13,7 @@ from typing import Any, TextIO
 
 import typer
 
-from ckptscope.errors import AccessError, CkptscopeError
+from ckptscope.errors import AccessError, CkptscopeError, quote_names
 from ckptscope.render.bars import ASCII_STAND_INS
 from ckptscope.render.lines import Line, Styled, bad, dim, to_ansi, to_plain, warn
 from ckptscope.render.plain_data import plain_data, simplified
@@ -100,6 +100,10 @@ def write(text: str) -> None:
 
 def note(message: str) -> None:
     _tell(dim("note:"), message)
+
+
+def note_no_match(globs: Iterable[str]) -> None:
+    note(f"no tensor matches {quote_names(globs)}; a part of a name needs * around it")
 
 
 def warning(message: str, hint: str | None = None) -> None:

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from ckptscope.cli.output import is_terminal
+from ckptscope.progress import OnProgress
 from ckptscope.render.text import safe
 
 if TYPE_CHECKING:
     from ckptscope.analysis.scan import Scanner
 
 _QUIET_SECONDS = 0.5
-
-OnProgress = Callable[[int, int], None]
 
 
 @contextmanager

@@ -28,10 +28,11 @@ from ckptscope.cli.run_options import (
     SeedOption,
     SignatureOption,
     chosen_inputs,
+    note_choices,
     parse_size,
 )
 from ckptscope.errors import UsageError
-from ckptscope.render.run import random_input_text, run_json, run_lines
+from ckptscope.render.run import run_json, run_lines
 from ckptscope.render.text import plural
 from ckptscope.runtime.session import DEFAULT_MAX_ITERATIONS
 from ckptscope.writers.atomic import Inputs, atomic_file, check_target
@@ -120,11 +121,7 @@ def run(
         warn_of_problems(opened)
         with progress_bar("Running") as on_progress:
             report = run_model(opened, request, on_progress)
-    for text in (
-        *report.notes,
-        *(f"random input {random_input_text(item)}" for item in report.random_inputs),
-    ):
-        note(text)
+    note_choices(report.notes, report.random_inputs)
     if output is not None and report.failure is None:
         _save(report, output, force=force, inputs=inputs)
     if as_json:

@@ -1,13 +1,17 @@
 """The options by which a run gets its feeds and its device, for `run` and `diff --run`."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
 
 from ckptscope.analysis.run.feed_values import load_arrays
+from ckptscope.analysis.run.random_inputs import RandomInput
 from ckptscope.analysis.run.request import Inputs
+from ckptscope.cli.output import note
 from ckptscope.errors import UsageError
+from ckptscope.render.run import random_input_text
 
 FeedOption = Annotated[
     list[str] | None,
@@ -50,6 +54,12 @@ def chosen_inputs(
         sizes[name] = int(size)
     values = load_arrays(feeds) if feeds is not None else {}
     return Inputs(values, named_values("--feed", feed, "'x=[1, 2]'"), random, seed, sizes, signature)
+
+
+def note_choices(notes: Iterable[str], random_inputs: Iterable[RandomInput]) -> None:
+    """Say what a run chose on the user's behalf."""
+    for text in (*notes, *(f"random input {random_input_text(item)}" for item in random_inputs)):
+        note(text)
 
 
 def named_values(option: str, texts: list[str] | None, example: str) -> dict[str, str]:

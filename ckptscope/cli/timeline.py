@@ -13,6 +13,7 @@ from ckptscope.cli.options import JobsOption, JsonFlag, MatchOption, ModelOption
 from ckptscope.cli.output import (
     is_terminal,
     note,
+    note_no_match,
     output_width,
     print_json,
     print_lines,
@@ -20,7 +21,6 @@ from ckptscope.cli.output import (
     write,
 )
 from ckptscope.cli.progress import scanning
-from ckptscope.errors import quote_names
 
 if TYPE_CHECKING:
     from ckptscope.analysis.timeline import Timeline
@@ -60,7 +60,7 @@ def timeline(
 
     def show(found: Timeline) -> None:
         if match and found.checkpoints and not found.tensors:
-            note(f"no tensor matches {quote_names(match)}; a part of a name needs * around it")
+            note_no_match(match)
         if as_json:
             print_json(timeline_json(found))
             return

@@ -82,6 +82,9 @@ class Reference:
 CollectionItem: TypeAlias = Variable | Reference | bytes | int | float
 
 
+DEFAULT_SIGNATURE = "serving_default"
+
+
 @dataclass(frozen=True, slots=True)
 class Signature:
     """A SavedModel's entry point: each key's value name, and that value's declared type."""

@@ -28,6 +28,12 @@ _MAX_FOLDERS = 500
 class SavedModel:
     file: Location
 
+    @property
+    def path(self) -> str:
+        """Its folder, which is spelled out where a dot would not say which model it is."""
+        folder = self.file.parent
+        return str(folder.real() if str(folder) == "." else folder)
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -39,9 +45,7 @@ class Candidate:
 
     @property
     def path(self) -> str:
-        if isinstance(self.target, Checkpoint):
-            return self.target.path
-        return str(self.target.file.parent if isinstance(self.target, SavedModel) else self.target)
+        return self.target.path if isinstance(self.target, Checkpoint | SavedModel) else str(self.target)
 
 
 def saved_model_in(folder: Folder) -> Candidate | None:
@@ -114,22 +118,22 @@ def newest_of(run: list[Checkpoint]) -> Candidate:
         return _with_unfinished(run[0], None)
     chosen = next((each for each in newest_first if each.is_complete), newest_first[0])
     later = [each.name for each in run[run.index(chosen) + 1 :] if each.step != chosen.step]
-    skipped = f" Incomplete: {quote_names(later)}." if later else ""
+    skipped = f"; incomplete: {quote_names(later)}" if later else ""
     kind = "newest complete" if chosen.is_complete else "newest"
-    return _with_unfinished(chosen, f"Opened {chosen.path}, the {kind} of {len(run):,} checkpoints.{skipped}")
+    return _with_unfinished(chosen, f"opened {chosen.path}, the {kind} of {len(run):,} checkpoints{skipped}")
 
 
 def _why_named(state: State, named: Checkpoint) -> str:
     elsewhere = (
         f" (as {state.latest}; the files beside it come first)" if state.latest != state.base_name else ""
     )
-    return f"Opened {named.path}, which the `{state.file.name}` file names{elsewhere}."
+    return f"opened {named.path}, which the `{state.file.name}` file names{elsewhere}"
 
 
 def _with_unfinished(checkpoint: Checkpoint, why: str | None) -> Candidate:
-    notes = [why or f"Opened {checkpoint.path}."]
+    notes = [why or f"opened {checkpoint.path}"]
     if unfinished := unfinished_saves(checkpoint.folder):
-        notes.append(f"The save of {quote_names(unfinished)} never finished, or is still being written.")
+        notes.append(f"the save of {quote_names(unfinished)} never finished, or is still being written")
     return Candidate(checkpoint, tuple(notes))
 
 

@@ -53,7 +53,7 @@ def locate(path: str | os.PathLike[str]) -> Candidate:
     place = location_of(typed)
     if place.is_file():
         found = _from_file(place)
-    elif place.is_dir() and (typed.endswith(("/", os.sep)) or not _is_prefix(place)):
+    elif place.is_dir() and (typed.endswith(("/", os.sep, "/.")) or not _is_prefix(place)):
         found = _from_folder(place)
     else:
         found = _from_prefix(place)
@@ -217,7 +217,7 @@ def _as_saved_model(found: Candidate) -> Candidate | None:
 
 
 def _announced(found: Candidate) -> Candidate:
-    return found if found.notes else replace(found, notes=(f"Opened {found.path}.",))
+    return found if found.notes else replace(found, notes=(f"opened {found.path}",))
 
 
 def _only(found: list[Candidate], folder: Folder) -> Candidate:

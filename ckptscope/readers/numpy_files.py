@@ -148,7 +148,7 @@ def _read_npy(name: str, source: Source) -> Model:
         return Model(source.path, "npy", TensorMap([tensor]), problems=(fault.problem(source.path, [name]),))
     tensor = Tensor(name, layout.dtype, layout.shape, layout.storage(Span(source, start, layout.nbytes)))
     warning = zero_tail_warning(source, [tensor])
-    notes = ("More arrays follow the first in this file, and are not shown.",) if follows == NPY_MAGIC else ()
+    notes = ("more arrays follow the first in this file, and are not shown",) if follows == NPY_MAGIC else ()
     return Model(source.path, "npy", TensorMap([tensor]), problems=(warning,) if warning else (), notes=notes)
 
 

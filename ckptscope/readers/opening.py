@@ -89,7 +89,7 @@ def _read_owner(file: Location, options: OpenOptions) -> Model | None:
             model = read_file(other, options)
             if any(source.path == str(file.parent / file.name) for source in model.sources):
                 return replace(
-                    model, notes=(f"Opened {other}, whose values are in {file.name}.", *model.notes)
+                    model, notes=(f"opened {other}, whose values are in {file.name}", *model.notes)
                 )
             model.close()
     return None

@@ -22,7 +22,7 @@ ReadShard = Callable[[Source], Model]
 def read_with_siblings(
     location: Location, source: Source, options: OpenOptions, read_shard: ReadShard
 ) -> Model:
-    """The file, or the whole model if the file is one of its shards."""
+    """The file, or the whole model if the file is one of its shards"""
     if whole := _read_siblings(location, options, read_shard):
         source.close()
         return whole
@@ -54,11 +54,11 @@ def _read_siblings(shard: Location, options: OpenOptions, read_shard: ReadShard)
         return None
     index = folder.file(f"{stem.removesuffix(suffix)}{suffix}.index.json")
     if index is not None and (model := _read_if_listed(index, shard, options, read_shard)):
-        return replace(model, notes=(f"Opened {index}, since {shard.name} is one of its shards.",))
+        return replace(model, notes=(f"opened {index}, since {shard.name} is one of its shards",))
     if len(names) == 1:
         return None
     model = _read_shards(shard, dict.fromkeys(names, ()), options, read_shard)
-    return replace(model, notes=(f"Opened {shard.name} together with the other shards of its {len(names)}.",))
+    return replace(model, notes=(f"opened {shard.name} together with the other shards of its {len(names)}",))
 
 
 def _read_if_listed(

@@ -12,7 +12,7 @@ from ckptscope.model import Role
 from ckptscope.render.columns import columns, wrapped
 from ckptscope.render.lines import Line, bad, bold, dim, good, indented, sections, warn
 from ckptscope.render.numbers import format_shape
-from ckptscope.render.text import command_line, listed, plural, shell_word
+from ckptscope.render.text import command_line, joined, listed, plural, shell_word
 
 _MOST_ROWS = 20
 _NOUNS = {
@@ -94,8 +94,7 @@ def _noun(item: Item) -> str:
 
 
 def _counted(items: Iterable[Item]) -> str:
-    *rest, last = (plural(count, noun) for noun, count in Counter(map(_noun, items)).most_common())
-    return f"{', '.join(rest)} and {last}" if rest else last
+    return joined(plural(count, noun) for noun, count in Counter(map(_noun, items)).most_common())
 
 
 def _group(title: Line, rows: Iterable[Line]) -> Iterator[Line]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -18,10 +19,11 @@ from ckptscope.render.columns import columns, fields, flowed
 from ckptscope.render.diff_graph import graph_diff_json, graph_diff_lines, graph_phrase
 from ckptscope.render.lines import Line, Piece, accent, bad, bold, dim, good, indented, sections, warn
 from ckptscope.render.numbers import digits_to_resolve, format_number, format_shape
-from ckptscope.render.text import listed, plural
+from ckptscope.render.text import joined, plural
 
 FIGURES = ("max abs", "rel L2", "cosine")
 _DIGITS = 3
+_EXCUSES = {Status.CLOSE: "only within the tolerance", Status.FOLDED: "with a batch normalization folded in"}
 _ASIDES = {Role.OPTIMIZER: "optimizer state", Role.COUNTER: "counters"}
 
 
@@ -45,19 +47,7 @@ def model_lines(a: Model, b: Model) -> Iterator[Line]:
 
 def conclusion(diff: WeightsDiff) -> Line:
     if diff.equal:
-        close = sum(pair.status is Status.CLOSE for pair in diff.pairs)
-        folded = sum(pair.status is Status.FOLDED for pair in diff.pairs)
-        excuses = {"only within the tolerance": close, "with a batch normalization folded in": folded}
-        how = ", ".join(f"{count:,} of them {excuse}" for excuse, count in excuses.items() if count)
-        how = f"equal, {how}" if how else "identical"
-        count = len(diff.pairs)
-        tensors = "the 1 tensor is" if count == 1 else f"all {count:,} tensors are"
-        facts = [f"{tensors} {how}" if count else "", "the graphs are the same" if _is_whole(diff) else ""]
-        return [
-            good("The models match: " if _is_whole(diff) else "The weights match: "),
-            " and ".join(filter(None, facts)),
-            ".",
-        ]
+        return _agreement(diff)
     findings = list(_findings(diff))
     is_open = len(findings) == 1 and any(pair.error for pair in diff.pairs)
     lead = "The comparison is incomplete: " if is_open else "The models differ: "
@@ -65,7 +55,25 @@ def conclusion(diff: WeightsDiff) -> Line:
         findings.append(
             f"the {plural(len(diff.pairs), 'paired tensor')} {_agreeing(len(diff.pairs), 'is')} equal"
         )
-    return [bad(lead), "; ".join(findings), "."]
+    rest = "; ".join(findings[1:])
+    return [bad(lead), findings[0], f". Also, {rest}." if rest else "."]
+
+
+def _agreement(diff: WeightsDiff) -> Line:
+    count = len(diff.pairs)
+    if not count:
+        return [good("The graphs are the same. "), "There are no stored values to compare."]
+    statuses = Counter(pair.status for pair in diff.pairs)
+    excuses = [
+        excuse if statuses[status] == count else f"{statuses[status]:,} of them {excuse}"
+        for status, excuse in _EXCUSES.items()
+        if statuses[status]
+    ]
+    how = ", ".join(["equal", *excuses]) if excuses else "identical"
+    tensors = "the 1 tensor is" if count == 1 else f"all {count:,} tensors are"
+    if _is_whole(diff):
+        return [good("The models match: "), f"{tensors} {how} and the graphs are the same."]
+    return [good("The weights match: "), f"{tensors} {how}."]
 
 
 def _is_whole(diff: WeightsDiff) -> bool:
@@ -89,20 +97,33 @@ def _findings(diff: WeightsDiff) -> Iterator[str]:
         (Status.MISPLACED, "is", "in another tensor's place"),
         (Status.SHAPE, "has", "another shape"),
         (Status.REORDERED, "has", "the same values in another order"),
+        (Status.RESCALED, "has", "other scales or zero points"),
         (Status.ROUNDED, "differs", "only by rounding to a narrower type"),
     ):
         if pairs := groups[status]:
-            subject = listed(p.a.name for p in pairs) if len(pairs) < 3 else plural(len(pairs), "tensor")
+            subject = joined(p.a.name for p in pairs) if len(pairs) < 3 else plural(len(pairs), "tensor")
             yield f"{subject} {_agreeing(len(pairs), verb)} {rest}"
-    if changed := groups[Status.CHANGED]:
-        most = max(changed, key=_movement)
-        share = f"{len(changed):,} of {plural(len(diff.pairs), 'tensor')} changed"
-        yield f"{share}, {most.a.name} the most" if len(changed) > 1 else f"{most.a.name} changed"
-    for label, items in (("A", diff.only_a), ("B", diff.only_b)):
-        if count := sum(item.matters for item in items):
-            yield f"{plural(count, 'tensor')} {_agreeing(count, 'is')} only in {label}"
+    changed = groups[Status.CHANGED]
+    # A step counter that moved is the least of the news.
+    remarks = [_change_phrase(changed, len(diff.pairs)), _one_sided_phrase(diff)]
+    yield from filter(None, remarks if any(is_weight(pair.a) for pair in changed) else remarks[::-1])
     if diff.graph and not diff.graph.equal:
         yield graph_phrase(diff.graph)
+
+
+def _change_phrase(changed: Sequence[Pair], total: int) -> str:
+    if len(changed) < 2:
+        return f"{changed[0].a.name} changed" if changed else ""
+    most = max(changed, key=_movement)
+    return f"{len(changed):,} of {plural(total, 'tensor')} changed, {most.a.name} the most"
+
+
+def _one_sided_phrase(diff: WeightsDiff) -> str:
+    in_a, in_b = (sum(item.matters for item in items) for items in (diff.only_a, diff.only_b))
+    if not (count := in_a or in_b):
+        return ""
+    phrase = f"{plural(count, 'tensor')} {_agreeing(count, 'is')} only in {'A' if in_a else 'B'}"
+    return f"{phrase} and {in_b:,} only in B" if in_a and in_b else phrase
 
 
 def _movement(pair: Pair) -> tuple[bool, bool, float]:
@@ -207,6 +228,8 @@ def pair_remark(pair: Pair) -> Piece:
             return warn(f"{format_shape(pair.b.tensor.shape)} in B")
         case Status.REORDERED:
             return warn("the same values in another order")
+        case Status.RESCALED:
+            return warn("the same integers, with other scales or zero points")
         case Status.CHANGED:
             is_sparse = distance.changed < distance.count / 2 or not distance.finite
             count = f"{distance.changed:,} of {plural(distance.count, 'value')} changed"
@@ -271,8 +294,11 @@ def _kind(item: Unpaired) -> str:
 
 
 def distance_json(distance: Distance | None) -> dict[str, Any]:
-    keys = ("max_abs", "rel_l2", "cosine", "changed", "became_nan", "became_inf", "became_finite")
-    return {key: getattr(distance, key, None) for key in keys}
+    sizes, counts = ("max_abs", "rel_l2", "cosine"), ("changed", "became_nan", "became_inf", "became_finite")
+    described = {key: getattr(distance, key, None) for key in (*sizes, *counts)}
+    # Where the finite values show no difference, a distance of 0 would hide the one that there is.
+    is_hidden = distance is not None and not distance.largest and non_finite_text(distance)
+    return described | dict.fromkeys(sizes, math.nan) if is_hidden else described
 
 
 def diff_json(diff: WeightsDiff) -> dict[str, Any]:

@@ -6,8 +6,9 @@ from typing import Any
 from ckptscope.analysis.extract.plan import Part
 from ckptscope.analysis.extract.port_types import Port
 from ckptscope.render.columns import columns
+from ckptscope.render.graph import type_cells, type_name
 from ckptscope.render.lines import Line, bold, dim, indented
-from ckptscope.render.numbers import format_bytes, format_shape
+from ckptscope.render.numbers import format_bytes
 from ckptscope.render.text import plural
 
 _ORIGINS = {"given": "as given", "file": "", "inference": "by shape inference", "trial": "by a trial run"}
@@ -35,17 +36,13 @@ def extract_json(part: Part, files: Sequence[str], nbytes: int) -> dict[str, Any
 
 
 def _row(side: str, port: Port) -> list[Line]:
-    declared = port.type
-    shape = "" if declared.container else format_shape(declared.shape)
-    return [
-        dim(side),
-        port.name,
-        str(declared.container or declared.dtype or "?"),
-        shape,
-        dim(_ORIGINS[port.origin]),
-    ]
+    return [dim(side), port.name, *type_cells(port.type), dim(_ORIGINS[port.origin])]
 
 
 def _port_json(port: Port) -> dict[str, Any]:
-    dtype = port.type.container or (port.type.dtype and port.type.dtype.name)
-    return {"name": port.name, "dtype": dtype, "shape": port.type.shape, "type_from": port.origin}
+    return {
+        "name": port.name,
+        "dtype": type_name(port.type),
+        "shape": port.type.shape,
+        "type_from": port.origin,
+    }

@@ -7,7 +7,7 @@ from ckptscope.analysis.graph import Overview, Port
 from ckptscope.analysis.graph.summary import Body
 from ckptscope.model import Dialect, ValueType
 from ckptscope.render.columns import columns, fields, flowed
-from ckptscope.render.lines import Line, accent, bold, dim, indented, sections
+from ckptscope.render.lines import Line, accent, dim, sections, titled
 from ckptscope.render.numbers import format_shape
 from ckptscope.render.text import listed, plural
 
@@ -30,14 +30,8 @@ def overview_lines(overview: Overview, width: int, *, fold: bool) -> Iterator[Li
     )
 
 
-def titled(title: str, lines: Iterable[Line]) -> list[Line]:
-    """A section, or nothing if it has no lines."""
-    body = list(indented(lines))
-    return [bold(title), *body] if body else []
-
-
 def port_rows(ports: Iterable[Port]) -> Iterator[Line]:
-    return columns([accent(port.name), *_type_cells(port.type), dim(port.note)] for port in ports)
+    return columns([accent(port.name), *type_cells(port.type), dim(port.note)] for port in ports)
 
 
 def type_name(declared: ValueType) -> str | None:
@@ -51,7 +45,7 @@ def type_name(declared: ValueType) -> str | None:
     return f"{declared.container}<{', '.join(parts)}>"
 
 
-def _type_cells(declared: ValueType) -> list[Line]:
+def type_cells(declared: ValueType) -> list[Line]:
     return [type_name(declared) or "?", "" if declared.element else format_shape(declared.shape)]
 
 
@@ -79,7 +73,7 @@ def _counts(counts: Mapping[str, int], width: int) -> Iterator[Line]:
 
 def _signature(name: str, inputs: Mapping[str, Port], outputs: Mapping[str, Port]) -> list[Line]:
     rows = (
-        [dim(side), accent(key), *_type_cells(port.type), dim(port.name)]
+        [dim(side), accent(key), *type_cells(port.type), dim(port.name)]
         for side, ports in (("in", inputs), ("out", outputs))
         for key, port in ports.items()
     )

@@ -7,8 +7,8 @@ from ckptscope.analysis.graph.nodes import Neighbour, NodeDetail, Placed
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import AttributeRef, DType, FunctionRef, Graph, Shape, Tensor, ValueType
 from ckptscope.render.columns import columns, fields
-from ckptscope.render.graph import port_json, port_rows, titled, type_name
-from ckptscope.render.lines import Line, accent, dim, sections
+from ckptscope.render.graph import port_json, port_rows, type_name
+from ckptscope.render.lines import Line, accent, dim, sections, titled
 from ckptscope.render.numbers import format_number, format_shape
 from ckptscope.render.text import listed, plural, shorten, text_of
 

@@ -69,6 +69,12 @@ def sections(*parts: Iterable[Line]) -> Iterator[Line]:
             yield line
 
 
+def titled(title: str, lines: Iterable[Line]) -> list[Line]:
+    """A section, or nothing if it has no lines."""
+    body = list(indented(lines))
+    return [bold(title), *body] if body else []
+
+
 def line_width(line: Line) -> int:
     """How many terminal cells a line takes."""
     text = line if type(line) is str else line.text if type(line) is Styled else to_plain(line)

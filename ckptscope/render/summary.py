@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from ckptscope.analysis.summary import Totals
+from ckptscope.analysis.summary import Totals, inner_constants
 from ckptscope.model import Graph, Model, Problem, Quantization, Role, Tensor
-from ckptscope.render.columns import columns, flowed
+from ckptscope.render.columns import columns, flowed, wrapped
 from ckptscope.render.lines import Line, bad, bold, dim, pieces, warn
 from ckptscope.render.numbers import format_bytes, format_shape
 from ckptscope.render.text import plural, shorten
@@ -70,6 +70,15 @@ def totals_table(by_role: Mapping[Role, Totals], matched: Totals | None = None) 
             [[dim(title), " "], emphasised, f" {format_bytes(totals.nbytes)}", f" {number}", dim(noun)]
         )
     return columns(rows, align="<>>>", gap=1) if rows else iter([dim("No stored tensors.")])
+
+
+def constant_lines(model: Model, width: int) -> Iterator[Line]:
+    """Some exporters keep weights in the graph's nodes, where the totals do not count them."""
+    if tensors := [tensor for _, tensor in inner_constants(model)]:
+        values = plural(sum(tensor.size for tensor in tensors), "more float")
+        size = format_bytes(sum(tensor.nbytes for tensor in tensors))
+        holders = plural(len(tensors), "constant")
+        yield from wrapped(f"Nodes and subgraphs hold {values} ({size}), in {holders}.", width, dim)
 
 
 def about_lines(model: Model, width: int) -> Iterator[Line]:

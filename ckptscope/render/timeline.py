@@ -16,7 +16,7 @@ from ckptscope.render.lines import Line, Piece, bad, bold, dim, good, line_width
 from ckptscope.render.numbers import format_number, format_share
 from ckptscope.render.plot import plot, trend
 from ckptscope.render.summary import problem_lines
-from ckptscope.render.text import listed, plural
+from ckptscope.render.text import joined, listed, plural
 
 _WEIGHTS = (Role.PARAMETER, Role.STATISTIC)
 _TELLING = re.compile(r"entropy|cost|error|acc|auc|precision|recall|reward|perplexity", re.IGNORECASE)
@@ -60,7 +60,8 @@ def conclusion(timeline: Timeline, width: int) -> Iterator[Line]:
         alarms.append(_blow_up(timeline))
     if logged is not None:
         what = "NaN" if logged.has_nan else "Inf"
-        alarms.append(f"The logged {listed(logged.names, 3)} first read {what} at step {logged.step}.")
+        tags = joined(logged.names) if len(logged.names) <= 3 else listed(logged.names, 3)
+        alarms.append(f"The logged {tags} first read {what} at step {logged.step}.")
     frozen = _never_changed(timeline)
     for at, sentence in enumerate([*alarms, *frozen]):
         yield from wrapped(sentence, width, str if at else bad if first or logged else warn)

@@ -1,7 +1,12 @@
 """A tensor's values, as numpy prints them."""
 
+from __future__ import annotations
+
+import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -32,25 +37,39 @@ def value_lines(tensor: Tensor, width: int = 75) -> list[str]:
     return _formatted(tensor[np.ix_(*edges)], width, threshold=0, longest=_LONGEST_STRING)
 
 
-def all_value_lines(values: Values, width: int = 75) -> Iterator[str]:
-    """Every value. A large array is formatted a row at a time, so that its first lines come at once."""
-    if values.ndim < 2 or values.size <= _FORMATTED_AT_ONCE_SIZE:
-        yield from _formatted(values, width, threshold=sys.maxsize, longest=sys.maxsize)
+def all_value_lines(tensor: Tensor, width: int = 75) -> Iterator[str]:
+    """Every value. A large tensor is verified first, and then read and formatted a few rows at a time."""
+    if tensor.slices_are_read_whole or tensor.size <= _FORMATTED_AT_ONCE_SIZE:
+        return _part_lines(tensor.numpy(), (), width)
+    for _ in tensor.blocks() if tensor.storage.has_checksum else ():
+        pass
+    return _part_lines(tensor, (), width)
+
+
+def _part_lines(source: Tensor | Values, index: tuple[int, ...], width: int) -> Iterator[str]:
+    """The lines of `source[index]`."""
+    shape = source.shape[len(index) :]
+    if (size := math.prod(shape)) <= _FORMATTED_AT_ONCE_SIZE:
+        yield from _in_full(source, (*index, ...), width)
         return
-    rows = max(_FORMATTED_AT_ONCE_SIZE * len(values) // values.size, 1)
-    for first in range(0, len(values), rows):
+    rows, last = max(_FORMATTED_AT_ONCE_SIZE * shape[0] // size, 1), None
+    for first in range(0, shape[0], rows):
+        lines: Iterable[str]
         if rows > 1:
-            lines = list(all_value_lines(values[first : first + rows], width))
-            lines[0], lines[-1] = " " + lines[0][1:], lines[-1][:-1]
+            lines = _in_full(source, (*index, slice(first, first + rows)), width)
+            lines[0] = " " + lines[0][1:]
+            lines[-1] = lines[-1][:-1]
         else:
-            lines = [line and f" {line}" for line in all_value_lines(values[first], width - 1)]
-        if first == 0:
-            lines[0] = "[" + lines[0][1:]
-        if first + rows >= len(values):
-            lines[-1] += "]"
-        else:
-            lines += [""] * (values.ndim - 2)
-        yield from lines
+            lines = (line and f" {line}" for line in _part_lines(source, (*index, first), width - 1))
+        for line in chain([""] * (len(shape) - 2) if first else (), lines):
+            if last is not None:  # A line waits for the next, as the last one takes a bracket.
+                yield last
+            last = "[" + line[1:] if last is None else line
+    yield f"{last}]"
+
+
+def _in_full(source: Tensor | Values, index: Any, width: int) -> list[str]:
+    return _formatted(source[index], width, threshold=sys.maxsize, longest=sys.maxsize)
 
 
 def _formatted(values: Values, width: int, *, threshold: int, longest: int) -> list[str]:

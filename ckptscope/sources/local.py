@@ -99,7 +99,8 @@ class LocalPath(Location):
     @classmethod
     def from_user(cls, typed: str) -> LocalPath:
         path = os.path.expanduser(typed) if typed.startswith("~") and not os.path.exists(typed) else typed
-        return cls(path.rstrip(os.sep + (os.altsep or "")) or path or os.curdir)
+        bare = path.rstrip(os.sep + (os.altsep or "")).removesuffix("/.")
+        return cls(bare or path or os.curdir)
 
     def __str__(self) -> str:
         return self.path

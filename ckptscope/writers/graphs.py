@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from ckptscope.errors import LimitError, UnsupportedError, UsageError
 from ckptscope.model import Dialect, Graph, Model, Tensor
+from ckptscope.progress import OnProgress
 from ckptscope.writers.atomic import atomic_file, atomic_files, check_target, inputs_of
 from ckptscope.writers.messages import MAX_MESSAGE_NBYTES, Encoded
-from ckptscope.writers.payload import BlocksOf, OnProgress, reporting
+from ckptscope.writers.payload import BlocksOf, reporting
 
 _SUFFIXES = {Dialect.ONNX: ".onnx", Dialect.TENSORFLOW: ".pb"}
 

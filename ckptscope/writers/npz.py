@@ -1,18 +1,16 @@
 """Tensors as a plain .npz file: streamed, and never with a pickle in it."""
 
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from typing import BinaryIO, cast
 
 from ckptscope.errors import UnsupportedError
 from ckptscope.model import Tensor
-from ckptscope.model.storage import Values
+from ckptscope.writers.payload import BlocksOf
 from ckptscope.writers.tensor_file import write_npy
 
 
-def write_npz(
-    file: BinaryIO, tensors: Iterable[Tensor], blocks_of: Callable[[Tensor], Iterator[Values]] = Tensor.blocks
-) -> list[str]:
+def write_npz(file: BinaryIO, tensors: Iterable[Tensor], blocks_of: BlocksOf = Tensor.blocks) -> list[str]:
     """Returns notes on how the file differs from the tensors."""
     notes: dict[str, None] = {}
     with zipfile.ZipFile(file, "w") as archive:

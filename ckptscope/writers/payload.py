@@ -8,10 +8,10 @@ import numpy as np
 
 from ckptscope.model import DType, Tensor
 from ckptscope.model.storage import Values
+from ckptscope.progress import OnProgress
 
 BlocksOf: TypeAlias = Callable[[Tensor], Iterator[Values]]
 """`Tensor.blocks`, or a stand-in for it that converts the values or reports progress."""
-OnProgress: TypeAlias = Callable[[int, int], None]
 
 
 def reporting(blocks_of: BlocksOf, tensors: Iterable[Tensor], on_progress: OnProgress | None) -> BlocksOf:

@@ -1,7 +1,7 @@
 """One tensor as a .npy, .csv or .txt file: streamed, at full precision, and never as a pickle."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -10,7 +10,9 @@ from ckptscope.errors import UnsupportedError, UsageError
 from ckptscope.limits import MAX_EXPANDED_NBYTES
 from ckptscope.model import Kind, Tensor
 from ckptscope.model.storage import Values
+from ckptscope.progress import OnProgress
 from ckptscope.writers.atomic import Inputs, atomic_file
+from ckptscope.writers.payload import reporting
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -21,7 +23,7 @@ def save_tensor(
     *,
     force: bool = False,
     inputs: Inputs = (),
-    on_progress: Callable[[int, int], None] | None = None,
+    on_progress: OnProgress | None = None,
 ) -> list[str]:
     """Save in the format that the suffix names. Returns notes on how the file differs from the tensor."""
     suffix = os.path.splitext(path)[1].lower()
@@ -32,7 +34,7 @@ def save_tensor(
             hint="End the name with one of these. `ckptscope export` writes other formats.",
         )
     tensor.check_readable()
-    blocks = _reported(tensor, on_progress)
+    blocks = reporting(Tensor.blocks, [tensor], on_progress)(tensor)
     with atomic_file(path, force=force, inputs=inputs) as file:
         if suffix == ".npy":
             return write_npy(file, tensor, blocks)
@@ -44,15 +46,6 @@ def portable_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     if dtype.type.__module__ == "numpy":
         return dtype
     return np.dtype("float32" if "float" in dtype.name else "uint8" if "uint" in dtype.name else "int8")
-
-
-def _reported(tensor: Tensor, on_progress: Callable[[int, int], None] | None) -> Iterator[Values]:
-    done = 0
-    for block in tensor.blocks():
-        yield block
-        done += len(block)
-        if on_progress is not None:
-            on_progress(done, tensor.size)
 
 
 def write_npy(file: BinaryIO, tensor: Tensor, blocks: Iterable[Values]) -> list[str]:

@@ -165,3 +165,10 @@ def test_constant_nodes_and_nameless_variances_are_checked(tmp_path):
 def test_the_onnx_checker_accepts_what_it_accepts_whole(file):
     onnx.checker.check_model(file)
     assert not ckptscope.open(file).checker.run()
+
+
+@pytest.mark.parametrize("name", ["fc.weight", "12"])
+def test_a_stray_inf_among_ones_is_not_taken_for_a_mask(name):
+    values = np.ones((4, 4), np.float32)
+    values[1, 2] = -np.inf
+    assert found(health_of({name: values})) == [("inf", name)]

@@ -189,3 +189,11 @@ def test_older_files_under_the_prefix_need_force_and_are_accounted_for(tmp_path,
     told = export(capsys, ALEXNET, "-o", "sharded/model.ckpt-500", "--force").err
     assert [path.name for path in folder.glob("*.data-*")] == ["model.ckpt-500.data-00000-of-00001"]
     assert "model.ckpt-500.meta was there before" in told
+
+
+def test_a_dry_run_finds_a_cast_that_overflows(tmp_path, capsys):
+    np.savez(tmp_path / "in.npz", w=np.array([1, 7e4], np.float32))
+    args = ["export", str(tmp_path / "in.npz"), "-o", str(tmp_path / "out.safetensors"), "--dry-run"]
+    assert main([*args, "--dtype", "bfloat16"]) == 0
+    assert main([*args, "--dtype", "float16"]) == 2
+    assert "70000 at [1] overflows float16" in capsys.readouterr().err

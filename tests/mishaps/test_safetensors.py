@@ -36,7 +36,7 @@ def readable(model):
 def test_S1_a_folder_opens_its_sole_model(file):
     model = ckptscope.open(file.parent)
     assert readable(model) == "abcde"
-    assert model.notes == (f"Opened {file}.",)
+    assert model.notes == (f"opened {file}",)
 
 
 def test_S2_a_link_to_a_blob_opens(file, tmp_path):

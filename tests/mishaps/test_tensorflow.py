@@ -142,7 +142,7 @@ def test_an_incomplete_newest_step_is_passed_over(run):
     edit(run / f"{NEWEST}{DATA}", lambda data: data[:100])
     model = ckptscope.open(run)
     assert model.step == STEPS[-2]
-    assert f"Incomplete: '{NEWEST}'" in said(model)
+    assert f"incomplete: '{NEWEST}'" in said(model)
 
 
 def test_T20_octal_escapes_are_utf8(run):
@@ -190,7 +190,7 @@ def test_T28_weights_open_without_their_graph(run):
     remove(run, NEWEST, [".meta"])
     model = open_intact(run / NEWEST)
     assert model.graph is None
-    assert "Weights only" in said(model)
+    assert "weights only" in said(model)
     assert ckptscope.open(run / NEWEST, graph=run / f"{OLDER}.meta").graph is not None
 
 

@@ -51,11 +51,12 @@ def test_values_are_as_numpy_prints_them(shape):
     assert "\n".join(values.value_lines(Tensor.from_array("w", array))) == str(array)
 
 
-@pytest.mark.parametrize("shape", [(9, 4), (3, 20), (5, 2, 3), (2, 4, 5), (1, 1, 30)])
+@pytest.mark.parametrize("shape", [(9, 4), (3, 12), (5, 2, 3), (2, 4, 5), (1, 1, 4, 7)])
 def test_all_values_of_a_large_array_are_laid_out_as_numpy_would(shape, monkeypatch):
     monkeypatch.setattr(values, "_FORMATTED_AT_ONCE_SIZE", 12)
     array = np.random.default_rng(0).integers(10, 99, shape)
-    assert "\n".join(values.all_value_lines(array, 200)) == np.array2string(array, 200, threshold=sys.maxsize)
+    lines = values.all_value_lines(Tensor.from_array("w", array), 200)
+    assert "\n".join(lines) == np.array2string(array, 200, threshold=sys.maxsize)
 
 
 def test_the_panel_shows_a_small_spread_beside_a_large_mean():
@@ -70,3 +71,12 @@ def test_the_panel_shows_a_small_spread_beside_a_large_mean():
 )
 def test_the_panel_copes_with_extremes(array):
     assert to_plain(next(stats_panel(stats(array)))).split()[:2] == ["count", str(len(array))]
+
+
+@pytest.mark.parametrize("shape", [(30,), (2, 25)])
+def test_a_long_row_is_printed_in_pieces_that_lose_nothing(shape, monkeypatch):
+    monkeypatch.setattr(values, "_FORMATTED_AT_ONCE_SIZE", 12)
+    monkeypatch.setattr(Tensor, "numpy", None)
+    array = np.random.default_rng(0).integers(10, 99, shape)
+    printed = "\n".join(values.all_value_lines(Tensor.from_array("w", array)))
+    assert printed.split() == np.array2string(array).split()

@@ -6,9 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ckptscope.analysis.summary import entries_of
-from ckptscope.model import Graph, Kind, Model, Role, Tensor
-from ckptscope.model.nesting import scopes
+from ckptscope.analysis.summary import entries_of, inner_constants
+from ckptscope.model import Graph, Model, Role, Tensor
 
 _VARIANCE = re.compile(r"(moving|running|pop|population)_?var(iance)?(_[0-9]+)?(:0)?$", re.IGNORECASE)
 _VARIANCE_INPUT = 4
@@ -37,13 +36,10 @@ def subjects_of(model: Model) -> list[Subject]:
         name, label = entry.tensor.name, entry.alias or entry.name
         is_variance = name in variances or _VARIANCE.search(label) is not None
         subjects.append(Subject(name, label, entry.tensor, entry.role, is_variance, trained.get(name)))
-    if model.graph is not None and not model.variables:
-        listed = {id(subject.tensor) for subject in subjects}
-        subjects += (
-            Subject(name, name, tensor, Role.OTHER, name in variances, is_trained=False)
-            for name, tensor in _constants(model.graph)
-            if id(tensor) not in listed and tensor.dtype.kind is Kind.FLOAT and tensor.size > 1
-        )
+    subjects += (
+        Subject(name, name, tensor, Role.OTHER, name in variances, is_trained=False)
+        for name, tensor in inner_constants(model)
+    )
     return subjects
 
 
@@ -63,12 +59,3 @@ def _variance_inputs(graph: Graph) -> Iterator[str]:
                     break
                 value = producer.inputs[0]
             yield from (value, value.removesuffix(":0"))
-
-
-def _constants(graph: Graph) -> Iterator[tuple[str, Tensor]]:
-    for scope in scopes(graph):
-        yield from ((scope.prefix + name, tensor) for name, tensor in scope.graph.initializers.items())
-        for node in scope.graph.nodes:
-            for value in node.attributes.values():
-                if isinstance(value, Tensor):
-                    yield scope.prefix + next(iter(node.outputs), node.name), value

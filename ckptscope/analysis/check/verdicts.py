@@ -17,6 +17,8 @@ _ROUNDING = 1e-6
 """A variance that is computed as a difference may fall this far below zero."""
 _MOST_BOUNDS = 64
 """A constant up to this size may be a list of edges, of which the outer ones are infinite."""
+_LEAST_MASKED = 0.25
+"""The share of its values that a nameless mask hides at least; a causal one of 2 by 2 hides just that."""
 _MASK_NAME = re.compile(r"mask|causal", re.IGNORECASE)
 _ZERO_NAME = re.compile(r"mask|zero", re.IGNORECASE)
 _WEIGHT_NAME = re.compile(r"(^|[/._])(bias(es)?|b|weights?|w|kernel|beta|gamma)([_.]?[0-9]+)?(:0)?$", re.I)
@@ -46,7 +48,8 @@ def _is_mask(subject: Subject, found: Screening) -> bool:
         return True
     tensor = subject.tensor
     is_weight = _WEIGHT_NAME.search(subject.label) and (tensor.ndim < 2 or found.inf.count == tensor.size)
-    return tensor.size > 1 and not (subject.is_trained or is_weight)
+    is_stray = subject.role is not Role.OTHER and 0 < found.inf.count < _LEAST_MASKED * tensor.size
+    return tensor.size > 1 and not (subject.is_trained or is_weight or is_stray)
 
 
 def non_finite_faults(subject: Subject, found: Screening) -> Iterator[Finding]:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ckptscope.analysis.diff.side import is_serial
 from ckptscope.analysis.diff.uses import graph_values
 from ckptscope.analysis.distance import DistanceReducer
-from ckptscope.analysis.graph.parts import Anatomy, Part
+from ckptscope.analysis.graph.parts import Part, node_parts
 from ckptscope.analysis.scan import Scanner
-from ckptscope.model import Dialect, FunctionRef, Graph, Model, Node, Tensor
+from ckptscope.model import Dialect, FunctionRef, Graph, Model, Node, Tensor, ValueType
 from ckptscope.model.nesting import inner_graphs
 
 _MOST_READERS = 64
@@ -33,7 +33,8 @@ class NodeChange:
     b: Node
     attributes: list[AttributeChange]
     is_rewired: bool
-    """Whether it reads other values."""
+    """Whether it reads other values, or waits for other nodes."""
+    part: Part = Part.MODEL
 
 
 @dataclass(slots=True)
@@ -41,12 +42,14 @@ class GraphDiff:
     changed: list[NodeChange] = field(default_factory=list)
     only_a: list[Node] = field(default_factory=list)
     only_b: list[Node] = field(default_factory=list)
+    declarations: list[AttributeChange] = field(default_factory=list)
+    """What is no node: a graph's outputs, the types of its inputs, and the weights of its subgraphs."""
     opsets: list[AttributeChange] = field(default_factory=list)
     """By domain. They are listed, but do not make the graphs differ."""
 
     @property
     def equal(self) -> bool:
-        return not (self.changed or self.only_a or self.only_b)
+        return not (self.changed or self.only_a or self.only_b or self.declarations)
 
 
 def diff_graphs(a: Model, b: Model, tensors: Mapping[str, str], *, by_name: bool) -> GraphDiff | None:
@@ -83,6 +86,7 @@ class _Bodies(NamedTuple):
 class _Differ:
     def __init__(self, a: Graph, b: Graph, by_name: bool, stored: Container[str]) -> None:
         self._a, self._b, self._by_name, self._stored = a, b, by_name, stored
+        self._parts = {graph: node_parts(graph) for graph in (a, b)}
         self._result = GraphDiff()
 
     def run(self, known: dict[str, str]) -> GraphDiff:
@@ -96,16 +100,22 @@ class _Differ:
     def _compare(self, bodies: _Bodies) -> Iterator[_Bodies]:
         """Note the differences, and give the bodies of the nodes that correspond."""
         a, b, values, prefix_a, prefix_b = bodies
-        left_a, left_b = _own_nodes(a, is_top=a is self._a), _own_nodes(b, is_top=b is self._b)
+        left_a, left_b = self._own_nodes(a), self._own_nodes(b)
         nodes = _Correspondence(bodies, left_a, left_b)
         nodes.by_name(trusts_numbers=self._by_name or a.dialect is Dialect.TENSORFLOW or _share_names(a, b))
         nodes.by_inputs()
+        self._result.declarations += _declaration_changes(bodies, is_top=a is self._a)
+        names = {y.name: x.name for x, y in nodes.pairs}
         for x, y in nodes.pairs:
             attributes = list(self._attribute_changes(x, y))
             is_rewired = x.inputs != tuple(values.get(name, name) for name in y.inputs)
+            is_rewired |= set(x.control_inputs) != {names.get(name, name) for name in y.control_inputs}
             if attributes or is_rewired or _op(x, self._a) != _op(y, self._b):
-                change = NodeChange(_in_full(x, prefix_a), _in_full(y, prefix_b), attributes, is_rewired)
-                self._result.changed.append(change)
+                self._result.changed.append(
+                    NodeChange(
+                        _in_full(x, prefix_a), _in_full(y, prefix_b), attributes, is_rewired, self._part(a, x)
+                    )
+                )
             inner_b = {inner.label: inner for inner in inner_graphs(y, self._b.functions)}
             for inner in inner_graphs(x, self._a.functions):
                 if other := inner_b.get(inner.label):
@@ -115,6 +125,13 @@ class _Differ:
                     )
         self._result.only_a += [_in_full(node, prefix_a) for node in left_a.values()]
         self._result.only_b += [_in_full(node, prefix_b) for node in left_b.values()]
+
+    def _part(self, graph: Graph, node: Node) -> Part:
+        return self._parts[graph][node.name] if graph in self._parts else Part.MODEL
+
+    def _own_nodes(self, graph: Graph) -> dict[str, Node]:
+        """Without TensorFlow's savers, which repeat the variables and hold random file names."""
+        return {node.name: node for node in graph.nodes if self._part(graph, node) is not Part.SAVER}
 
     def _attribute_changes(self, x: Node, y: Node) -> Iterator[AttributeChange]:
         holds_weight = bool(x.outputs) and x.outputs[0] in self._stored
@@ -142,12 +159,28 @@ def _in_full(node: Node, prefix: str) -> Node:
     return node._replace(name=prefix + node.name)
 
 
-def _own_nodes(graph: Graph, *, is_top: bool) -> dict[str, Node]:
-    """Without TensorFlow's savers, which repeat the variables and hold random file names."""
-    if graph.dialect is not Dialect.TENSORFLOW or not is_top:
-        return dict(graph.by_name)
-    parts = Anatomy(graph).parts
-    return {node.name: node for node, part in zip(graph.nodes, parts, strict=True) if part is not Part.SAVER}
+def _declaration_changes(bodies: _Bodies, *, is_top: bool) -> Iterator[AttributeChange]:
+    """The top-level graph's initializers are left out, as they are the stored tensors."""
+    a, b, values, prefix, _ = bodies
+    if a.outputs != tuple(values.get(name, name) for name in b.outputs):
+        yield AttributeChange(f"outputs of {prefix}" if prefix else "outputs", a.outputs, b.outputs)
+    if not is_top:
+        for name, theirs in b.initializers.items():
+            ours = a.initializers.get(own := values.get(name, name))
+            if not _same(ours, theirs):
+                yield AttributeChange(prefix + own, ours, theirs)
+    elif a.dialect is not Dialect.TENSORFLOW:  # Whose inputs are nodes.
+        for name in b.inputs:
+            if name in b.initializers:
+                continue
+            stated = a.types.get(own := values.get(name, name)), b.types.get(name)
+            if stated[0] and stated[1] and _without_dim_names(stated[0]) != _without_dim_names(stated[1]):
+                yield AttributeChange(f"input {own}", *stated)
+
+
+def _without_dim_names(stated: ValueType) -> ValueType:
+    shape = stated.shape and tuple(dim if isinstance(dim, int) else None for dim in stated.shape)
+    return replace(stated, shape=shape)
 
 
 class _Correspondence:

@@ -23,6 +23,7 @@ from ckptscope.analysis.distance import Distance, DistanceReducer
 from ckptscope.analysis.scan import Blocks, Job, Scanner
 from ckptscope.analysis.summary import Entry
 from ckptscope.errors import CkptscopeError
+from ckptscope.model import Quantization
 
 _MOST_WAYS = 4
 """That are measured in full, where samples cannot tell them apart."""
@@ -44,6 +45,8 @@ class Status(StrEnum):
     SHAPE = "shape"
     REORDERED = "reordered"
     """The same values, in an order that no transpose gives."""
+    RESCALED = "rescaled"
+    """The same integers, but they are quantized with other scales or zero points."""
     CHANGED = "changed"
     ROUNDED = "rounded"
     """One side is the other, cast to a narrower type."""
@@ -52,6 +55,9 @@ class Status(StrEnum):
     CLOSE = "close"
     """Within the tolerance."""
     IDENTICAL = "identical"
+
+
+ALIKE = (Status.IDENTICAL, Status.CLOSE, Status.FOLDED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +77,7 @@ class Pair:
 
     @property
     def equal(self) -> bool:
-        return self.status in (Status.IDENTICAL, Status.CLOSE, Status.FOLDED)
+        return self.status in ALIKE
 
 
 def measure_pairs(
@@ -140,6 +146,8 @@ def _judged(a: Side, b: Side, pair: Pair, distances: dict[Permutation, Distance]
     way = min(distances, key=lambda way: (distances[way].changed > 0, distances[way].squares_apart))
     distance, key_a, key_b = distances[way], pair.a.tensor.name, pair.b.tensor.name
     pair = replace(pair, status=_status(distance), permutation=way, distance=distance)
+    if pair.equal and _is_rescaled(pair.a.quantization, pair.b.quantization):
+        return replace(pair, status=Status.RESCALED)
     if key_a not in a.sketches or key_b not in b.sketches:
         return pair
     shape = pair.a.tensor.shape
@@ -150,6 +158,10 @@ def _judged(a: Side, b: Side, pair: Pair, distances: dict[Permutation, Distance]
     if is_far and distance.finite and a.sketches[key_a].fingerprint == b.sketches[key_b].fingerprint:
         return replace(pair, status=Status.REORDERED)
     return pair
+
+
+def _is_rescaled(a: Quantization | None, b: Quantization | None) -> bool:
+    return a is not None and b is not None and (a.scales, a.zero_points) != (b.scales, b.zero_points)
 
 
 def _status(distance: Distance) -> Status:

@@ -15,7 +15,7 @@ from ckptscope.analysis.diff.placement import with_misplacements
 from ckptscope.analysis.diff.side import Side
 from ckptscope.analysis.diff.sketch import sketch_all
 from ckptscope.analysis.diff.unpaired import Unpaired, unpaired
-from ckptscope.analysis.distance import DistanceReducer
+from ckptscope.analysis.distance import DistanceReducer, check_tolerances
 from ckptscope.analysis.scan import Scanner
 from ckptscope.analysis.scopes import natural_key
 from ckptscope.analysis.summary import Entry, matching
@@ -56,6 +56,7 @@ def diff_weights(
     scanner: Scanner | None = None,
 ) -> WeightsDiff:
     """A tensor that cannot be read gives a pair with an error. A pair is kept if either name fits `match`."""
+    check_tolerances(rtol, atol)
     scanner = scanner or Scanner()
     left, right = Side(a), Side(b)
     wanted_a, wanted_b = ({e.tensor.name for e in matching(s.entries.values(), match)} for s in (left, right))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ckptscope.errors import UsageError
-from ckptscope.model import DType, Tensor
+from ckptscope.model import DType, Kind, Tensor
 from ckptscope.model.dtypes import DTYPES
 from ckptscope.model.storage import Values
 from ckptscope.runtime.kernels.casting import float_limits, is_native
@@ -26,6 +26,13 @@ def float_type(name: str) -> DType:
         hint = f"Floats can be cast to {', '.join(_TARGETS)}. Other tensors keep their types."
         raise UsageError(f"cannot cast to {name!r}", hint=hint)
     return DTYPES[full]
+
+
+def can_overflow(stored: DType, written: DType) -> bool:
+    if stored.kind is not Kind.FLOAT:
+        return False
+    before, after = (float(float_limits(dtype.to_numpy()).max) for dtype in (stored, written))
+    return after < before
 
 
 def cast_blocks(tensor: Tensor, dtype: DType) -> Iterator[Values]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from ckptscope.analysis.export.casting import cast_blocks
+from ckptscope.analysis.export.casting import can_overflow, cast_blocks
 from ckptscope.analysis.export.plan import Plan
 from ckptscope.model import Tensor
 from ckptscope.model.storage import Values
-from ckptscope.writers.payload import OnProgress, reporting
+from ckptscope.progress import OnProgress
+from ckptscope.writers.payload import reporting
 
 
 def write_export(plan: Plan, *, force: bool = False, on_progress: OnProgress | None = None) -> list[str]:
@@ -19,3 +20,13 @@ def write_export(plan: Plan, *, force: bool = False, on_progress: OnProgress | N
         return cast_blocks(source, written.dtype) if is_cast else source.blocks()
 
     return plan.target.write(list(sources), reporting(blocks_of, sources, on_progress), force=force)
+
+
+def rehearse_export(plan: Plan, on_progress: OnProgress | None = None) -> None:
+    """Raise what `force` would not get past. Only the tensors whose cast could overflow are read."""
+    plan.target.check(force=True)
+    casts = {source: new.dtype for source, new in plan.items if can_overflow(source.dtype, new.dtype)}
+    blocks_of = reporting(lambda source: cast_blocks(source, casts[source]), casts, on_progress)
+    for source in casts:
+        for _ in blocks_of(source):
+            pass

@@ -88,6 +88,8 @@ def plan_export(model: Model, request: Request) -> Plan:
         warnings += [
             f"{option} {glob!r} matches no tensor" for glob in globs if not matching(entries, [glob])
         ]
+    if scaled := [entry.name for entry in chosen if entry.quantization]:
+        warnings.append(f"{quote_names(scaled, 2)}: the quantized integers are written without their scales")
     return Plan(target, tuple(items), tuple(omissions), tuple(warnings))
 
 

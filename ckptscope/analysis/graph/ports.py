@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from ckptscope.analysis.graph.parts import Anatomy, Part, yields_batches
 from ckptscope.analysis.graph.ranking import rank_outputs
 from ckptscope.model import Dialect, Graph, Model, ValueType
+from ckptscope.model.model import DEFAULT_SIGNATURE
 
 MOST_LIKELY_OUTPUTS = 10
-_DEFAULT_SIGNATURE = "serving_default"
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +52,7 @@ def likely_outputs(model: Model, anatomy: Anatomy | None = None) -> list[Port]:
     if graph.outputs:
         return [Port(name, graph.type_of(name)) for name in graph.outputs]
     declared: dict[str, Port] = {}
-    for title, signature in sorted(model.signatures.items(), key=lambda item: item[0] != _DEFAULT_SIGNATURE):
+    for title, signature in sorted(model.signatures.items(), key=lambda item: item[0] != DEFAULT_SIGNATURE):
         for key, name in signature.outputs.items():
             if graph.defines(name):
                 stated = signature.types.get(name) or graph.type_of(name)

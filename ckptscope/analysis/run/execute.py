@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
@@ -17,12 +17,11 @@ from ckptscope.analysis.run.trace import TracedNode, Tracer
 from ckptscope.errors import CkptscopeError, NodeError, UnknownNameError, UsageError, quote_names
 from ckptscope.model import Model, Variable
 from ckptscope.model.nesting import resolve
+from ckptscope.progress import OnProgress
 from ckptscope.runtime.arrays import HostArray
 from ckptscope.runtime.backend import open_backend
 from ckptscope.runtime.observer import NodeEvent, Observer
 from ckptscope.runtime.session import Session, prepare
-
-OnProgress = Callable[[int, int], None]
 
 
 @dataclass

@@ -11,11 +11,10 @@ from ckptscope.analysis.run.feed_values import parse_feed
 from ckptscope.analysis.selection import parse_index, split_index
 from ckptscope.errors import UnknownNameError, UsageError
 from ckptscope.model import Model, Signature
+from ckptscope.model.model import DEFAULT_SIGNATURE
 from ckptscope.model.nesting import resolve
 from ckptscope.runtime.arrays import HostArray
 from ckptscope.runtime.session import DEFAULT_MAX_ITERATIONS, find_signature
-
-_DEFAULT_SIGNATURE = "serving_default"
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ def chosen_signature(model: Model, name: str | None) -> Signature | None:
         return find_signature(model, name)
     if len(model.signatures) == 1:
         return next(iter(model.signatures.values()))
-    return model.signatures.get(_DEFAULT_SIGNATURE)
+    return model.signatures.get(DEFAULT_SIGNATURE)
 
 
 def resolve_fetch(model: Model, signature: Signature | None, text: str) -> Fetch:

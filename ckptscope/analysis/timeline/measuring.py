@@ -32,7 +32,7 @@ def measure_step(
             for group, result in zip(groups, results, strict=True)
         }
 
-    groups = [
+    groups: list[tuple[Tensor, ...]] = [
         (earlier[each.name], each)
         if each.name in earlier and earlier[each.name].shape == each.shape
         else (each,)

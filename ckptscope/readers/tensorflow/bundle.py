@@ -167,7 +167,7 @@ class _Bundle:
                 continue
             if not shard.source.path.lower().endswith((self._checkpoint.name + suffix).lower()):
                 self._notes.append(
-                    f"Paired {self._index.name} with {shard.source.path}, whose size and checksums fit."
+                    f"paired {self._index.name} with {shard.source.path}, whose size and checksums fit"
                 )
 
     def _admit(self, number: int, shard: Shard, fault: Diagnosis | None, sound_nbytes: int) -> None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from ckptscope.errors import CkptscopeError, NotFoundError, UsageError
 from ckptscope.model import Model, Problem, Role, Tensor, Variable
+from ckptscope.readers.candidates import SavedModel
 from ckptscope.readers.detect import read_file
 from ckptscope.readers.diagnose import problem_of
 from ckptscope.readers.folder import Folder
@@ -78,7 +79,7 @@ def read_saved_model(file: Location, options: OpenOptions) -> Model:
             model = _attach(values, _read_graph(file, options))
         except CkptscopeError as error:
             model = _with_problem(values, problem_of(error))
-    return _with_step(replace(model, path=str(file.parent), format="saved-model"), None)
+    return _with_step(replace(model, path=SavedModel(file).path, format="saved-model"), None)
 
 
 def join_graph(values: Model, file: Location, options: OpenOptions) -> Model:
@@ -106,7 +107,7 @@ def _find_graph(checkpoint: Checkpoint, values: Model) -> tuple[Location | None,
     for name in [*(copies if len(copies) == 1 else ()), "graph.pbtxt"]:
         if file := folder.file(name):
             return file, f"There is no {checkpoint.name}.meta, so the graph is from {file}."
-    return None, f"Weights only: there is no {checkpoint.name}.meta. --graph names a graph in another file."
+    return None, f"weights only: there is no {checkpoint.name}.meta; --graph names a graph in another file"
 
 
 def _read_graph(file: Location, options: OpenOptions) -> Model:

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from ckptscope.model import Graph, Model, Role, Tensor, TensorMap, Usage
 from ckptscope.readers.options import OpenOptions
+from ckptscope.readers.protobuf_signatures import GRAPH_DEF, SAVED_MODEL
 from ckptscope.readers.roles import guess_usage
 from ckptscope.readers.tensorflow.binding import attach
 from ckptscope.readers.tensorflow.graph_def import build_graph
-from ckptscope.readers.tensorflow.graph_messages import GRAPH_DEF, SAVED_MODEL, load
+from ckptscope.readers.tensorflow.graph_messages import load
 from ckptscope.readers.tensorflow.meta_graph import MetaGraph
 from ckptscope.readers.tensorflow.schema import Message, text
 from ckptscope.readers.tensorflow.variables import Declarations
@@ -56,7 +57,7 @@ def _choose(meta_graphs: list[Message]) -> tuple[Message, tuple[str, ...]]:
     tags = [sorted(map(text, meta.meta_info_def.tags)) for meta in meta_graphs]
     at = min(range(len(tags)), key=lambda at: ("serve" not in tags[at], len(tags[at])))
     labels = [repr(",".join(each)) for each in tags]
-    return meta_graphs[at], (f"Of the graphs tagged {', '.join(labels)}, opened {labels[at]}.",)
+    return meta_graphs[at], (f"of the graphs tagged {', '.join(labels)}, opened {labels[at]}",)
 
 
 def _constants(graph: Graph) -> Iterator[Tensor]:

@@ -6,13 +6,13 @@ A sheet is made on a thread, for one plane and one size of screen, and holds all
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from ckptscope.analysis.filters import FilterAxes, is_coloured, read_filters
 from ckptscope.analysis.plane import Plane
 from ckptscope.analysis.stats import Position
 from ckptscope.model.storage import Values
+from ckptscope.progress import OnProgress
 from ckptscope.render.cells import grid_width, short_value
 from ckptscope.render.lines import Line, Piece, Styled, accent, dim, line_width, pieces, to_plain
 from ckptscope.render.pictures import Scale, enlarged, joined, picture_lines
@@ -129,7 +129,7 @@ def _label(text: str, width: int, is_current: bool) -> Piece:
 class Heatmap(Sheet):
     """The whole plane at once."""
 
-    def __init__(self, plane: Plane, frame: Frame, on_progress: Callable[[int, int], None]) -> None:
+    def __init__(self, plane: Plane, frame: Frame, on_progress: OnProgress) -> None:
         self._per_row = 2 if frame.has_colour else 1
         room = max(frame.height - 2, 1) * self._per_row, max(frame.width - 2, 1)
         # A vector is folded into rows that it fills exactly, so that no padding passes for values.

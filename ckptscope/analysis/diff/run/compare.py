@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,10 +19,12 @@ from ckptscope.analysis.diff.run.feeding import (
 )
 from ckptscope.analysis.diff.run.runner import Runner
 from ckptscope.analysis.diff.run.verdict import RunDiff, Verdict
+from ckptscope.analysis.distance import check_tolerances
 from ckptscope.analysis.run.random_inputs import RandomInput, with_random_inputs
 from ckptscope.analysis.run.request import Inputs
 from ckptscope.errors import NodeError, UnknownNameError, UsageError, quote_names
 from ckptscope.model import Model
+from ckptscope.progress import OnProgress
 from ckptscope.runtime.backend import open_backend
 
 
@@ -35,12 +37,13 @@ def diff_run(
     rtol: float | None = None,
     atol: float | None = None,
     device: str = "cpu",
-    on_progress: Callable[[int, int], None] | None = None,
+    on_progress: OnProgress | None = None,
 ) -> RunDiff:
     """Without `rtol` and `atol`, whatever rounding cannot explain is a difference.
 
     A feed or a fetch may have its name from either model. `on_progress` gets the nodes done and their total.
     """
+    check_tolerances(rtol, atol)
     if inputs.dims and not inputs.random:
         raise UsageError("--dim sizes random inputs only", hint="Add --random-inputs, or leave it out.")
     backend = open_backend(device)
@@ -66,7 +69,7 @@ class _Comparison:
         b: Runner,
         inputs: Inputs,
         tolerance: Tolerance | None,
-        on_progress: Callable[[int, int], None] | None,
+        on_progress: OnProgress | None,
     ) -> None:
         self._a, self._b, self._inputs, self._tolerance = a, b, inputs, tolerance
         self._links = link_inputs(a.inputs, b.inputs)
