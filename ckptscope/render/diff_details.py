@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from ckptscope.analysis.diff.pairs import Pair, Status
-from ckptscope.analysis.diff.tree import ALIKE, Verdict
+from ckptscope.analysis.diff.tree import HARMLESS, Verdict
 from ckptscope.analysis.distribution import Histogram
 from ckptscope.analysis.stats import Stats, position_of
 from ckptscope.analysis.summary import Entry
@@ -23,6 +23,7 @@ _STYLES: dict[Verdict, str] = {
     Status.CHANGED: "yellow",
     Status.ROUNDED: "cyan",
     Status.FOLDED: "dim",
+    "left aside": "dim",
     Status.CLOSE: "dim",
     Status.IDENTICAL: "dim",
 }
@@ -45,7 +46,7 @@ def outcome_cell(outcome: Pair | Verdict) -> Styled:
 
 
 def tally_cell(tally: Mapping[Verdict, int]) -> Styled:
-    differing = sum(count for verdict, count in tally.items() if verdict not in ALIKE)
+    differing = sum(count for verdict, count in tally.items() if verdict not in HARMLESS)
     gravest = next(iter(tally), Status.IDENTICAL)
     return coloured(f"{differing:,} of {sum(tally.values()):,}" if differing else "same", gravest)
 

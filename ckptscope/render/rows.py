@@ -23,8 +23,14 @@ def cut(line: Line, width: int) -> list[Piece]:
     return [*kept, dim("…")]
 
 
+def abridged(name: str, width: int) -> str:
+    """A name without its middle, as either of its ends may be what tells it from its neighbours."""
+    name, kept = safe(name), max(width - 1, 2)
+    return name if len(name) <= width else f"{name[: kept - kept // 2]}…{name[len(name) - kept // 2 :]}"
+
+
 def tail(name: str, width: int) -> str:
-    """A name's end, which tells it from its neighbours better than its start does."""
+    """A path's end."""
     name = safe(name)
     return name if len(name) <= width else "…" + name[len(name) - max(width - 1, 1) :]
 

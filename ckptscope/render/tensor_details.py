@@ -12,9 +12,9 @@ from ckptscope.analysis.summary import Entry, Totals, totals_by_role
 from ckptscope.model import Role, Tensor
 from ckptscope.render.charts import histogram_chart
 from ckptscope.render.columns import flowed
-from ckptscope.render.lines import Line, Piece, accent, bold, dim, sections
+from ckptscope.render.lines import Line, Piece, accent, bad, bold, dim, line_width, sections, titled
 from ckptscope.render.numbers import format_bytes, format_count, format_shape, format_share
-from ckptscope.render.rows import compact_shape, spread, tail
+from ckptscope.render.rows import abridged, compact_shape, spread
 from ckptscope.render.stats import stats_panel
 from ckptscope.render.summary import quantization_lines, totals_table
 from ckptscope.render.text import plural
@@ -34,7 +34,19 @@ def entry_of(item: Leaf | Entry) -> Entry:
     return item.entry if isinstance(item, Leaf) else item
 
 
-def size_cells(item: Item, width: int) -> Line:
+def item_row(item: Item, label: str, flaw: str, width: int, list_width: int) -> Line:
+    """`list_width` decides the columns, so that they line up. If it is narrow, a name ousts the shape."""
+    slots = len(item.slots) if isinstance(item, Leaf) else 0
+    marks: list[Piece] = [dim(f" +{slots}" if slots else ""), bad(f" {flaw}" if flaw else "")]
+    cells = _size_cells(item, list_width)
+    if list_width < _ROOM_FOR_COUNTS and line_width([label, *marks, *cells]) >= width:
+        cells = cells[-1:]
+    name = abridged(label, width - line_width([*marks, *cells]) - 1)
+    styled = bold(name) if isinstance(item, Scope) else dim(name) if isinstance(item, Entry) else name
+    return spread([styled, *marks], cells, width)
+
+
+def _size_cells(item: Item, width: int) -> list[Piece]:
     """The right end of a row: type, shape, parameters and bytes, or those of them that there is room for."""
     totals = Totals.of([item]) if isinstance(item, Entry) else item.totals
     count = format_count(totals.parameters) if totals.parameters else ""
@@ -83,8 +95,6 @@ def distribution_lines(stats: Stats, values: Tensor | None, width: int) -> Itera
 
 def scope_lines(scope: Scope, width: int) -> Iterator[Line]:
     """Its totals by role, and what takes the most room in it."""
-    from ckptscope.render.graph import titled  # Its imports would delay the browser's first paint.
-
     entries = list(scope.entries())
     by_role = totals_by_role(entries)
     totals = list(totals_table(by_role))
@@ -103,4 +113,4 @@ def _largest(scope: Scope, width: int) -> Iterator[Line]:
     for child, name in zip(largest, names, strict=True) if whole and len(largest) > 1 else ():
         share = dim(f" {format_share(child.totals.nbytes, whole):>6} ")
         length = child.totals.nbytes / largest[0].totals.nbytes * min(width - room - 8, 40)
-        yield [tail(name, room).ljust(room), share, accent("━" * round(length))]
+        yield [abridged(name, room).ljust(room), share, accent("━" * round(length))]

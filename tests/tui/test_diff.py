@@ -32,7 +32,15 @@ async def test_the_options_of_the_command_line_apply():
         await user.find("conv1/kernel")
         permutation = expected("converted-pair")["truth"]["weights"]["conv1/kernel"]["permutation"]
         assert f"transposed {permutation}" in user.screen
+        assert set(user.view.compared.tally(user.view.compared.root)) == {"identical", "left aside"}
         assert user.view.selected().command.endswith("--match conv1/kernel --pair auto")
+
+
+async def test_a_link_reaches_a_variable_before_its_view_was_ever_shown():
+    async with browsing("catsdogs-run", first_view="diff") as user:
+        await user.press("3", "G", "enter", "j", "j", "enter")
+        assert f"{user.name}:0" == expected("catsdogs-run")["collections"]["variables"][2]
+        assert user.view is user.app.views["variables"]
 
 
 async def test_a_checkpoint_of_a_run_is_compared_with_the_one_before():

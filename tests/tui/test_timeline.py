@@ -5,9 +5,10 @@ TRUTH = expected("diverged-run")["truth"]
 
 
 async def test_the_overview_says_when_the_run_went_wrong_and_plots_the_scalars(snapshot):
-    async with browsing("diverged-run", (120, 36)) as user:
+    async with browsing("diverged-run/model.ckpt-100") as user:
         await user.press("6")
         assert f"NaN first appears at step {TRUTH['first_nan_step']}" in user.screen
+        await user.press("j", "j")
         assert user.screen == snapshot
 
 

@@ -7,16 +7,24 @@ from copy import copy
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from ckptscope.analysis.diff.pairs import Pair, Status
+from ckptscope.analysis.diff.pairs import ALIKE, Pair, Status
 from ckptscope.analysis.diff.weights import WeightsDiff
 from ckptscope.analysis.scopes import Scope, scope_tree
 from ckptscope.analysis.summary import Entry
 from ckptscope.model import Tensor
 
-Verdict: TypeAlias = Status | Literal["only in A", "only in B"]
+Verdict: TypeAlias = Status | Literal["only in A", "only in B", "left aside"]
+"""Across formats, what converters drop and add is left aside: optimizer state, counters and constants."""
 _STATUSES = list(Status)
-_BY_GRAVITY: list[Verdict] = [*_STATUSES[:2], "only in A", "only in B", *_STATUSES[2:]]
-ALIKE = (Status.IDENTICAL, Status.CLOSE, Status.FOLDED)
+_FAULTS = _STATUSES.index(Status.CHANGED)
+_BY_GRAVITY: list[Verdict] = [
+    *_STATUSES[:_FAULTS],
+    "only in A",
+    "only in B",
+    *_STATUSES[_FAULTS:],
+    "left aside",
+]
+HARMLESS = (*ALIKE, "left aside")
 
 
 @dataclass
@@ -36,8 +44,8 @@ class DiffTree:
             if uses[entry.tensor] > 1:  # Tied weights: each pair gets a row, and so a tensor, of its own.
                 entry = entry._replace(name=f"{entry.name} → {pair.b.name}", tensor=copy(entry.tensor))
             outcomes.append((entry, pair))
-        outcomes += [(each.entry, "only in A") for each in diff.only_a]
-        outcomes += [(each.entry, "only in B") for each in diff.only_b]
+        outcomes += [(each.entry, "only in A" if each.matters else "left aside") for each in diff.only_a]
+        outcomes += [(each.entry, "only in B" if each.matters else "left aside") for each in diff.only_b]
         root = scope_tree([entry for entry, _ in outcomes])
         return cls(diff, root, {entry.tensor: outcome for entry, outcome in outcomes})
 

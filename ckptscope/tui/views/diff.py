@@ -28,7 +28,7 @@ from ckptscope.render.diff_details import (
 )
 from ckptscope.render.diff_graph import graph_diff_lines
 from ckptscope.render.lines import Line, Styled, bold, dim, line_width, sections
-from ckptscope.render.rows import spread, tail
+from ckptscope.render.rows import abridged, spread
 from ckptscope.render.tensor_details import Item, distribution_lines, entry_heading, entry_of
 from ckptscope.render.text import command_line
 from ckptscope.tui.background import Task, in_background
@@ -119,7 +119,9 @@ class DiffView(View, ScopeBranches):
         else:
             cell = outcome_cell(self.compared.outcomes[entry_of(item).tensor])
             style = cell.style
-        return spread(Styled(tail(label or "both models", width - line_width(cell) - 1), style), cell, width)
+        return spread(
+            Styled(abridged(label or "both models", width - line_width(cell) - 1), style), cell, width
+        )
 
     def on_row_list_moved(self) -> None:
         item, compared = self.pane.list.item, self.compared

@@ -25,7 +25,7 @@ from ckptscope.errors import NotFoundError
 from ckptscope.model import Graph, Node
 from ckptscope.model.nesting import Scope, inner_graphs
 from ckptscope.render.lines import Line, Styled, accent, bold, dim, line_width
-from ckptscope.render.rows import cut, spread, tail
+from ckptscope.render.rows import abridged, cut, spread
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.views.base import View
 from ckptscope.tui.widgets.node_pages import OP_STYLE, group_page, node_page
@@ -92,7 +92,7 @@ class GraphView(View):
             root = outline(scope.graph, with_machinery=with_machinery, fits=name_test(query))
             return [root] if root.children or not query else []
 
-        self.pane.title = f"Graph / {tail(scope.prefix.rstrip('/'), 40)}" if scope.path else "Graph"
+        self.pane.title = f"Graph / {abridged(scope.prefix.rstrip('/'), 40)}" if scope.path else "Graph"
         self.pane.load(roots)
 
     def reveal(self, target: str | Place) -> None:
@@ -141,10 +141,10 @@ class GraphView(View):
         label = label.removeprefix("/")
         if isinstance(item, Group):
             count = f"{item.count:,}"
-            return spread(bold(tail(label or "nodes", width - len(count) - 1)), dim(count), width)
+            return spread(bold(abridged(label or "nodes", width - len(count) - 1)), dim(count), width)
         inside = accent(" ⏎" if inner_graphs(item, self._top.functions) else "")
         op = cut(Styled(item.op, OP_STYLE), max(width - len(label) - line_width(inside) - 1, width // 3))
-        return spread([tail(label, width - line_width([*op, inside]) - 1), inside], op, width)
+        return spread([abridged(label, width - line_width([*op, inside]) - 1), inside], op, width)
 
     def on_row_list_moved(self) -> None:
         item, model, scope = self.pane.list.item, self.workspace.model, self.scope

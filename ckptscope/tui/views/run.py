@@ -17,9 +17,8 @@ from ckptscope.analysis.run.non_finite import Culprit
 from ckptscope.analysis.run.request import Inputs, RunRequest
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Tensor
-from ckptscope.render.graph import titled
-from ckptscope.render.lines import Line, accent, bad, bold, dim, good, line_width, sections, warn
-from ckptscope.render.rows import compact_shape, error_lines, spread, tail
+from ckptscope.render.lines import Line, accent, bad, bold, dim, good, line_width, sections, titled, warn
+from ckptscope.render.rows import abridged, compact_shape, error_lines, spread
 from ckptscope.render.run import random_input_text
 from ckptscope.render.run_watching import non_finite_lines
 from ckptscope.render.stats import non_finite_mark
@@ -183,7 +182,7 @@ def _draw(attempt: Attempt, width: int) -> Line:
     elif attempt.report and attempt.report.outputs:
         output = attempt.report.outputs[0]
         state = non_finite_mark(output.stats) or good(compact_shape(output.tensor.shape))
-    return spread(tail(attempt.fetch, width - line_width(state) - 1), state, width)
+    return spread(abridged(attempt.fetch, width - line_width(state) - 1), state, width)
 
 
 def _page(attempt: Attempt, width: int) -> list[Line | Link]:

@@ -17,7 +17,7 @@ from ckptscope.errors import CkptscopeError, NotFoundError
 from ckptscope.model import Model, Role, Tensor
 from ckptscope.readers.training_run import TrainingRun
 from ckptscope.render.lines import Line, bold, line_width, sections
-from ckptscope.render.rows import spread, tail
+from ckptscope.render.rows import abridged, spread
 from ckptscope.render.summary import problem_lines
 from ckptscope.render.text import command_line
 from ckptscope.render.timeline import conclusion, extent, figure, scalar_plot, telling_first, tensor_notes
@@ -126,7 +126,7 @@ class TimelineView(View):
             return bold(label.rstrip("/"))
         note = self._notes.get(item.tensor.name, "") if item.tensor is not None else ""
         cell = figure(item.series[-1][1]) if item.series else note
-        return spread(tail(label, width - line_width(cell) - 1), cell, width)
+        return spread(abridged(label, width - line_width(cell) - 1), cell, width)
 
     def on_row_list_moved(self) -> None:
         topic, step = self.pane.list.item, self.workspace.model.step

@@ -16,8 +16,7 @@ from ckptscope.analysis.search import Search
 from ckptscope.analysis.summary import Entry, entries_of
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Model, Tensor
-from ckptscope.render.lines import Line, Piece, bad, bold, dim, line_width, sections
-from ckptscope.render.rows import spread, tail
+from ckptscope.render.lines import Line, bold, dim, sections
 from ckptscope.render.summary import about_lines, heading, problem_lines
 from ckptscope.render.tensor_details import (
     Item,
@@ -25,8 +24,8 @@ from ckptscope.render.tensor_details import (
     entry_heading,
     entry_of,
     few_values,
+    item_row,
     scope_lines,
-    size_cells,
 )
 from ckptscope.render.text import plural
 from ckptscope.tui.background import Task, in_background
@@ -57,6 +56,7 @@ class VariablesView(View, ScopeBranches):
         self.details = Report("Details")
         self.order: Order = "name"
         self.flaws = Flaws()
+        self._wanted: Tensor | None = None
 
     def compose(self) -> ComposeResult:
         yield from (self.pane, self.details, self.note)
@@ -69,6 +69,8 @@ class VariablesView(View, ScopeBranches):
     def _list(self, flaws: Flaws) -> None:
         self.flaws = flaws
         self._sort()
+        if self._wanted is not None and self.display:
+            self.reveal(self._wanted)
         self._show_health()
         tensors = [entry.tensor for entry in flaws.entries[: _CHECKED_UNASKED_TENSORS + 1]]
         is_small = len(tensors) <= _CHECKED_UNASKED_TENSORS
@@ -88,7 +90,11 @@ class VariablesView(View, ScopeBranches):
         self.pane.load(roots)
 
     def reveal(self, target: Tensor) -> None:
-        self.pane.reveal(next((e.name for e in self.flaws.entries if e.tensor is target), target.name))
+        """It may be asked before the tensors have been listed."""
+        name = next((entry.name for entry in self.flaws.entries if entry.tensor is target), None)
+        self._wanted = target if name is None else None
+        if name is not None:
+            self.pane.reveal(name)
         self.focus_first()
 
     def selected(self) -> Selected | None:
@@ -105,15 +111,9 @@ class VariablesView(View, ScopeBranches):
         return Selected(entry.name, command("get-tensor", entry.name, "--stats"), entry.tensor, fetch)
 
     def draw(self, item: Item, label: str, width: int) -> Line:
+        label = label.removeprefix("/") or ("matches" if self.pane.search.value else "all tensors")
         flaw = self.flaws.of_tensor.get(item.name) or ("!" if item.name in self.flaws.holders else "")
-        mark, cells = f" {flaw}" if flaw else "", size_cells(item, self.pane.list.size.width)
-        slots = dim(f" +{len(item.slots)}" if isinstance(item, Leaf) and item.slots else "")
-        room = max(width - line_width(cells) - line_width([slots, mark]) - 1, 6)
-        name = tail(label.removeprefix("/") or ("matches" if self.pane.search.value else "all tensors"), room)
-        styled: Piece = (
-            bold(name) if isinstance(item, Scope) else dim(name) if isinstance(item, Entry) else name
-        )
-        return spread([styled, slots, bad(mark)], cells, width)
+        return item_row(item, label, flaw, width, self.pane.list.size.width)
 
     def on_row_list_moved(self) -> None:
         item, model = self.pane.list.item, self.workspace.model

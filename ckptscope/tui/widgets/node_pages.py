@@ -17,7 +17,7 @@ from ckptscope.render.graph import type_name
 from ckptscope.render.graph_nodes import attribute_text
 from ckptscope.render.lines import Line, Piece, Styled, bold, dim, indented, line_width
 from ckptscope.render.numbers import format_shape
-from ckptscope.render.rows import tail
+from ckptscope.render.rows import abridged
 from ckptscope.render.text import plural
 from ckptscope.tui.widgets.report import Link, Page, link_section
 
@@ -116,7 +116,7 @@ def _lines(mentions: Iterable[_Mention], width: int) -> Iterator[Line | Link]:
     """What is said of a name goes under it where both do not fit on a line."""
     for name, about, place, is_minor in mentions:
         fits = line_width(name) + 2 + line_width(about) <= width
-        shown = tail(name, width)
+        shown = abridged(name, width)
         line: list[Piece] = [dim(shown) if is_minor else shown, dim(f"  {about}" if fits else "")]
         yield ["  ", *line] if place is None else Link(line, "graph", place)
         if about and not (fits or is_minor):
