@@ -63,16 +63,22 @@ class Tensor:
         """All values, in a new array, with their checksum verified where the format has one."""
         self.check_readable()
         digest = Digest()
+        values = self._read(0, self.size, digest)
+        self.storage.verify(digest, self.name)
+        return values.reshape(self.shape)
+
+    def _read(self, start: int, stop: int, digest: Digest, out: Values | None = None) -> Values:
         try:
-            values = self.storage.read(0, self.size, digest)
+            return self.storage.read(start, stop, digest, out)
         except MemoryError:
+            is_decoded_whole = self.storage.granule >= self.size
             raise LimitError(
                 f"its {self.nbytes:,} bytes do not fit in memory",
                 where=f"tensor {self.name!r}",
-                hint="Read a slice of it, or its statistics.",
+                hint="It can only be decoded whole."
+                if is_decoded_whole
+                else "Read a slice of it, or its statistics.",
             ) from None
-        self.storage.verify(digest, self.name)
-        return values.reshape(self.shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Values:
         if copy is False:
@@ -120,9 +126,7 @@ class Tensor:
         buffer = np.empty(min(step, stop - start), self.dtype.to_numpy()) if step <= size else None
         for first in range(start, stop, step):
             count = min(step, stop - first)
-            values = self.storage.read(
-                first, first + count, digest, None if buffer is None else buffer[:count]
-            )
+            values = self._read(first, first + count, digest, None if buffer is None else buffer[:count])
             for at in range(0, count, size):
                 yield values[at : at + size]
 

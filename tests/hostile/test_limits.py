@@ -4,6 +4,7 @@ import io
 import itertools
 import re
 import struct
+import sys
 
 import h5py
 import numpy as np
@@ -31,12 +32,12 @@ def constant(folder, name, shape, **values):
     return save_graph_def(folder / f"{name}.pb", nodes)
 
 
-def sparse_terabyte(folder):
+def sparse(folder, name, shape):
     tensor = helper.make_sparse_tensor(
-        from_array(np.ones(1, "f4"), "ww"), from_array(np.zeros(1, "i8")), TERABYTE
+        from_array(np.ones(1, "f4"), "ww"), from_array(np.zeros(1, "i8")), shape
     )
     return save_onnx(
-        folder / "sparse.onnx", [helper.make_node("Neg", ["ww"], ["y"])], sparse_initializer=[tensor]
+        folder / f"{name}.onnx", [helper.make_node("Neg", ["ww"], ["y"])], sparse_initializer=[tensor]
     )
 
 
@@ -125,7 +126,7 @@ def outcomes(tmp_path_factory):
     huge = {
         "numbers": constant(folder, "numbers", TERABYTE, float_val=[1]),
         "strings": constant(folder, "strings", [1 << 24], string_val=[b"x" * 65536]),
-        "sparse": sparse_terabyte(folder),
+        "sparse": sparse(folder, "sparse", TERABYTE),
     }
     commands = {
         (name, key): args
@@ -141,13 +142,16 @@ def outcomes(tmp_path_factory):
         }
     commands["slice"] = ["get-tensor", huge["numbers"], "ww[-1, :2]", "--json"]
     commands["empty rows"] = ["get-tensor", constant(folder, "empty", [1 << 40, 0]), "ww", "--json"]
+    commands["gigabytes"] = ["inspect", sparse(folder, "gigabytes", [3, 1 << 28]), "--stats"]
     commands["heap"] = ["inspect", cut_in_its_strings(folder)]
     commands["regex"] = ["run", backtracking(folder), "--fetch", "y"]
     return run_capped(commands)
 
 
 def test_no_command_runs_out_of_memory_or_fails_unexpectedly(outcomes):
-    assert {key: err for key, (_, _, err) in outcomes.items() if "memory" in err or "unexpected" in err} == {}
+    assert {
+        key: err for key, (_, _, err) in outcomes.items() if "out of memory" in err or "unexpected" in err
+    } == {}
 
 
 @pytest.mark.parametrize("name", ["numbers", "strings", "sparse"])
@@ -174,6 +178,11 @@ def test_what_goes_past_a_limit_is_refused(outcomes, name):
 def test_endless_calls_are_shown_but_not_run(outcomes, name):
     assert outcomes[name, "node"].status == 0
     assert "above the limit" in outcomes[name, "run"].err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux holds a process to the cap on memory")
+def test_a_scan_names_the_tensor_that_does_not_fit_in_memory(outcomes):
+    assert "'ww': its 3,221,225,472 bytes do not fit in memory" in outcomes["gigabytes"].err
 
 
 def test_a_cut_heap_does_not_hang_hdf5(outcomes):
