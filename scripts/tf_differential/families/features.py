@@ -252,6 +252,20 @@ def gather_ragged(draw, op):
     return Call(op, splits, values, indices, OUTPUT_RAGGED_RANK=len(splits) + indices.ndim - 1)
 
 
+@cases("RaggedBincount")
+def count_ragged(draw, op):
+    splits, binary = np.cumsum([0, *draw.ints(3, 0, 4, "int64")]), draw.flag()
+    weights = draw.floats(0 if binary else draw.choice(0, splits[-1]))
+    return Call(op, splits, draw.ints(splits[-1], 0, 4), draw.integer(1, 5), weights, binary_output=binary)
+
+
+@cases("UnsortedSegmentJoin")
+def join_segments(draw, op):
+    shape = draw.shape(draw.integer(1, 3))
+    ids = draw.ints(shape[: draw.integer(1, 2)], 0, 2)
+    return Call(op, draw.strings(shape), ids, draw.choice(2, 3, 4), separator=draw.choice("", "--"))
+
+
 @cases("RaggedRange")
 def ragged_range(draw, op):
     dtype = draw.choice("int32", "int64", "float32")

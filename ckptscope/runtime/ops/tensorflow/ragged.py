@@ -1,6 +1,7 @@
 """Ragged tensors, as text layers use them: flat values, and for each ragged axis where its rows start."""
 
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,11 @@ from ckptscope.model.dtypes import DTYPES
 from ckptscope.runtime.arrays import HostArray, OpError
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import creation, indexing
+from ckptscope.runtime.kernels.axes import scalar, sizes
+from ckptscope.runtime.kernels.elements import split_rows
+from ckptscope.runtime.ops.tensorflow.segments import dense_bincount
 from ckptscope.runtime.ops.tensorflow.sparse import Sparse
+from ckptscope.runtime.ops.tensorflow.strings import raw_bytes
 from ckptscope.runtime.registry import tf_op
 
 _MOVES: dict[str, Any] = {"cpu_only": True, "widen": False}
@@ -92,3 +97,37 @@ def ranges(
     rows = [creation.arange(*row, count_in_float64=False) for row in bounds]
     values = np.concatenate([np.zeros(0, starts.dtype), *rows])
     return splits_of(list(map(len, rows)), Tsplits.to_numpy()), values
+
+
+@tf_op("RaggedBincount", cpu_only=True)
+def bincount(
+    ctx: OpContext,
+    splits: HostArray,
+    values: HostArray,
+    size: HostArray,
+    weights: HostArray,
+    *,
+    binary_output: bool = False,
+) -> HostArray:
+    rows = zip(
+        split_rows(values, np.diff(splits)),
+        split_rows(weights, np.diff(splits)) if weights.size else repeat(weights),
+        strict=False,
+    )
+    counts = [dense_bincount(ctx, row, size, part, binary_output=binary_output) for row, part in rows]
+    return np.array(counts, weights.dtype).reshape(len(counts), scalar(size, "the size"))
+
+
+@tf_op("UnsortedSegmentJoin", cpu_only=True)
+def join_segments(
+    ctx: OpContext, texts: HostArray, ids: HostArray, count: HostArray, *, separator: str = ""
+) -> HostArray:
+    if texts.shape[: ids.ndim] != ids.shape:
+        raise OpError("it needs one segment id for each row")
+    joined = creation.zeros(np, sizes([scalar(count, "num_segments"), *texts.shape[ids.ndim :]]), texts.dtype)
+    rows = texts.reshape(ids.size, 1, *joined.shape[1:])
+    gap = np.array(raw_bytes(separator), object)
+    for row, segment in zip(rows, indexing.checked_indices(np, ids, len(joined)).flat, strict=True):
+        so_far = joined[segment : segment + 1]
+        so_far[...] = np.where(so_far.astype(bool), so_far + gap + row, row)  # No separator follows nothing.
+    return joined
