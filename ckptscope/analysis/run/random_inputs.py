@@ -215,8 +215,7 @@ def _draw(item: _Input, shape: tuple[int, ...], seed: int) -> RandomInput:
     # A stream for each name, so that an input's values do not depend on which others are needed.
     rng = np.random.default_rng([seed, zlib.crc32(item.name.encode(errors="replace"))])
     if item.dtype.kind is Kind.STRING:
-        text, how = (b"", "empty examples") if item.uses.is_parsed_as_example() else (b"1", "the text '1'")
-        values: HostArray = np.full(shape, text, object)
+        values, how = _strings(item, shape, rng)
     elif item.dtype.kind is Kind.BOOL:
         is_mask = "mask" in item.name.lower()
         values, how = np.full(shape, is_mask), str(is_mask).lower()
@@ -226,6 +225,15 @@ def _draw(item: _Input, shape: tuple[int, ...], seed: int) -> RandomInput:
         values, how = _floats(item, shape, rng)
     values = np.asarray(values).astype(item.dtype.to_numpy())
     return RandomInput(item.name, [values] if item.is_sequence else values, how)
+
+
+def _strings(item: _Input, shape: tuple[int, ...], rng: np.random.Generator) -> tuple[HostArray, str]:
+    if item.uses.is_parsed_as_example():
+        return np.full(shape, b"", object), "empty examples"
+    if (keys := item.uses.vocabulary()) is not None:
+        words = keys.numpy().ravel()[rng.integers(0, keys.size, math.prod(shape))]
+        return words.reshape(shape), "keys of its table"
+    return np.full(shape, b"1", object), "the text '1'"
 
 
 def _integers(item: _Input, shape: tuple[int, ...], rng: np.random.Generator) -> tuple[HostArray, str]:

@@ -57,6 +57,19 @@ class InputUses:
                 sizes += map(int, self._numbers(use, 1)[:1])
         return min(filter(None, sizes), default=None)
 
+    def vocabulary(self) -> Tensor | None:
+        """The keys of the table that the input is looked up in, if the graph holds them."""
+        for use in self._uses(_SAME_ELEMENTS):
+            if use.node.op.startswith("LookupTableFind") and use.position == 1:
+                graph, table = self._origin(use, 0)
+                for node in graph.consumers.get(table, ()):
+                    fills = (
+                        node.op.startswith(("InitializeTable", "LookupTableImport")) and len(node.inputs) == 3
+                    )
+                    if fills and (keys := constant_of(graph, node.inputs[1])) is not None and keys.size:
+                        return keys
+        return None
+
     def dropout_off(self) -> float | None:
         """The value that turns dropout off, if the input controls it: 1 to keep, or 0 to drop."""
         for use in self._uses(_SAME_VALUE):

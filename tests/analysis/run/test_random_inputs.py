@@ -87,3 +87,19 @@ def test_a_decoders_mask_covers_its_cache_and_its_new_tokens(total):
     model = Model("model.onnx", "onnx", graph=Graph(Dialect.ONNX, (), inputs=tuple(types), types=types))
     assert chosen(model, *types, dims={"length": 5})["mask"].shape == (1, 5)
     assert chosen(model, *types, dims={"length": 5, "past_length": 3})["mask"].shape == (1, 8)
+
+
+def test_words_come_from_the_table_that_they_are_looked_up_in():
+    nodes = (
+        tf_node("x", "Placeholder"),
+        tf_node("table", "HashTableV2", key_dtype=DTYPES["string"], value_dtype=DTYPES["int64"]),
+        tf_const("keys", np.array(["won", "lost"])),
+        tf_const("ids", np.arange(2)),
+        tf_const("default", np.array(-1)),
+        tf_node("fill", "InitializeTableV2", "table", "keys", "ids", outputs=0),
+        tf_node("label", "LookupTableFindV2", "table", "x", "default"),
+    )
+    types = {"x:0": ValueType(DTYPES["string"], (40,))}
+    graph = Graph(Dialect.TENSORFLOW, nodes, inputs=("x:0",), types=types)
+    model = Model("graph.pb", "tf-graph", graph=graph, setup_ops=("fill",))
+    assert set(chosen(model, "label")["x:0"]) == {b"won", b"lost"}
