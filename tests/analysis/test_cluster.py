@@ -1,10 +1,7 @@
 """Scans on Dask. The scheduler, its dashboard and the workers are processes bound to 127.0.0.1."""
 
 import json
-import os
 import socket
-import subprocess
-import sys
 import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -18,37 +15,25 @@ from ckptscope.analysis import cluster, scan
 from ckptscope.analysis.stats import stats
 from ckptscope.cli.main import main
 from ckptscope.errors import AccessError
+from tests.analysis.dask_programs import running
 from tests.servers import serving
 from tests.support import FIXTURES, copy_of
-
-LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
-
-
-@contextmanager
-def running(folder, program, *args, **environment):
-    command = [sys.executable, "-m", f"distributed.cli.dask_{program}", *LOOPBACK, *map(str, args)]
-    environment = os.environ | {"no_proxy": "*", "DASK_TEMPORARY_DIRECTORY": str(folder)} | environment
-    with subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.DEVNULL) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
 
 
 @contextmanager
 def scheduler_in(folder):
     file = folder / "scheduler.json"
-    impatience = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "3s"}  # With a worker that was killed.
-    with running(folder, "scheduler", "--port", 0, "--scheduler-file", file, **impatience) as process:
+    impatience = {"distributed.comm.timeouts.connect": "3s"}  # With a worker that was killed.
+    with running(folder, "scheduler", "--port", 0, "--scheduler-file", file, settings=impatience) as process:
         wait_until(lambda: file.exists() and file.read_text().endswith("}"))
         yield json.loads(file.read_text())["address"], process
 
 
 @contextmanager
-def workers_of(address, folder, count, **environment):
+def workers_of(address, folder, count):
     with ExitStack() as stack:
         arguments = (folder, "worker", address, "--no-nanny", "--nthreads", 1)
-        workers = [stack.enter_context(running(*arguments, **environment)) for _ in range(count)]
+        workers = [stack.enter_context(running(*arguments)) for _ in range(count)]
         with cluster.connect(address) as connected:
             wait_until(lambda: len(connected._client.nthreads()) == count)
         yield workers
@@ -123,7 +108,8 @@ def test_a_scan_outlives_one_worker_and_says_when_more_is_lost(tmp_path, monkeyp
         workers = stack.enter_context(workers_of(address, tmp_path, 2))
         scanner = stack.enter_context(scan.open_scanner(scheduler=address))
         assert stats(tensor, scanner=killing(scanner, workers[0])) == stats(tensor)
-        assert workers[0].wait(60) != 0
+        wait_until(lambda: workers[0].exitcode is not None)
+        assert workers[0].exitcode != 0
 
         monkeypatch.setattr(cluster, "_WORKER_WAIT_SECONDS", 0.2)
         monkeypatch.setattr(cluster, "_FETCH_SECONDS", 1)
@@ -137,7 +123,7 @@ def test_a_scan_outlives_one_worker_and_says_when_more_is_lost(tmp_path, monkeyp
             stats(tensor, scanner=scanner)
 
         scheduler.kill()
-        scheduler.wait()
+        scheduler.join()
         monkeypatch.setattr(cluster, "_ANSWER_SECONDS", 0.5)
         with pytest.raises(AccessError, match="stopped answering"):
             stats(tensor, scanner=scanner)
