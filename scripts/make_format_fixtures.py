@@ -4,9 +4,13 @@ Needs torch, tensorflow, keras, h5py and gguf:  python scripts/make_format_fixtu
 """
 
 import hashlib
+import io
 import json
 import os
+import pickle
+import struct
 import sys
+import tarfile
 import zipfile
 from importlib.metadata import version
 from pathlib import Path
@@ -117,6 +121,52 @@ def torch_script():
     return "model.pt", "torch", torch_entries(scripted.state_dict()), None
 
 
+def torch_scripted_lstm():
+    """A scripted LSTM, which also keeps its parameters in a list."""
+    import torch
+
+    torch.manual_seed(0)
+    scripted = torch.jit.script(torch.nn.LSTM(2, 3))
+    scripted.save("model.pt")
+    return "model.pt", "torch", torch_entries(scripted.state_dict()), None
+
+
+def torch_tar():
+    """The tar format of 2016, put together by this script, with the values that torch.load reads from it."""
+    import torch
+
+    def pickled(*values):
+        return b"".join(pickle.dumps(value, 2) for value in values)
+
+    def storage(key, kind, values):
+        return pickled((key, "cpu", kind)) + struct.pack("<q", values.size) + values.tobytes()
+
+    def tensor(key, storage_key, kind, *layout):
+        return pickled((key, storage_key, kind)) + struct.pack(
+            f"<{len(layout) + 1}q", len(layout) // 2, *layout
+        )
+
+    members = {
+        "sys_info": pickled({"protocol_version": 1000, "little_endian": True}),
+        "pickle": b"(Vweight\nctorch.nn.parameter\nParameter\n(P11\ntRVview\nP12\nVtail\nP13\nVids\nP14\nd.",
+        "tensors": pickled(4)
+        + tensor(11, 1, torch.FloatTensor, 3, 4, 4, 1, 0)
+        + tensor(12, 1, torch.FloatTensor, 2, 3, 1, 4, 1)
+        + tensor(13, 3, torch.FloatTensor, 4, 1, 2)
+        + tensor(14, 2, torch.LongTensor, 3, 1, 0),
+        "storages": pickled(2)
+        + storage(1, torch.FloatStorage, np.arange(1, 13, dtype="<f4") / 8)
+        + storage(2, torch.LongStorage, np.arange(5, 8, dtype="<i8"))
+        + pickled([(3, 1, 5, 7)]),
+    }
+    with tarfile.open("model.pth", "w", format=tarfile.PAX_FORMAT) as file:
+        for name, data in members.items():
+            member = tarfile.TarInfo(name)
+            member.size, member.mtime = len(data), 0.5  # A fraction takes an extended header, as it did then.
+            file.addfile(member, io.BytesIO(data))
+    return "model.pth", "torch", torch_entries(torch.load("model.pth", weights_only=False)), None
+
+
 def torch_big_endian():
     """torch.save's file, with its storages then swapped as a big-endian machine leaves them."""
     import torch
@@ -224,6 +274,8 @@ CASES = (
     torch_varieties,
     torch_lightning,
     torch_script,
+    torch_scripted_lstm,
+    torch_tar,
     torch_big_endian,
     torch_sharded,
     keras_weights,

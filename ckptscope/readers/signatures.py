@@ -15,6 +15,7 @@ HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 NPY_MAGIC = b"\x93NUMPY"
 TFLITE_MAGIC = b"TFL3"
 _LEGACY_PYTORCH_NUMBER = 0x1950A86A20F9469CFC6C
+_BESIDE_PYTORCH_PICKLE = re.compile(r"(\.data/)?version|data/[0-9]+")
 _ZIP_NAMES: WeakKeyDictionary[Source, list[str]] = WeakKeyDictionary()
 
 
@@ -66,10 +67,17 @@ def is_legacy_pytorch(source: Source) -> bool:
     return number.to_bytes(10, "little") in source.head[:24] or source.head.startswith(b"L%d" % number)
 
 
+def is_tar_pytorch(source: Source) -> bool:
+    """A tar file whose first member, perhaps after an extended header, is `sys_info`."""
+    head = source.head
+    return head[257:262] == b"ustar" and b"sys_info\0" in (head[:9], head[1024:1033])
+
+
 def is_pytorch(source: Source) -> bool:
-    return is_legacy_pytorch(source) or any(
-        name.partition("/")[2] == "data.pkl" for name in _zip_names(source)
-    )
+    """An archive of someone's project may have a `data.pkl` too, but not what PyTorch puts beside it."""
+    names = [name.partition("/")[2] for name in _zip_names(source)]
+    is_zipped = "data.pkl" in names and (len(names) == 1 or any(map(_BESIDE_PYTORCH_PICKLE.fullmatch, names)))
+    return is_zipped or is_legacy_pytorch(source) or is_tar_pytorch(source)
 
 
 def _zip_names(source: Source) -> list[str]:

@@ -120,3 +120,25 @@ def test_a_plain_pickle_is_called_so(tmp_path):
     (tmp_path / "m.pth").write_bytes(pickle.dumps(list(range(30))))
     with pytest.raises(CorruptFileError, match="plain pickle"):
         ckptscope.open(tmp_path / "m.pth")
+
+
+def test_a_scripted_recurrent_layer_lists_its_weights_once():
+    model = ckptscope.open(path_of("torch-scripted-lstm"))
+    assert sorted(model.tensors) == sorted(expected("torch-scripted-lstm")["tensors"])
+
+
+def test_the_oldest_tensors_have_their_layout_as_their_state(tmp_path):
+    model = opened(tmp_path, b"ctorch\nFloatTensor\n)R(%bI0\n(I2\nI1\nt(I1\nI1\nttb." % _STORAGE)
+    assert model.tensors["tensor"].numpy().tolist() == [[1], [2]]
+
+
+def test_an_old_tensor_of_rank_0_without_elements_is_empty(tmp_path):
+    model = opened(tmp_path, view(shape=b"", strides=b"").replace(b"cpu\nI2", b"cpu\nI0") + b".")
+    assert model.tensors["tensor"].numpy().shape == (0,)
+
+
+def test_a_project_with_its_own_data_pkl_is_an_archive(tmp_path):
+    with zipfile.ZipFile(tmp_path / "project.zip", "w") as file:
+        file.writestr("project/data.pkl", pickle.dumps(["words"]))
+        file.write(path_of("torch-legacy"), "project/model.pth")
+    assert set(ckptscope.open(tmp_path / "project.zip").tensors) == set(expected("torch-legacy")["tensors"])

@@ -1,8 +1,9 @@
-"""The two files that `torch.save` writes, as a pickle and the places of its storages.
+"""The files that `torch.save` writes, as a pickle and the places of its storages.
 
 Zip: one folder with `data.pkl`, `data/<key>` for each storage, and perhaps `byteorder`.
 Legacy: five pickles (a magic number, a version, facts of the system, the object, the storages' keys),
 then for each key an element count (u64) and the elements, little-endian.
+The tar file that came before both has a module of its own.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from ckptscope.errors import CkptscopeError, CorruptFileError, UnsupportedError
 from ckptscope.readers.diagnose import AGAIN, Diagnosis, damage, explain, wrong_size
 from ckptscope.readers.pytorch.pickles import Pickle, read_pickle
 from ckptscope.readers.pytorch.storages import storage_reference
-from ckptscope.readers.signatures import is_legacy_pytorch
+from ckptscope.readers.signatures import is_legacy_pytorch, is_tar_pytorch
 from ckptscope.readers.zipped import sound_members
 from ckptscope.sources import MemorySource, Source, Span
 from ckptscope.sources.checksum import Checksum
@@ -37,6 +38,11 @@ class Container:
 
 
 def read_container(source: Source) -> Container:
+    if is_tar_pytorch(source):
+        from ckptscope.readers.pytorch.tar import read_tar
+
+        pickle, spans = read_tar(source)
+        return Container(pickle, {key: (span, None) for key, span in spans.items()})
     if source.head.startswith(b"P"):
         return _read_zip(source)
     try:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import pickletools
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -83,8 +84,9 @@ class _Stream(io.BufferedReader):
         return super().readline(self._most)
 
 
-def read_pickle(source: Source, start: int = 0) -> Pickle:
-    machine, stream = _Machine(), _Stream(source, start)
+def read_pickle(source: Source, start: int = 0, objects: Mapping[str, Any] | None = None) -> Pickle:
+    """`objects` are what references stand for, in a format that keeps those outside the pickle."""
+    machine, stream = _Machine(objects), _Stream(source, start)
     try:
         for steps, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
             if steps > MAX_PICKLE_STEPS:
@@ -99,7 +101,8 @@ def read_pickle(source: Source, start: int = 0) -> Pickle:
 class _Machine:
     """Sets are decoded as lists."""
 
-    def __init__(self) -> None:
+    def __init__(self, objects: Mapping[str, Any] | None) -> None:
+        self._objects = objects
         self.stack: list[Any] = []
         self.references: list[Persistent] = []
         self._below_marks: list[list[Any]] = []
@@ -177,10 +180,11 @@ class _Machine:
 
     def _refer(self, identity: Any) -> Any:
         match identity:
-            case ("module", Global() as kind, *_):  # The legacy format keeps a class's source beside it.
+            # The older formats keep a class's source beside it.
+            case ("module", Global() as kind, *_) | (Global() as kind, _, _):
                 return kind
         self.references.append(Persistent(identity))
-        return self.references[-1]
+        return self.references[-1] if self._objects is None else self._objects[as_key(identity)]
 
     def _take(self, count: int) -> list[Any]:
         return [self.stack.pop() for _ in range(count)][::-1]

@@ -55,6 +55,8 @@ class TensorBuilder:
             return self._view(name, value, 0, (found.count_stored - found.start,), (1,))
         function, args = _unwrap(value)
         match function, args:
+            case "_rebuild_tensor", (storage, _, (), ()) if _is_empty(storage):
+                return self._view(name, storage, 0, (0,), (1,))  # Before version 0.4, rank 0 meant empty.
             case "_rebuild_tensor" | "_rebuild_tensor_v2", (storage, offset, shape, strides, *rest):
                 return _with_flags(self._view(name, storage, offset, shape, strides), rest[2:])
             case "_rebuild_tensor_v3", (storage, offset, shape, strides, _, _, Global(dtype), *rest):
@@ -170,6 +172,10 @@ class TensorBuilder:
         return Tensor(name, dtype, shape, DecodedStorage(decode, math.prod(shape), checksummed=checksummed))
 
 
+def _is_empty(storage: Any) -> bool:
+    return (found := storage_reference(storage)) is not None and not found.count_stored
+
+
 def _unwrap(value: Any) -> tuple[str, tuple[Any, ...]]:
     """The name and arguments of PyTorch's function that makes the tensor in a parameter or a subclass."""
     for _ in range(MAX_NESTING):
@@ -181,6 +187,8 @@ def _unwrap(value: Any) -> tuple[str, tuple[Any, ...]]:
         elif function in _WRAPPERS:
             inner = value.state if isinstance(value.state, tuple) and value.state else args
             value = inner[0] if inner else None
+        elif function.endswith("Tensor") and isinstance(value.state, tuple):
+            return "_rebuild_tensor", value.state  # Before that function, a tensor had these as its state.
         elif function == "_rebuild_device_tensor_from_cpu_tensor" and args:
             value = args[0]
         else:
