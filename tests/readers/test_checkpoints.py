@@ -170,3 +170,15 @@ def test_the_checkpoint_reader_answers_as_tensorflow_does():
     assert type(reader.get_tensor("scalar/float32")) is np.float32
     assert reader.get_tensor("scalar/empty_string") == b""
     assert b"dtype/float16 (DT_HALF) [2,3]\n" in reader.debug_string()
+
+
+def test_the_debug_string_shows_parts_as_tensorflow_does():
+    text = ckptscope.NewCheckpointReader(path_of("partitioned")).debug_string()
+    assert text.startswith(b"\0bias\0\1\1\1\x80\x85 (DT_FLOAT) [5]\n\0bias\0\1\1\1\x85\x85 (DT_FLOAT) [5]\n")
+    assert b"\nbias " not in text
+    assert ckptscope.NewCheckpointReader(path_of("v1-sharded")).debug_string().splitlines() == [
+        b"embedding (DT_FLOAT) [20,6], 3 slices",
+        b"global_step (DT_INT32) []",
+        b"out/biases (DT_FLOAT) [4]",
+        b"out/weights (DT_FLOAT) [6,4]",
+    ]
