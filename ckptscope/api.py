@@ -48,7 +48,7 @@ def diff(
 ) -> Report:
     """Compare two models' weights and graphs."""
     from ckptscope.analysis.diff.weights import diff_weights
-    from ckptscope.render.diff import diff_json
+    from ckptscope.render.diff_json import diff_json
 
     if pair not in ("name", "auto"):
         raise UsageError(f"pair must be 'name' or 'auto', not {pair!r}")

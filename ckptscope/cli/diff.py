@@ -11,7 +11,7 @@ import typer
 from ckptscope.analysis.run.request import Inputs
 from ckptscope.cli.opening import open_chosen, warn_of_problems
 from ckptscope.cli.options import FollowLinksFlag, JobsOption, JsonFlag, MatchOption, SchedulerOption
-from ckptscope.cli.output import ExitCode, output_width, print_json, print_lines
+from ckptscope.cli.output import ExitCode, is_terminal, output_width, print_json, print_lines
 from ckptscope.cli.progress import progress_bar, scanning
 from ckptscope.cli.run_options import (
     DeviceOption,
@@ -132,12 +132,13 @@ def _open(path: str, graph: str | None, follow_links: bool) -> Model:
 
 def _print_weights(result: WeightsDiff, as_json: bool) -> None:
     """A tensor that cannot be read is an error, once all else has been shown."""
-    from ckptscope.render.diff import diff_json, diff_lines
+    from ckptscope.render.diff import diff_lines
+    from ckptscope.render.diff_json import diff_json
 
     if as_json:
         print_json(diff_json(result))
     else:
-        print_lines(diff_lines(result, output_width()))
+        print_lines(diff_lines(result, output_width(), is_fitted=is_terminal()))
     if error := next(filter(None, (each.error for each in result.pairs)), None):
         raise error
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from ckptscope.analysis.diff.axes import Permutation, identity, ways_to
 from ckptscope.analysis.diff.pairs import Pair, Status
@@ -16,8 +14,21 @@ from ckptscope.analysis.distance import Distance
 from ckptscope.analysis.scopes import Scope, scope_tree
 from ckptscope.model import Model, Role
 from ckptscope.render.columns import columns, fields, flowed
-from ckptscope.render.diff_graph import graph_diff_json, graph_diff_lines, graph_phrase
-from ckptscope.render.lines import Line, Piece, accent, bad, bold, dim, good, indented, sections, warn
+from ckptscope.render.diff_graph import graph_diff_lines, graph_phrase
+from ckptscope.render.lines import (
+    Line,
+    Piece,
+    accent,
+    bad,
+    bold,
+    dim,
+    good,
+    indented,
+    line_width,
+    pieces,
+    sections,
+    warn,
+)
 from ckptscope.render.numbers import digits_to_resolve, format_number, format_shape
 from ckptscope.render.text import joined, plural
 
@@ -27,11 +38,12 @@ _EXCUSES = {Status.CLOSE: "only within the tolerance", Status.FOLDED: "with a ba
 _ASIDES = {Role.OPTIMIZER: "optimizer state", Role.COUNTER: "counters"}
 
 
-def diff_lines(diff: WeightsDiff, width: int) -> Iterator[Line]:
+def diff_lines(diff: WeightsDiff, width: int, *, is_fitted: bool = False) -> Iterator[Line]:
+    """`is_fitted` is for a terminal: where the table is too wide, names in B go below those in A."""
     return sections(
         [conclusion(diff), *map(dim, _advice(diff))],
         model_lines(diff.a, diff.b),
-        _table(diff.pairs),
+        _table(diff.pairs, width if is_fitted else None),
         _unpaired_lines("A", diff.only_a, width),
         _unpaired_lines("B", diff.only_b, width),
         graph_diff_lines(diff.graph) if diff.graph else (),
@@ -148,15 +160,25 @@ def _advice(diff: WeightsDiff) -> Iterator[str]:
         yield "--run tells whether the graphs compute the same with them."
 
 
-def _table(pairs: Sequence[Pair]) -> Iterator[Line]:
+def _table(pairs: Sequence[Pair], width: int | None) -> Iterator[Line]:
     if not pairs:
-        return iter(())
+        return
     by_key: dict[str, list[Pair]] = {}
     for pair in pairs:
         by_key.setdefault(pair.a.tensor.name, []).append(pair)
     root = scope_tree([group[0].a for group in by_key.values()])
     header = ["name", "in B" if any(map(_is_renamed, pairs)) else "", "shape", *FIGURES]
-    return columns(_rows(root, by_key, ""), align="<<<>>>", header=header)
+    rows = list(_rows(root, by_key, ""))
+    lines = list(columns(rows, align="<<<>>>", header=header))
+    if width is None or not header[1] or max(map(line_width, lines)) <= width:
+        yield from lines
+        return
+    lines = list(columns(([row[0], *row[2:]] for row in rows), align="<<>>>", header=header[:1] + header[2:]))
+    yield lines[0]
+    for (name, other, *_), line in zip(rows, lines[1:], strict=True):
+        yield line
+        if other:
+            yield [pieces(name)[0], dim("  in B: "), *pieces(other)]
 
 
 def _is_renamed(pair: Pair) -> bool:
@@ -291,40 +313,3 @@ def _kind(item: Unpaired) -> str:
     if item.is_folded:
         return "folded normalizations and biases"
     return "zero biases" if item.is_zero_bias else _ASIDES.get(item.entry.role, "constants")
-
-
-def distance_json(distance: Distance | None) -> dict[str, Any]:
-    sizes, counts = ("max_abs", "rel_l2", "cosine"), ("changed", "became_nan", "became_inf", "became_finite")
-    described = {key: getattr(distance, key, None) for key in (*sizes, *counts)}
-    # Where the finite values show no difference, a distance of 0 would hide the one that there is.
-    is_hidden = distance is not None and not distance.largest and non_finite_text(distance)
-    return described | dict.fromkeys(sizes, math.nan) if is_hidden else described
-
-
-def diff_json(diff: WeightsDiff) -> dict[str, Any]:
-    return {
-        "equal": diff.equal,
-        "pairs": list(map(_pair_json, diff.pairs)),
-        "only_a": [item.entry.tensor.name for item in diff.only_a],
-        "only_b": [item.entry.tensor.name for item in diff.only_b],
-        "ignored_a": [item.entry.tensor.name for item in diff.only_a if not item.matters],
-        "ignored_b": [item.entry.tensor.name for item in diff.only_b if not item.matters],
-        "graph": diff.graph and graph_diff_json(diff.graph),
-    }
-
-
-def _pair_json(pair: Pair) -> dict[str, Any]:
-    ours, theirs = pair.a.tensor, pair.b.tensor
-    return {
-        "a": ours.name,
-        "b": theirs.name,
-        "equal": pair.equal,
-        "status": pair.status,
-        "paired_by": pair.by,
-        **distance_json(pair.distance),
-        "permutation": pair.permutation,
-        "expected_permutation": pair.expected,
-        "shapes": [ours.shape, theirs.shape],
-        "dtypes": [ours.dtype.name, theirs.dtype.name],
-        "error": pair.error and pair.error.summary,
-    }

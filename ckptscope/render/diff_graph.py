@@ -80,7 +80,7 @@ def optional_text(attribute: Any) -> str:
 
 def _node_list(nodes: Sequence[Node]) -> Iterator[Line]:
     if len(nodes) <= _MOST_NODES:
-        yield from columns([accent(node.name), dim(node.qualified_op)] for node in nodes)
+        yield from columns([dim(node.qualified_op), accent(node.name)] for node in nodes)
         return
     scopes = Counter("".join(node.name.lstrip("/").partition("/")[:2]) for node in nodes)
     largest = scopes.most_common(_MOST_NODES)

@@ -8,8 +8,9 @@ from typing import Any
 from ckptscope.analysis.diff.run import Compared, Divergence, RunDiff
 from ckptscope.analysis.diff.run.recording import Activation
 from ckptscope.render.columns import columns, fields
-from ckptscope.render.diff import FIGURES, distance_json, figures, model_lines, non_finite_text, transposition
+from ckptscope.render.diff import FIGURES, figures, model_lines, non_finite_text, transposition
 from ckptscope.render.diff_graph import optional_text
+from ckptscope.render.diff_json import distance_json
 from ckptscope.render.graph_nodes import attribute_json
 from ckptscope.render.lines import Line, accent, bad, bold, dim, good, sections, warn
 from ckptscope.render.numbers import format_number, format_shape

@@ -82,7 +82,7 @@ def _signature(name: str, inputs: Mapping[str, Port], outputs: Mapping[str, Port
 
 def _bodies(bodies: Sequence[Body], most: int | None) -> Iterator[Line]:
     if bodies:
-        rows = (
+        rows: Iterable[list[Line]] = (
             [
                 accent(body.prefix),
                 f"{body.nodes:,}",

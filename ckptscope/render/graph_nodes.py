@@ -44,7 +44,7 @@ def _values(nodes: Iterable[Placed]) -> Iterator[Line]:
 
 
 def op_lines(nodes: Sequence[Placed]) -> Iterator[Line]:
-    rows = (
+    rows: Iterable[list[Line]] = (
         [accent(placed.name), listed(filter(None, placed.node.inputs), 4), listed(placed.outputs, 4)]
         for placed in nodes
     )

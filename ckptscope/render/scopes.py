@@ -142,6 +142,8 @@ def _name(row: _Row, *, relative: bool) -> Line:
     name = row.item.name
     if relative:
         name = name.removeprefix(row.within) or name
+        if isinstance(row.item, Entry):  # Keras puts the owner's name last: `Adam/m/dense/kernel`.
+            name = name.removesuffix(f"/{row.within[:-1]}") or name
     if isinstance(row.item, Scope):
         return [indent, bold(name)]
     return dim(indent + name) if isinstance(row.item, Entry) else indent + name

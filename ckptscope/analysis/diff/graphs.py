@@ -225,13 +225,13 @@ class _Correspondence:
         self._values.update(zip(y.outputs, x.outputs, strict=False))
 
     def _add_sources(self, reader_a: Node, reader_b: Node) -> None:
-        """Constants read nothing, so they are known by what reads them."""
-        queue = list(zip(reader_a.inputs, reader_b.inputs, strict=False))
+        """Constants and NoOps read nothing, so they are known by what reads them or waits for them."""
+        queue = _sources(reader_a, reader_b)
         for ours, theirs in queue:
-            x, y = self._a.producers.get(ours), self._b.producers.get(theirs)
+            x, y = _maker(self._a, ours), _maker(self._b, theirs)
             if x and y and x.name in self.left_a and y.name in self.left_b and x.op == y.op:
                 self._add(x, y)
-                queue += zip(x.inputs, y.inputs, strict=False)
+                queue += _sources(x, y)
             elif ours in self._a.initializers and theirs in self._b.initializers:
                 self._values.setdefault(theirs, ours)
 
@@ -246,6 +246,17 @@ class _Correspondence:
 
         best = max((x for nodes in few for x in nodes if x.name in self.left_a), key=likeness, default=None)
         return best if best and (best.op == y.op or list(best.inputs) == reads) else None
+
+
+def _sources(x: Node, y: Node) -> list[tuple[str, str]]:
+    sources = list(zip(x.inputs, y.inputs, strict=False))
+    if len(x.control_inputs) == len(y.control_inputs):  # Their places mean nothing in lists that differ.
+        sources += ((f"^{a}", f"^{b}") for a, b in zip(x.control_inputs, y.control_inputs, strict=True))
+    return sources
+
+
+def _maker(graph: Graph, source: str) -> Node | None:
+    return graph.producers.get(source) or (graph.by_name.get(source[1:]) if source[:1] == "^" else None)
 
 
 def _same(ours: Any, theirs: Any) -> bool:

@@ -104,7 +104,7 @@ def producers(top: Graph, placed: Placed) -> list[tuple[str, Placed | None]]:
     found: list[tuple[str, Placed | None]] = []
     for value in graph.reads(node):
         scope = next((scope for scope in scopes if scope.graph.defines(value)), None)
-        found.append((value, scope and maker_of(scope, value)))
+        found.append((value, maker_of(scope, value) if scope else None))
     awaited = (graph.by_name.get(name) for name in node.control_inputs)
     return found + [(f"^{other.name}", Placed(placed.scope, other)) for other in awaited if other]
 

@@ -61,7 +61,7 @@ class _Ranking:
         for value, reason in self._predictions(ends):
             found.setdefault(value, reason)
         deepest = max((self._depths[self._wiring.maker[value]] for value in found), default=0)
-        ranked = sorted(found.items(), key=lambda item: self._score(*item, deepest), reverse=True)
+        ranked = sorted(found.items(), key=lambda item: self._score(item[0], item[1], deepest), reverse=True)
         losses = [at for at in ends if at in self._losses]
         losses.sort(key=lambda at: (not _LOSS_NAME.search(self._nodes[at].name), -self._lengths[at]))
         ranked += [(self._nodes[at].outputs[0], LOSS) for at in losses]

@@ -13,7 +13,7 @@ from ckptscope.cli.main import main
 from ckptscope.errors import UsageError
 from ckptscope.model import Quantization, Role, Usage
 from tests.analysis.diff.edits import model_of
-from tests.support import path_of
+from tests.support import FIXTURES, path_of
 
 
 def branching(path, weight=1.0, output="y", shape=("n", 2)):
@@ -81,3 +81,9 @@ def test_a_tolerance_that_would_hide_everything_is_refused(tolerance):
 def test_weights_in_subgraphs_are_mentioned_by_inspect(tmp_path, capsys):
     assert main(["inspect", str(branching(tmp_path / "a.onnx"))]) == 0
     assert "hold 4 more floats (16 B), in 2 constants" in capsys.readouterr().out
+
+
+def test_a_renamed_graph_has_not_lost_its_control_dependencies():
+    a, b = (FIXTURES / "finetuned-pair" / name for name in ("pretrained", "finetune"))
+    changed = ckptscope.diff(a, b, pair="auto")["graph"]["changed"]
+    assert [change["a"] for change in changed if change["part"] == "model"] == ["head/bias", "head/kernel"]
