@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import os
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Model, Problem
 from ckptscope.readers.folder import Folder
 from ckptscope.readers.locate import AmbiguousModelError, locate, run_checkpoints
+from ckptscope.readers.numbered import NumberedSave, numbered_saves
+from ckptscope.readers.opening import open_model
 from ckptscope.readers.tensorflow.checkpoint import read_weights
 from ckptscope.readers.tensorflow.events import EventFile, event_files
 from ckptscope.readers.tensorflow.files import Checkpoint, checkpoints_in
@@ -19,6 +23,7 @@ from ckptscope.sources.checksum import Crc
 _FINGERPRINT_NBYTES = 1 << 16
 
 Fingerprint = tuple[tuple[int, int], ...]
+Save = Checkpoint | NumberedSave
 
 
 class TrainingRun:
@@ -31,6 +36,7 @@ class TrainingRun:
             locate(self._path)  # Its error says what is near.
         self._is_folder = place.is_dir()
         self.folder = place if self._is_folder else place.parent
+        self._name = place.name
         self._member: Checkpoint | None = None
         self.others: list[str] = []
         """The checkpoints of other series, as of the last call of `checkpoints`."""
@@ -39,16 +45,19 @@ class TrainingRun:
         self.problems: list[Problem] = []
         """Those of the event files, as of the last call of `scalars`."""
 
-    def checkpoints(self) -> list[Checkpoint]:
+    def checkpoints(self) -> list[Save]:
         """Those that are there now, by step.
 
         Of several series in a folder, such as `model-N` and `best-N`, it is the one named, else the longest.
         """
         self._member = self._member or self._find_member()
+        found: Sequence[Save]
         if self._member is None:
-            return []
-        found = checkpoints_in(Folder(self._member.folder.location)) or run_checkpoints(self._path)
-        series = self._member.series
+            found = numbered_saves(Folder(self.folder))
+            series = next((each.series for each in found if each.name == self._name), "")
+        else:
+            found = checkpoints_in(Folder(self._member.folder.location)) or run_checkpoints(self._path)
+            series = self._member.series
         if self._is_folder:
             counts = Counter(each.series for each in found)
             series = max(counts, key=lambda each: (counts[each], each == series), default=series)
@@ -83,14 +92,18 @@ class TrainingRun:
         return named
 
     @staticmethod
-    def open(checkpoint: Checkpoint) -> Model:
-        """Its tensors, without its graph."""
-        return read_weights(checkpoint)
+    def open(checkpoint: Save) -> Model:
+        """Its tensors, without a graph that is in a file of its own."""
+        if isinstance(checkpoint, Checkpoint):
+            return read_weights(checkpoint)
+        return replace(open_model(checkpoint.path), step=checkpoint.step)
 
 
-def fingerprint(checkpoint: Checkpoint) -> Fingerprint | None:
+def fingerprint(checkpoint: Save) -> Fingerprint | None:
     """What changes when a checkpoint's files grow or are saved again. None if one of them is gone."""
     with suppress(CkptscopeError):
+        if isinstance(checkpoint, NumberedSave):
+            return tuple(_size_and_crc(file, _FINGERPRINT_NBYTES) for file in checkpoint.files())
         listings = (checkpoint.index,) if checkpoint.index else checkpoint.tables
         return (
             *(_size_and_crc(file, _FINGERPRINT_NBYTES) for file in listings),

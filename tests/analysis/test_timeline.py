@@ -194,4 +194,4 @@ def test_many_checkpoints_need_few_open_files(tmp_path):
 
 def test_a_folder_with_no_run_is_an_error(tmp_path, capsys):
     assert main(["timeline", str(tmp_path)]) == 2
-    assert "no TensorFlow checkpoints and no logged scalars" in capsys.readouterr().err
+    assert "no numbered checkpoints and no logged scalars" in capsys.readouterr().err

@@ -16,8 +16,8 @@ from ckptscope.analysis.timeline.history import Point, Timeline, Track
 from ckptscope.analysis.timeline.measuring import measure_step
 from ckptscope.errors import CkptscopeError, FileChangedError, NotFoundError, quote_names
 from ckptscope.model import Kind, Model, Problem, Role
-from ckptscope.readers import Checkpoint, open_model
-from ckptscope.readers.training_run import Fingerprint, TrainingRun, fingerprint
+from ckptscope.readers import open_model
+from ckptscope.readers.training_run import Fingerprint, Save, TrainingRun, fingerprint
 
 _PROGRESS_PER_CHECKPOINT = 1000
 
@@ -49,7 +49,7 @@ def timeline_of(
     if timeline.problems:
         raise NotFoundError(timeline.problems[0].message, hint=timeline.problems[0].hint)
     raise NotFoundError(
-        "holds no TensorFlow checkpoints and no logged scalars",
+        "holds no numbered checkpoints and no logged scalars",
         where=timeline.folder,
         hint="Name the folder that a training run saves to.",
     )
@@ -70,7 +70,7 @@ class Follower:
     def refresh(self, scanner: Scanner | None = None) -> Timeline:
         """All that is known by now. Only what is new or was saved again is read."""
         checkpoints = self._run.checkpoints()
-        previous: Checkpoint | None = None
+        previous: Save | None = None
         is_stale = False
         for at, checkpoint in enumerate(checkpoints):
             mark, reading = fingerprint(checkpoint), self._readings.get(checkpoint.path)
@@ -91,7 +91,7 @@ class Follower:
         return self._timeline()
 
     def _read(
-        self, checkpoint: Checkpoint, mark: Fingerprint | None, previous: Checkpoint | None, scanner: Scanner
+        self, checkpoint: Save, mark: Fingerprint | None, previous: Save | None, scanner: Scanner
     ) -> _Reading:
         known, reading = self._readings.get(checkpoint.path), _Reading(checkpoint.path, mark)
         try:
@@ -112,14 +112,14 @@ class Follower:
         self._readings[checkpoint.path] = reading
         return reading
 
-    def _open_whole(self, checkpoint: Checkpoint) -> Model:
+    def _open_whole(self, checkpoint: Save) -> Model:
         model = self._run.open(checkpoint)
         if faults := [problem for problem in model.problems if not problem.is_warning]:
             model.close()
             raise CkptscopeError(faults[0].message, hint=faults[0].hint)
         return model
 
-    def _predecessor(self, step: int, previous: Checkpoint | None) -> Model | None:
+    def _predecessor(self, step: int, previous: Save | None) -> Model | None:
         """The nearest earlier checkpoint that is still held, or still there."""
         held, listed = self._held, None if previous is None else self._readings[previous.path]
         if (
@@ -201,7 +201,7 @@ class Follower:
         self.close()
 
 
-def _roles_by_graph(checkpoint: Checkpoint) -> dict[str, Role]:
+def _roles_by_graph(checkpoint: Save) -> dict[str, Role]:
     """A graph knows better than names do, but is slow to read, so one serves for the whole run."""
     with suppress(CkptscopeError), open_model(checkpoint.path) as model:
         return {name: model.role(name) for name in model.tensors}
