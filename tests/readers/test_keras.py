@@ -1,4 +1,5 @@
 import io
+import struct
 import sys
 import zipfile
 
@@ -119,3 +120,15 @@ def test_attributes_are_read_from_every_kind_of_header(tmp_path, style):
         for number, (key, value) in enumerate(stated.items()):
             file[f"w{number}"], file.attrs[key] = [1.0], value
     assert ckptscope.open(tmp_path / "m.h5").metadata == stated
+
+
+def test_a_cycle_in_a_heap_of_names_costs_only_its_group(tmp_path):
+    with h5py.File(tmp_path / "m.h5", "w") as file:
+        file["w"], file["layer/w"] = [1.0], [2.0]
+    data = bytearray((tmp_path / "m.h5").read_bytes())
+    first_free, address = struct.unpack_from("<QQ", data, data.rindex(b"HEAP") + 16)
+    struct.pack_into("<Q", data, address + first_free, first_free)
+    (tmp_path / "m.h5").write_bytes(data)
+    model = ckptscope.open(tmp_path / "m.h5")
+    assert list(model.tensors) == ["w"]
+    assert "'layer' cannot be listed" in model.problems[0].message

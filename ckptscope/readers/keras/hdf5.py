@@ -134,7 +134,7 @@ def _visit(
 
 def _texts(item: Any, source: Source) -> dict[str, str | None]:
     """Every attribute, with its value if that is one string that is safe to read."""
-    texts: dict[str, str | None] = dict.fromkeys(item.attrs)
+    texts: dict[str, str | None] = {key: None for key in item.attrs if isinstance(key, str)}
     low, high = h5py.h5g.get_objinfo(item.id).objno
     stored = stored_values(source, low | high << 32) if texts else {}
     for key in texts:
