@@ -17,7 +17,7 @@ from ckptscope.readers.tensorflow.files import Checkpoint, checkpoint_named, che
 from ckptscope.readers.tensorflow.state_file import State, state_in
 from ckptscope.sources import Location
 
-_SHARD_NUMBER = re.compile(r"-[0-9]{5}(?=-of-[0-9]{5}\.)")
+_SHARD_NUMBER = re.compile(r"-[0-9]{5}(?=-of-[0-9]{5,6}\.)")
 _SKIPPED_FOLDER = re.compile(r"\..*|__\w+__|__MACOSX|node_modules|site-packages|.*_temp(_[0-9a-f]{32})?")
 _MAX_SNIFFED = 200
 _MAX_DEPTH = 4

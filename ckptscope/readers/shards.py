@@ -15,7 +15,7 @@ from ckptscope.readers.roles import guess_usage
 from ckptscope.readers.text import parse_json_object, read_text
 from ckptscope.sources import Location, Source
 
-_SHARD_NAME = re.compile(r"(.+)-[0-9]{5}-of-([0-9]{5})(\.(?:safetensors|bin|gguf))", re.I)
+_SHARD_NAME = re.compile(r"(.+)-[0-9]{5}-of-(0?[0-9]{5})(\.(?:safetensors|bin|gguf))", re.I)
 ReadShard = Callable[[Source], Model]
 
 
@@ -49,13 +49,15 @@ def _read_siblings(shard: Location, options: OpenOptions, read_shard: ReadShard)
         return None
     stem, count, suffix = found.groups()
     folder = Folder(shard.parent)
-    names = [f"{stem}-{number:05}-of-{count}{suffix}" for number in range(1, int(count) + 1)]
-    if shard.name not in names:
-        return None
     index = folder.file(f"{stem.removesuffix(suffix)}{suffix}.index.json")
     if index is not None and (model := _read_if_listed(index, shard, options, read_shard)):
         return replace(model, notes=(f"opened {index}, since {shard.name} is one of its shards",))
-    if len(names) == 1:
+    names = [f"{stem}-{number:05}-of-{count}{suffix}" for number in range(int(count) + 1)]
+    if not folder.file(names[0]):
+        del names[0]
+    elif not folder.file(names[-1]):  # Those that count from 0 end with either the count or one less.
+        del names[-1]
+    if shard.name not in names or len(names) == 1:
         return None
     model = _read_shards(shard, dict.fromkeys(names, ()), options, read_shard)
     return replace(model, notes=(f"opened {shard.name} together with the other shards of its {len(names)}",))

@@ -155,3 +155,14 @@ def test_numpy_files_come_last_in_a_folder(tmp_path):
     shutil.copy(path_of("tflite"), tmp_path / "nameless")
     with ckptscope.open(tmp_path) as model:
         assert model.format == "tflite"
+
+
+@pytest.mark.parametrize(
+    "numbers", [("00000-of-00002", "00001-of-00002"), ("00001-of-000002", "00002-of-000002")]
+)
+def test_shards_may_count_from_0_or_have_a_longer_count(tmp_path, numbers):
+    for file, number in zip(sorted((FIXTURES / "torch-sharded").glob("*-of-*")), numbers, strict=True):
+        shard = shutil.copy(file, tmp_path / f"model-{number}.bin")
+    for path in (shard, tmp_path):
+        model = ckptscope.open(path)
+        assert (set(model.tensors), model.problems) == (set(hashes("torch-sharded")), ())
