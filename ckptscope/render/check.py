@@ -67,7 +67,7 @@ def _evidence(health: Health) -> Iterator[str]:
         yield f"{read}, of which {health.read - health.verified:,} have no checksum."
     elif health.read:
         yield f"{read}."
-        yield "The format has no checksum, so a changed value would go unnoticed."
+        yield "There is no checksum to verify them by, so a changed value would go unnoticed."
     if health.ok and health.read and not health.deliberate:
         yield "No value is NaN or Inf."
     if health.deliberate:
