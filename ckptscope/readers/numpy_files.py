@@ -19,6 +19,7 @@ from ckptscope.model import DType, Kind, Model, RawStorage, Storage, Tensor, Ten
 from ckptscope.model.dtypes import DTYPES, opaque
 from ckptscope.model.storage import Values
 from ckptscope.model.tensor import checked_shape
+from ckptscope.readers.converted import ConvertedStorage
 from ckptscope.readers.diagnose import AGAIN, explain, lost_storage, problem_of, wrong_size, zero_tail_warning
 from ckptscope.readers.options import OpenOptions
 from ckptscope.readers.roles import guess_usage
@@ -76,10 +77,9 @@ class Layout:
 
 
 @dataclass(frozen=True, slots=True)
-class _PaddedStrings(Storage):
+class _PaddedStrings(ConvertedStorage):
     """Bytes, or UTF-32 text, filled up with zeros to one width. Text is read as UTF-8."""
 
-    stored: RawStorage
     layout: Layout
 
     def read(self, start: int, stop: int, digest: Digest | None = None, out: Values | None = None) -> Values:
@@ -93,20 +93,9 @@ class _PaddedStrings(Storage):
             items = [item.decode(encoding, "replace").encode() for item in items]
         return np.array([item.rstrip(b"\0") for item in items], object)
 
-    def verify(self, digest: Digest, name: str) -> None:
-        self.stored.verify(digest, name)
-
-    @property
-    def has_checksum(self) -> bool:
-        return self.stored.has_checksum
-
     @property
     def stored_nbytes(self) -> int:
         return self.layout.nbytes
-
-    @property
-    def is_remote(self) -> bool:
-        return self.stored.is_remote
 
 
 def read(location: Location, source: Source, options: OpenOptions) -> Model:

@@ -79,7 +79,8 @@ class _View(Storage):
         if self.strides == (1,):
             return self.elements.storage.read(self.offset + start, self.offset + stop, None, values)
         done = 0
-        for offset, shape in boxes(self.shape, self.strides, start, stop):
+        for index, shape in boxes(self.shape, start, stop):
+            offset = sum(at * stride for at, stride in zip(index, self.strides, strict=True))
             box = values[done : done + math.prod(shape)].reshape(shape)
             strides = self.strides[-len(shape) :]
             order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
@@ -132,14 +133,12 @@ class _View(Storage):
         return self.elements.storage.is_remote
 
 
-def boxes(
-    shape: tuple[int, ...], strides: tuple[int, ...], start: int, stop: int
-) -> Iterator[tuple[int, tuple[int, ...]]]:
-    """Elements `start` to `stop` of C order as whole boxes: each one's offset, and its last dimensions."""
+def boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
+    """Elements `start` to `stop` of C order as whole boxes: each one's first index and last dimensions."""
     sizes = c_strides(shape)
     while start < stop:
         index = [start // size % n for size, n in zip(sizes, shape, strict=True)]
         axis = next(a for a, size in enumerate(sizes) if start % size == 0 and size <= stop - start)
         count = min(shape[axis] - index[axis], (stop - start) // sizes[axis])
-        yield sum(i * stride for i, stride in zip(index, strides, strict=True)), (count, *shape[axis + 1 :])
+        yield tuple(index), (count, *shape[axis + 1 :])
         start += count * sizes[axis]

@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 
 import ckptscope
+from ckptscope.cli.main import main
 from ckptscope.errors import ChecksumError, CkptscopeError
+from ckptscope.readers import views
 from tests.support import FIXTURES, cases_with, copy_of, expected, path_of, sha256
 
 CASES = [
@@ -166,3 +168,12 @@ def test_shards_may_count_from_0_or_have_a_longer_count(tmp_path, numbers):
     for path in (shard, tmp_path):
         model = ckptscope.open(path)
         assert (set(model.tensors), model.problems) == (set(hashes("torch-sharded")), ())
+
+
+def test_check_does_not_claim_a_shared_checksum_that_it_skipped(monkeypatch, capsys):
+    monkeypatch.setattr(views, "_MAX_VERIFIED_LOCAL_NBYTES", 0)
+    for case, says in (("keras-v3", "There is no checksum"), ("torch-training", "have no checksum")):
+        assert main(["check", path_of(case)]) == 0
+        report = capsys.readouterr().out
+        assert says in report
+        assert "verified" not in report

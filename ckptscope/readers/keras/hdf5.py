@@ -19,7 +19,7 @@ from ckptscope.readers.diagnose import AGAIN
 from ckptscope.readers.keras.heaps import GuardedStream
 from ckptscope.readers.keras.strings import check_lengths, is_variable, stored_values
 from ckptscope.readers.signatures import HDF5_MAGIC
-from ckptscope.readers.views import boxes, c_strides
+from ckptscope.readers.views import boxes
 from ckptscope.sources import Source, Span
 from ckptscope.sources.checksum import Digest
 from ckptscope.sources.inflate import MAX_RATIO
@@ -214,8 +214,8 @@ class _DatasetStorage(Storage):
             if is_variable(kind := dataset.id.get_type()) and (offset := dataset.id.get_offset()):
                 descriptors = self.source.span(offset, self.nbytes, f"tensor {self.path!r}")
                 check_lengths(descriptors.read(), kind, self.source)
-            for first, box in boxes(shape, c_strides(shape), start, stop):
-                *outer, row = map(int, np.unravel_index(first, shape)[: len(shape) - len(box) + 1])
+            for index, box in boxes(shape, start, stop):
+                *outer, row = index[: len(shape) - len(box) + 1]
                 part = np.asarray(dataset[(*outer, slice(row, row + box[0])) if self.shape else ()])
                 part = part.reshape(-1)
                 values[done : done + part.size] = part.view(values.dtype) if part.dtype.kind == "V" else part

@@ -17,12 +17,12 @@ from ckptscope.model import (
     MissingStorage,
     Quantization,
     RawStorage,
-    Storage,
     Tensor,
 )
 from ckptscope.model.dtypes import opaque
 from ckptscope.model.storage import Values
 from ckptscope.model.tensor import checked_shape
+from ckptscope.readers.converted import ConvertedStorage
 from ckptscope.readers.diagnose import AGAIN, Diagnosis, lost_storage
 from ckptscope.readers.pytorch.containers import Container
 from ckptscope.readers.pytorch.pickles import Global, Instance, Persistent
@@ -206,8 +206,7 @@ def _with_flags(rebuilt: Rebuilt, rest: list[Any]) -> Rebuilt:
 
 
 @dataclass(frozen=True, slots=True)
-class _Flagged(Storage):
-    stored: Storage
+class _Flagged(ConvertedStorage):
     conjugate: bool
     negate: bool
 
@@ -215,18 +214,3 @@ class _Flagged(Storage):
         values = self.stored.read(start, stop, digest, out)
         values = values.conj() if self.conjugate and values.dtype.kind == "c" else values
         return -values if self.negate and values.dtype.kind != "b" else values
-
-    def verify(self, digest: Digest, name: str) -> None:
-        self.stored.verify(digest, name)
-
-    @property
-    def has_checksum(self) -> bool:
-        return self.stored.has_checksum
-
-    @property
-    def granule(self) -> int:
-        return self.stored.granule
-
-    @property
-    def is_remote(self) -> bool:
-        return self.stored.is_remote

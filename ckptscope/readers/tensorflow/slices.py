@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -14,6 +14,7 @@ from ckptscope.limits import check_limit
 from ckptscope.model import DType, Storage
 from ckptscope.model.storage import Values
 from ckptscope.readers.tensorflow.schema import Message
+from ckptscope.readers.views import boxes
 from ckptscope.sources.checksum import Digest
 
 Box: TypeAlias = tuple[tuple[int, int], ...]
@@ -78,10 +79,10 @@ def assemble(parts: Sequence[Part], dtype: DType, shape: tuple[int, ...], *, whe
     return PartitionedStorage(tuple(parts), dtype, shape)
 
 
-def _corners(boxes: Sequence[Box], axes: Sequence[int]) -> dict[tuple[int, ...], int]:
+def _corners(tiles: Sequence[Box], axes: Sequence[int]) -> dict[tuple[int, ...], int]:
     """Corners, signed as in inclusion and exclusion. Boxes tile a box exactly if only its corners remain."""
     signs: Counter[tuple[int, ...]] = Counter()
-    for box in boxes:
+    for box in tiles:
         for ends in itertools.product((0, 1), repeat=len(axes)):
             signs[tuple(box[axis][end] for axis, end in zip(axes, ends, strict=True))] += (-1) ** sum(ends)
     return {corner: sign for corner, sign in signs.items() if sign}
@@ -100,9 +101,11 @@ class PartitionedStorage(Storage):
 
         values = np.empty(stop - start, self.dtype.to_numpy()) if out is None else out
         at = 0
-        for box in _boxes_between(start, stop, self.shape):
-            count = math.prod(shape_of(box))
-            target = values[at : at + count].reshape(shape_of(box))
+        for index, last in boxes(self.shape, start, stop):
+            sizes = (1,) * (len(index) - len(last)) + last
+            box = tuple((first, first + size) for first, size in zip(index, sizes, strict=True))
+            count = math.prod(sizes)
+            target = values[at : at + count].reshape(sizes)
             at += count
             for number, part in enumerate(self.parts):
                 if part.box[0][0] < box[0][1] and box[0][0] < part.box[0][1]:
@@ -129,18 +132,6 @@ class PartitionedStorage(Storage):
     @property
     def is_remote(self) -> bool:
         return any(part.storage.is_remote for part in self.parts)
-
-
-def _boxes_between(start: int, stop: int, shape: tuple[int, ...]) -> Iterator[Box]:
-    """A flat range as boxes that are each a flat range themselves: at most two for each axis."""
-    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    while start < stop:
-        axis = next(a for a, stride in enumerate(strides) if start % stride == 0 and start + stride <= stop)
-        index = [start // stride % size for stride, size in zip(strides, shape, strict=True)]
-        count = min((stop - start) // strides[axis], shape[axis] - index[axis])
-        outer = [(at, at + 1) for at in index[:axis]]
-        yield (*outer, (index[axis], index[axis] + count), *((0, size) for size in shape[axis + 1 :]))
-        start += count * strides[axis]
 
 
 def _copy_overlap(part: Part, box: Box, target: Values, digest: Digest | None) -> None:
