@@ -33,5 +33,5 @@ def with_config(model: Model, file: Location) -> Model:
             values = parse_json_object(read_text(source), where=source.path)
     except CkptscopeError as error:
         return replace(model, problems=(*model.problems, replace(problem_of(error), is_warning=True)))
-    first = {key: values[key] for key in ("architectures", "model_type") if key in values}
+    first: dict[str, object] = {key: values[key] for key in ("architectures", "model_type") if key in values}
     return replace(model, metadata={**first, **values, **model.metadata}, sources=(*model.sources, source))

@@ -73,7 +73,7 @@ def _without_weights(original: ModelProto, outline: Outline) -> bytes:
 def _withhold(tensor: TensorProto) -> None:
     if not is_external(tensor):  # An external one that has values too is for the checker to refuse.
         for field in DATA_FIELDS:
-            tensor.ClearField(field)  # type: ignore[arg-type]
+            tensor.ClearField(field)
     tensor.data_location = tensor.EXTERNAL
     del tensor.external_data[:]
     tensor.external_data.add(key="location", value=_WITHHELD)

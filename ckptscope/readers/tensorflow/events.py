@@ -43,7 +43,7 @@ class Scalar(NamedTuple):
 def event_files(top: Location) -> Iterator[tuple[str, Location]]:
     """Each with the path of its folder from `top`, which is "" for `top`. A folder's oldest come first."""
     queue: deque[tuple[Location, tuple[str, ...]]] = deque([(top, ())])
-    seen = set()
+    seen: set[Location] = set()
     while queue and len(seen) < _MAX_FOLDERS:
         folder, parts = queue.popleft()
         if (real := folder.real()) in seen:
