@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Model, Problem
+from ckptscope.readers.detect import format_by_name
 from ckptscope.readers.folder import Folder
 from ckptscope.readers.locate import AmbiguousModelError, locate, run_checkpoints
 from ckptscope.readers.numbered import NumberedSave, numbered_saves
@@ -17,7 +18,7 @@ from ckptscope.readers.opening import open_model
 from ckptscope.readers.tensorflow.checkpoint import read_weights
 from ckptscope.readers.tensorflow.events import EventFile, event_files
 from ckptscope.readers.tensorflow.files import Checkpoint, checkpoints_in
-from ckptscope.sources import Location, location_of
+from ckptscope.sources import Location, as_archive, location_of
 from ckptscope.sources.checksum import Crc
 
 _FINGERPRINT_NBYTES = 1 << 16
@@ -31,7 +32,7 @@ class TrainingRun:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = os.fspath(path)
-        place = location_of(self._path)
+        place = _folder_if_archive(location_of(self._path))
         if not place.is_dir() and not place.is_file():
             locate(self._path)  # Its error says what is near.
         self._is_folder = place.is_dir()
@@ -97,6 +98,15 @@ class TrainingRun:
         if isinstance(checkpoint, Checkpoint):
             return read_weights(checkpoint)
         return replace(open_model(checkpoint.path), step=checkpoint.step)
+
+
+def _folder_if_archive(place: Location) -> Location:
+    """An archive of a run often holds nothing but the run's folder."""
+    top = as_archive(place) if place.is_file() and not format_by_name(place.name) else None
+    match top and top.children():
+        case [only] if only.is_dir():
+            return only
+    return top or place
 
 
 def fingerprint(checkpoint: Save) -> Fingerprint | None:

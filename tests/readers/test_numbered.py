@@ -1,9 +1,12 @@
+import shutil
+
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
 import ckptscope
 from ckptscope.readers.training_run import TrainingRun
+from tests.support import FIXTURES, expected
 
 
 @pytest.mark.parametrize(
@@ -38,3 +41,14 @@ def test_a_timeline_finds_the_first_nan(tmp_path, pattern):
         file.parent.mkdir(exist_ok=True)
         save_file({"w": np.full(4, value, "f4")}, file)
     assert ckptscope.timeline(tmp_path)["first_non_finite"]["step"] == 150
+
+
+def test_a_run_in_an_archive_is_read_from_inside_it(tmp_path):
+    (tmp_path / "saves").mkdir()
+    for step in (1, 2):
+        save_file({"w": np.ones(1)}, tmp_path / "saves" / f"step-{step}.safetensors")
+    numbered = shutil.make_archive(tmp_path / "numbered", "zip", tmp_path / "saves")
+    assert [each.step for each in TrainingRun(numbered).checkpoints()] == [1, 2]
+    logged = TrainingRun(shutil.make_archive(tmp_path / "run", "gztar", FIXTURES, "diverged-run"))
+    assert [each.step for each in logged.checkpoints()] == expected("diverged-run")["steps"]
+    assert set(logged.scalars()) == set(expected("diverged-run")["scalars"])
