@@ -1,8 +1,12 @@
 """Inputs on which a parser once failed."""
 
+import io
 import json
+import struct
 import tracemalloc
+from contextlib import contextmanager
 
+import h5py
 import numpy as np
 import pytest
 
@@ -17,6 +21,16 @@ from tests.hostile.models import save_graph_def, tf_node
 from tests.support import FIXTURES, copy_of
 
 TEXT = ValueType(DTYPES["string"])
+
+
+@contextmanager
+def little_memory():
+    tracemalloc.start()
+    try:
+        yield
+        assert tracemalloc.get_traced_memory()[1] < 50 << 20
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_shard_whose_name_no_file_can_have(tmp_path):
@@ -52,13 +66,20 @@ def test_a_zip_member_that_claims_more_than_the_archive_has(tmp_path):
     data = bytearray(zipped({"config.json": b"{}", "model.safetensors": weights}))
     data[data.index(b"PK\1\2") + 27] = 0x10  # The top byte of the size, in the directory.
     (path := tmp_path / "m.zip").write_bytes(data)
-    tracemalloc.start()
-    try:
+    with little_memory():
         (problem,) = ckptscope.open(path).problems
-        assert tracemalloc.get_traced_memory()[1] < 50 << 20
-    finally:
-        tracemalloc.stop()
     assert "impossible size" in problem.message
+
+
+def test_a_cut_hdf5_file_is_not_padded_without_end(tmp_path):
+    with h5py.File(file := io.BytesIO(), "w") as store:
+        store["w"] = np.ones(2)
+    data = bytearray(file.getvalue())
+    struct.pack_into("<Q", data, 40, 1 << 40)  # The size of the file,
+    struct.pack_into("<Q", data, data.index(b"HEAP") + 8, 1 << 27)  # and that of its names.
+    (path := tmp_path / "m.h5").write_bytes(data)
+    with little_memory(), pytest.raises(CorruptFileError, match="cut short"):
+        ckptscope.open(path)
 
 
 def test_a_state_file_whose_lines_end_in_cr(tmp_path):

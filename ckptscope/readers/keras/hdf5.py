@@ -46,6 +46,8 @@ _BUILT_IN_FILTERS = frozenset({1, 2, 3, 4, 5, 6, 32000})
 """Any other would have HDF5 look for a plug-in."""
 _END_OFFSETS = {0: 40, 1: 44, 2: 28, 3: 28}
 """Where each version of the superblock states the file's size."""
+_MAX_PADDING_NBYTES = 1 << 20
+"""For one read: with zeros to no end, a damaged size would have HDF5 fill any amount of memory."""
 _CHUNKED_GRANULE = 1 << 22
 
 
@@ -76,6 +78,8 @@ class _Padded(Source):
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
         kept = min(max(self._source.size - offset, 0), len(buffer))
+        if len(buffer) - kept > _MAX_PADDING_NBYTES:
+            raise OSError(f"{len(buffer):,} bytes at offset {offset:,} lie past the end")
         if kept:
             self._source.read_into(offset, buffer[:kept])
         buffer[kept:] = bytes(len(buffer) - kept)
