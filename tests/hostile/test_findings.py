@@ -3,6 +3,7 @@
 import io
 import json
 import struct
+import tarfile
 import tracemalloc
 from contextlib import contextmanager
 
@@ -79,6 +80,14 @@ def test_a_cut_hdf5_file_is_not_padded_without_end(tmp_path):
     struct.pack_into("<Q", data, data.index(b"HEAP") + 8, 1 << 27)  # and that of its names.
     (path := tmp_path / "m.h5").write_bytes(data)
     with little_memory(), pytest.raises(CorruptFileError, match="cut short"):
+        ckptscope.open(path)
+
+
+def test_a_tar_member_of_negative_size(tmp_path):
+    entry = tarfile.TarInfo("model.safetensors")
+    entry.size = -(1 << 70)
+    (path := tmp_path / "m.tar").write_bytes(entry.tobuf(tarfile.GNU_FORMAT) + bytes(1024))
+    with pytest.raises(CorruptFileError, match="breaks off"):
         ckptscope.open(path)
 
 

@@ -137,7 +137,8 @@ def _tar_entries(content: Source) -> list[tarfile.TarInfo]:
             check_limit("the number of its members", len(entries), MAX_ARCHIVE_MEMBERS, where=content.path)
         # tarfile stops at a cut or damaged header as quietly as at the block of zeros that ends an archive.
         end = archive.offset
-        if end + tarfile.BLOCKSIZE <= content.size and not any(Span(content, end, tarfile.BLOCKSIZE).read()):
+        has_block = entry is None and 0 <= end <= content.size - tarfile.BLOCKSIZE
+        if has_block and not any(Span(content, end, tarfile.BLOCKSIZE).read()):
             return entries
     place = f"in or after {entries[-1].name!r}" if entries else "at its start"
     message = f"is cut short or damaged: this tar archive breaks off {place}"
