@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from benchmarks import files
@@ -76,19 +75,15 @@ def held_key_latency(model: Path) -> float:
 
 
 def browser() -> Iterator[Row]:
-    """A large model's first paint is the browser's frame, so the time to its tree is given too."""
     large, many = files.alexnet(), files.many_tensors(100_000)
-    empty, large_tree, many_frame, many_tree = first_paints(
+    empty, large_tree, many_tree = first_paints(
         (python(_EMPTY_APP), "painted"),
         (ckptscope("browse", large), "fc1/"),
-        (ckptscope("browse", many), "Variables"),
         (ckptscope("browse", many), "block_1/"),
     )
     peer = "an empty Textual app"
     yield within("`browse`, first paint with the tree, 250 MB checkpoint", large_tree, peer, empty, 2)
-    yield within("`browse`, first paint, 100,000 tensors", many_frame, peer, empty, 5)
-    listed = within("`browse`, until the tree is listed, 100,000 tensors", many_tree, peer, empty, 5)
-    yield replace(listed, target="", met=None)
+    yield within("`browse`, first paint with the tree, 100,000 tensors", many_tree, peer, empty, 5)
     slowest = max(filter_latencies(many, "layer_12/w3"))
     yield within("`browse`, slowest key of a filter, 100,000 tensors", slowest, "typing", _TYPING_GAP, 1)
     yield Row("`browse`, slowest held arrow key, 150 MB tensors", duration(held_key_latency(large)), "", "")

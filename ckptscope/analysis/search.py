@@ -41,11 +41,8 @@ def _narrowed(scope: Scope, fits: NameTest) -> Scope:
             inner = _narrowed(child, fits)
             if inner.children:
                 kept.append(inner if len(inner.children) > 1 else inner.children[0])
-        elif fits(child.entry.name):
+        elif fits(child.name):
             kept.append(child)
         elif child.slots and (slots := [slot for slot in child.slots if fits(slot.name)]):
-            kept.append(Leaf(child.entry, slots, Totals.of((child.entry, *slots))))
-    result = Scope(scope.name, kept)
-    for child in kept:
-        result.totals.add(child.totals)
-    return result
+            kept.append(Leaf(child.name, child.entry, slots, Totals.of((child.entry, *slots))))
+    return Scope(scope.name, kept)

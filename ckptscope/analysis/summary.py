@@ -53,22 +53,26 @@ class Totals:
             totals.damaged += entry.is_damaged
         return totals
 
-    def add(self, other: Totals) -> None:
-        self.tensors += other.tensors
-        self.elements += other.elements
-        self.parameters += other.parameters
-        self.nbytes += other.nbytes
-        self.damaged += other.damaged
+    @classmethod
+    def sum(cls, parts: Iterable[Totals]) -> Totals:
+        tensors = elements = parameters = nbytes = damaged = 0
+        for part in parts:
+            tensors += part.tensors
+            elements += part.elements
+            parameters += part.parameters
+            nbytes += part.nbytes
+            damaged += part.damaged
+        return cls(tensors, elements, parameters, nbytes, damaged)
 
 
 def entries_of(model: Model) -> list[Entry]:
     """Every stored tensor, in stored order."""
-    aliases = model.tensors.aliases
+    aliases, usages = model.tensors.aliases, model.usage
     uses = Counter(aliases.values())
     damaged = {name for problem in model.problems if not problem.is_warning for name in problem.tensors}
     entries = []
     for key, tensor in model.tensors.items():
-        alias, usage = aliases.get(key) or None, model.usage.get(key, _PARAMETER)
+        alias, usage = aliases.get(key) or None, usages.get(key, _PARAMETER)
         name = alias if alias and uses[alias] == 1 and alias not in model.tensors else key
         is_damaged = key in damaged or tensor.storage.fault is not None
         entries.append(

@@ -1,11 +1,13 @@
 """Opening the model that the command line names."""
 
+import gc
 import os
 
 from ckptscope.cli.output import note, warning
 from ckptscope.errors import UsageError
 from ckptscope.model import Model
 from ckptscope.readers import open_model
+from ckptscope.readers.opening import collector_paused
 
 
 def chosen_path(argument: str | None, option: str | None = None) -> str:
@@ -24,7 +26,9 @@ def open_chosen(
 ) -> Model:
     """Open the model, and say on stderr what was chosen on the user's behalf."""
     path = chosen_path(argument, option)
-    model = open_model(path, graph=graph, follow_links=follow_links)
+    with collector_paused():
+        model = open_model(path, graph=graph, follow_links=follow_links)
+        gc.freeze()  # It lives as long as the command, so no search for garbage need ever walk it.
     notes = list(model.notes)
     if argument is None and option is None and not any(model.path in text for text in notes):
         notes.append(f"opened {model.path}" + ("" if path == os.curdir else ", from $CKPTSCOPE_MODEL"))

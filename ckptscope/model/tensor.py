@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Final
 
 from ckptscope.errors import CorruptFileError, LimitError, UnknownNameError, UnsupportedError, unknown_name
 from ckptscope.limits import MAX_ELEMENTS, MAX_RANK, check_limit
@@ -20,12 +20,12 @@ VERIFIED_SLICE_NBYTES = 16 << 20
 """Up to this size, a local tensor is read whole for a slice, so that its checksum can be verified."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)  # Frozen, it would take four times as long to make.
 class Tensor:
-    name: str
-    dtype: DType
-    shape: tuple[int, ...]
-    storage: Storage = field(repr=False)
+    name: Final[str]
+    dtype: Final[DType]
+    shape: Final[tuple[int, ...]]
+    storage: Final[Storage] = field(repr=False)
 
     @classmethod
     def from_array(cls, name: str, values: Any) -> Tensor:
@@ -191,6 +191,12 @@ class TensorMap(Mapping[str, Tensor]):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._tensors)
+
+    def items(self) -> ItemsView[str, Tensor]:
+        return self._tensors.items()
+
+    def values(self) -> ValuesView[Tensor]:
+        return self._tensors.values()
 
     def __len__(self) -> int:
         return len(self._tensors)

@@ -34,14 +34,14 @@ def open_model(
     that a model refers to be links that lead out of its folder.
     """
     options = OpenOptions(None if graph is None else location_of(os.fspath(graph)), follow_links)
-    with _collector_paused():
+    with collector_paused():
         found = locate(path)
         model = _read(found.target, options)
     return replace(model, notes=(*found.notes, *model.notes), problems=(*found.problems, *model.problems))
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """A long listing makes many objects and no garbage; searching them for it takes a fifth of the time."""
     was_enabled = gc.isenabled()
     gc.disable()

@@ -129,9 +129,7 @@ def _rows(scope: Scope, fold: Fold, level: int = 0) -> Iterator[_Row]:
 
 def _totals_beyond(scope: Scope, shown: int | None) -> Totals:
     """By subtraction, as the rest may be 100,000 tensors."""
-    whole, head = scope.totals, Totals()
-    for child in islice(scope.children, shown):
-        head.add(child.totals)
+    whole, head = scope.totals, Totals.sum(child.totals for child in islice(scope.children, shown))
     return Totals(*(getattr(whole, name) - getattr(head, name) for name in Totals.__slots__))
 
 

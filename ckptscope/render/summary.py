@@ -56,9 +56,7 @@ def quantization_lines(quantization: Quantization | None) -> Iterator[Line]:
 def totals_table(by_role: Mapping[Role, Totals], matched: Totals | None = None) -> Iterator[Line]:
     titled = {_ROLE_TITLES[role]: totals for role, totals in by_role.items()}
     if len(by_role) > 1:
-        titled["total"] = Totals()
-        for totals in by_role.values():
-            titled["total"].add(totals)
+        titled["total"] = Totals.sum(by_role.values())
     if matched is not None:
         titled["matched"] = matched
     rows: list[list[Line]] = []

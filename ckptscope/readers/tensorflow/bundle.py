@@ -27,8 +27,7 @@ from ckptscope.readers.tensorflow.shards import (
 )
 from ckptscope.readers.tensorflow.slices import Part, assemble, box_of, shape_of, slice_key
 from ckptscope.readers.tensorflow.table import read_blocks, unmask
-from ckptscope.sources import Location, Source, Span
-from ckptscope.sources.checksum import Checksum, Crc
+from ckptscope.sources import Location, Source
 
 _VERSION = 1
 _BIG_ENDIAN = 1
@@ -84,7 +83,7 @@ class _Bundle:
     def read(self) -> Model:
         self._read_index()
         self._open_shards()
-        tensors = TensorMap(self._tensor(key, entry) for key, entry in self._entries.items() if key[0])
+        tensors = TensorMap([self._tensor(key, entry) for key, entry in self._entries.items() if key[0]])
         for kind, error, names in self._losses.values():
             lost = tuple(dict.fromkeys(names))
             message = f"{error.summary}; {len(lost):,} of {len(tensors):,} tensors lost"
@@ -205,16 +204,16 @@ class _Bundle:
         return assemble(parts, dtype, shape, where=self._where(name))
 
     def _storage(self, name: str, entry: _Entry) -> Storage:
-        (dtype, shape, needed, _), number, (offset, nbytes, crc), _ = entry
-        is_string = dtype.kind is Kind.STRING
+        (dtype, shape, needed, _), number, extent, _ = entry
+        offset, nbytes, _ = extent
+        is_string = needed is None and dtype.kind is Kind.STRING
         if offset < 0 or (nbytes != needed and (needed is not None or nbytes < is_string * math.prod(shape))):
             message = f"{nbytes:,} bytes at offset {offset:,} cannot hold {dtype} {list(shape)}"
             raise CorruptFileError(message, where=self._where(name), hint=AGAIN)
         shard, sound_nbytes = self._shards.get(number, (None, 0))
         if shard is None or (nbytes and offset + nbytes > sound_nbytes):
             return self._lost(name, self._losses[number])
-        span, checksum = Span(shard.source, offset, nbytes), Checksum(Crc.CASTAGNOLI, crc)
-        storage = BundleStorage(span, dtype, checksum, self._byteorder, shard=shard)
+        storage = BundleStorage(shard, extent, dtype, self._byteorder)
         return StringStorage(name, storage, math.prod(shape)) if is_string else storage
 
     @staticmethod

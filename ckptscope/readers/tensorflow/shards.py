@@ -9,10 +9,10 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from ckptscope.errors import ChecksumError, CkptscopeError, CorruptFileError, NotFoundError
-from ckptscope.model import RawStorage, Storage
+from ckptscope.model import DType, RawStorage, Storage
 from ckptscope.model.storage import Values
 from ckptscope.readers.diagnose import (
     AGAIN,
@@ -30,7 +30,7 @@ from ckptscope.readers.tensorflow.schema import Message, parse
 from ckptscope.readers.tensorflow.table import crc_of, read_blocks, unmask
 from ckptscope.readers.wire import WireError, read_varint
 from ckptscope.sources import Location, Source, Span
-from ckptscope.sources.checksum import Crc, Digest
+from ckptscope.sources.checksum import Checksum, Crc, Digest
 
 _WITNESSES = 8
 _MAX_WITNESS_NBYTES = 16 << 20
@@ -52,9 +52,7 @@ def index_entries(index: Source) -> Iterator[tuple[bytes, Message]]:
 
 def pick_witnesses(extents: Sequence[Extent]) -> tuple[Extent, ...]:
     """A few tensors that tell whether a file is the right one: large ones, since small ones seldom change."""
-    cheap = [
-        (at, nbytes, crc) for at, nbytes, crc in extents if at >= 0 and 0 < nbytes <= _MAX_WITNESS_NBYTES
-    ]
+    cheap = [extent for extent in extents if extent[0] >= 0 and 0 < extent[1] <= _MAX_WITNESS_NBYTES]
     return tuple(heapq.nlargest(_WITNESSES, cheap, key=itemgetter(1)))
 
 
@@ -161,22 +159,58 @@ def _strays(checkpoint: Checkpoint, suffix: str) -> list[str]:
     ][:_MAX_SIBLINGS]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class BundleStorage(RawStorage):
+@dataclass(slots=True)
+class BundleStorage(Storage):
+    """Raw values in a shard. A listing makes one for every tensor, so all else waits until they are read."""
+
     shard: Shard
+    extent: Extent
+    dtype: DType
+    byteorder: Literal["little", "big"]
+
+    @property
+    def span(self) -> Span:
+        return Span(self.shard.source, *self.extent[:2])
+
+    @property
+    def crc(self) -> int:
+        return self.extent[2]
+
+    @property
+    def _raw(self) -> RawStorage:
+        return RawStorage(self.span, self.dtype, Checksum(Crc.CASTAGNOLI, self.crc), self.byteorder)
+
+    def read(self, start: int, stop: int, digest: Digest | None = None, out: Values | None = None) -> Values:
+        return self._raw.read(start, stop, digest, out)
+
+    def verify(self, digest: Digest, name: str) -> None:
+        if digest.value != self.crc:
+            raise self.mismatch(name)
 
     def mismatch(self, name: str) -> ChecksumError:
         return self.shard.mismatch(self.span, name)
 
     @property
+    def has_checksum(self) -> bool:
+        return True
+
+    @property
+    def granule(self) -> int:
+        return 1 if self.dtype.bits % 8 == 0 else self._raw.granule
+
+    @property
     def stored_nbytes(self) -> int:
-        return self.span.nbytes
+        return self.extent[1]
+
+    @property
+    def is_remote(self) -> bool:
+        return self.shard.source.is_remote
 
     def number(self) -> int | float | None:
         """A scalar's value without numpy, or None if it is damaged or of an unusual type."""
         code = {"int32": "i", "int64": "q", "float32": "f", "float64": "d"}.get(self.dtype.name)
         data = self.span.read()
-        if code is None or self.checksum is None or Crc.CASTAGNOLI.of(data) != self.checksum.value:
+        if code is None or Crc.CASTAGNOLI.of(data) != self.crc:
             return None
         value: int | float = struct.unpack(("<" if self.byteorder == "little" else ">") + code, data)[0]
         return value
@@ -200,7 +234,7 @@ class StringStorage(Storage):
         # The CRC is not of the stored bytes: it takes each length as a uint32, or a uint64 if it needs one.
         fixed = b"".join(n.to_bytes(8 if n >> 32 else 4, self.stored.byteorder) for n in lengths)
         crc = Crc.CASTAGNOLI.of(memoryview(data)[at:], Crc.CASTAGNOLI.of(fixed))
-        if self.stored.checksum is None or crc != self.stored.checksum.value:
+        if crc != self.stored.crc:
             raise self.stored.mismatch(self.name)
         at += 4
         if self.count and (len(lengths) != self.count or at + sum(lengths) != len(data)):
