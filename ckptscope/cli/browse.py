@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -83,12 +84,19 @@ def _no_terminal(instead: str) -> UsageError:
     return UsageError("the browser needs a terminal", hint=f"To print a report instead, run: {instead}")
 
 
+def _collect_only_what_is_new() -> None:
+    """Searching a large model for garbage would stall the screen."""
+    gc.freeze()
+    gc.enable()
+
+
 def _run_browser(open_workspace: Callable[[], Workspace], first_view: str = "variables") -> None:
     sys.setswitchinterval(_THREAD_TURN_SECONDS)  # The screen waits no longer than this for a worker.
+    gc.disable()  # Until the first view is on the screen, nearly all that is made is there to stay.
     from ckptscope.tui.app import Browser
     from ckptscope.tui.background import started
 
-    browser = Browser(started(open_workspace), first_view)
+    browser = Browser(started(open_workspace), first_view, _collect_only_what_is_new)
     if (error := browser.run()) is not None:
         raise error
     if browser.return_code:

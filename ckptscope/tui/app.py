@@ -16,7 +16,6 @@ from textual.containers import Container
 from textual.dom import DOMNode
 from textual.screen import Screen
 
-from ckptscope.analysis.series import neighbour
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Model
 from ckptscope.tui.background import Task, in_background
@@ -29,7 +28,7 @@ from ckptscope.tui.workspace import RunOrder, Workspace
 
 VIEWS = ("variables", "values", "collections", "graph", "run", "timeline", "diff")
 """`graph` is `GraphView` in `views/graph.py`."""
-_FIRST_ROWS_SECONDS = 0.15
+_FIRST_ROWS_SECONDS = 0.5
 
 
 class Browser(App[BaseException]):
@@ -54,11 +53,17 @@ class Browser(App[BaseException]):
         Binding("q,ctrl+c", "quit", "Quit", tooltip="Quit"),
     ]
 
-    def __init__(self, opening: Future[Workspace], first_view: str = "variables") -> None:
+    def __init__(
+        self,
+        opening: Future[Workspace],
+        first_view: str = "variables",
+        on_listed: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`on_listed` is called once the first view has its rows, or has kept the user waiting."""
         super().__init__()
         install_themes(self)
         self.animation_level = "none"
-        self._opening = opening
+        self._opening, self._after_listing = opening, on_listed
         self.views: dict[str, View] = {}
         self._trail = [first_view]
         """The views that links led through, the present one last."""
@@ -94,6 +99,7 @@ class Browser(App[BaseException]):
             await asyncio.wait_for(self.view.query_one(TreePane).is_listed.wait(), _FIRST_ROWS_SECONDS)
         self._stage.display = True
         self.view.focus_first()
+        self.call_after_refresh(self._after_listing)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return bool(self.views) or action == "quit"
@@ -158,12 +164,14 @@ class Browser(App[BaseException]):
 
     def action_step(self, by: int) -> None:
         """Keys that come while a checkpoint is being opened add up."""
+        from ckptscope.analysis.series import neighbour
+
         self._steps_asked += by
         path, steps = self.workspace.model.path, self._steps_asked
         self._replace_model(lambda _: self.workspace.open(neighbour(path, steps)))
 
     def action_reopen(self) -> None:
-        self._replace_model(lambda _: self.workspace.open(self.workspace.model.path))
+        self._replace_model(lambda _: self.workspace.reopen())
 
     def _replace_model(self, opener: Callable[[Task], Model]) -> None:
         def show(model: Model) -> None:

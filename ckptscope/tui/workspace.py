@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from ckptscope.model import Model, Tensor
@@ -64,6 +64,8 @@ class Workspace:
     """The last one selected, whether stored or computed."""
     run_command: str = ""
     """What computes `tensor`, if it is not stored."""
+    other: Model | None = None
+    """What the model was last compared with."""
     _stats: dict[Tensor, Stats] = field(default_factory=dict)
 
     def stats(self, tensor: Tensor, task: Task) -> Stats:
@@ -81,7 +83,13 @@ class Workspace:
             self.tensor, self.run_command = selected.tensor, selected.command
 
     def is_stored(self, tensor: Tensor) -> bool:
-        return tensor.name in self.model.tensors and self.model.tensors[tensor.name] is tensor
+        return _holds(self.model, tensor)
+
+    def origin_of(self, tensor: Tensor) -> str:
+        """Where values are from, if not from the open model, which the title bar names."""
+        if self.is_stored(tensor):
+            return ""
+        return f"in {self.other.path}" if self.other and _holds(self.other, tensor) else "computed"
 
     def command(self, name: str, *words: str) -> str:
         """A command line for this model, opened as it is here."""
@@ -92,9 +100,21 @@ class Workspace:
     def open(self, path: str) -> Model:
         return open_model(path, graph=self.graph_file, follow_links=self.follow_links)
 
+    def reopen(self) -> Model:
+        """The model as its files are now. The second model of a comparison is opened again too."""
+        if (asked := self.comparison) is not None:
+            other = open_model(asked.other.path, follow_links=self.follow_links)
+            self.comparison = replace(asked, other=other)
+        return self.open(self.model.path)
+
     def replace_model(self, model: Model) -> None:
         """Move to another checkpoint, and to its tensor of the same name."""
         name = self.tensor.name if self.tensor is not None and self.is_stored(self.tensor) else None
         self.tensor = model.tensors.get(name) if name is not None else None
+        self.other = None
         self.model = model  # A worker may still be reading the old one, whose files close once it is let go.
         self._stats.clear()
+
+
+def _holds(model: Model, tensor: Tensor) -> bool:
+    return tensor.name in model.tensors and model.tensors[tensor.name] is tensor

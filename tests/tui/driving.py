@@ -1,6 +1,7 @@
 """Using the browser as a person does, without the pauses that `Pilot.press` makes after each key."""
 
 import asyncio
+from concurrent.futures import Future
 from contextlib import asynccontextmanager
 
 from safetensors.numpy import save_file
@@ -9,7 +10,6 @@ from textual.keys import _character_to_key
 
 from ckptscope.readers import open_model
 from ckptscope.tui.app import Browser
-from ckptscope.tui.background import started
 from ckptscope.tui.workspace import Workspace
 
 _QUIET_ROUNDS = 3
@@ -73,14 +73,25 @@ class User:
             while quiet < _QUIET_ROUNDS and self.app.is_running:
                 await self.pilot.pause(0)
                 is_busy = any(not worker.is_finished for worker in self.app.workers)
-                quiet = 0 if is_busy or self.app.screen._layout_required else quiet + 1
+                quiet = 0 if is_busy or self._has_backlog() else quiet + 1
                 await asyncio.sleep(0.002 if is_busy else 0)
+
+    def _has_backlog(self):
+        """Layout, and what waits for it, run on a timer."""
+        if not self.app.is_running:
+            return False
+        screen = self.app.screen
+        nodes = [self.app, *screen.walk_children(with_self=True)]
+        return screen._layout_required or screen._callbacks or any(node.message_queue_size for node in nodes)
 
 
 @asynccontextmanager
 async def browsing(path, size=(80, 24), first_view="variables", **options):
     with open_model(path) as model:
-        app = Browser(started(lambda: Workspace(model, **options)), first_view)
+        opening = Future()
+        opening.set_result(Workspace(model, **options))
+        app = Browser(opening, first_view)
+        app.NOTIFICATION_TIMEOUT = 3600  # A slow machine must not miss one.
         async with app.run_test(size=size) as pilot:
             user = User(pilot)
             await user.settle()

@@ -24,6 +24,19 @@ async def test_the_tree_is_coloured_by_change_and_the_histograms_are_overlaid(
         assert user.screen == snapshot
         await user.press("tab", "G", "j", "j", "enter")
         np.testing.assert_array_equal(user.view.canvas.tensor.numpy(), bell * 1.5)
+        assert "in b.safetensors: fc.w" in user.screen
+
+
+async def test_opening_again_takes_both_models_as_they_are_now(tmp_path):
+    a, b = tmp_path / "a.safetensors", tmp_path / "b.safetensors"
+    for path in (a, b):
+        save_file({"w": np.ones(4, np.float32)}, path)
+    async with browsing(a, first_view="diff", comparison=Comparison(open_model(b))) as user:
+        assert "identical" in user.screen
+        b.unlink()
+        save_file({"w": np.full(4, 1.25, np.float32)}, b)
+        await user.press("R")
+        assert "Δ 25.0%" in user.screen
 
 
 async def test_the_options_of_the_command_line_apply():

@@ -89,3 +89,12 @@ async def test_escape_stops_a_run(monkeypatch):
         await user.press("escape")
         assert await asyncio.to_thread(ended.wait, 60)
         assert "The run was stopped." in user.screen
+
+
+async def test_a_result_is_called_computed_and_goes_with_the_model_it_came_from():
+    async with browsing("add-graph") as user:
+        await user.press("5", "enter", "enter")
+        assert "computed: " in user.screen
+        await user.press("R")
+        assert "No tensor is selected." in user.screen
+        assert user.view.canvas.tensor is None

@@ -1,3 +1,5 @@
+import shutil
+
 from tests.support import expected
 from tests.tui.driving import browsing
 
@@ -37,3 +39,35 @@ async def test_brackets_move_between_checkpoints_and_keep_the_selection():
         assert "▸ 4000" in user.screen
         await user.press("1")
         assert user.name == "conv2/weights"
+
+
+async def test_a_part_of_a_tensor_is_kept_across_checkpoints():
+    async with browsing("diverged-run/model.ckpt-100") as user:
+        await user.find("fc2/kernel")
+        await user.press("enter", "/")
+        await user.answer("2:5, ::2")
+        await user.press("j", "]")
+        part = user.app.workspace.model.tensors["fc2/kernel"].numpy()[2:5, ::2]
+        assert (user.view.canvas.tensor.numpy() == part).all()
+        assert f"[1, 0] = {part[1, 0]!s}" in user.screen
+
+
+async def test_the_run_can_be_followed_after_the_open_checkpoint_is_deleted(tmp_path):
+    run = shutil.copytree("diverged-run", tmp_path / "run")
+    async with browsing(run / "model.ckpt-50") as user:
+        for file in run.glob("model.ckpt-50.*"):
+            file.unlink()
+        await user.press("]")
+        assert user.app.workspace.model.step == 100
+
+
+async def test_opening_again_reads_the_history_again(tmp_path):
+    run = shutil.copytree("diverged-run", tmp_path / "run")
+    async with browsing(run / "model.ckpt-50") as user:
+        await user.press("6")
+        before = user.view.whole
+        await user.press("]")
+        assert user.view.whole is before
+        await user.press("R")
+        assert user.view.whole is not None
+        assert user.view.whole is not before

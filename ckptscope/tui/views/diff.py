@@ -56,7 +56,8 @@ class DiffView(View, ScopeBranches):
 
     def load(self) -> None:
         """A comparison reads both models whole, so it waits until it is looked at."""
-        self._is_stale = True
+        self._is_stale, self.compared = True, None
+        self.workers.cancel_group(self, "diff")
         if self.display:
             self.enter()
 
@@ -69,13 +70,13 @@ class DiffView(View, ScopeBranches):
             self.explain()
             item = self.pane.list.item
             self.pane.list.show(())  # Its rows are of the earlier comparison.
-            self.compared = compared
+            self.compared, diff = compared, compared.diff
+            self.workspace.other = diff.b if diff.a is self.workspace.model else diff.a
             self.pane.load(
                 partial(_roots, compared, Search(compared.root)), at=None if item is None else item.name
             )
 
         def fail(error: CkptscopeError) -> None:
-            self.compared = None
             if isinstance(error, NotFoundError):
                 why = "There is nothing to compare this model with.", error.summary
                 self.explain(*why, "To compare any two models, run: ckptscope diff A B -i")

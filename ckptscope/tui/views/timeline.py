@@ -59,12 +59,14 @@ class TimelineView(View):
         self._scalars: Mapping[str, Series] = {}
         self._topics: list[Topic] = []
         self._paths: list[str] = []
+        self._open_path: str | None = None
 
     def compose(self) -> ComposeResult:
         yield from (self.pane, self.details, self.note)
 
     def load(self) -> None:
         model = self.workspace.model
+        is_reopened, self._open_path = model.path == self._open_path, model.path
 
         def survey(task: Task) -> tuple[list[str], Mapping[str, Series], list[Topic]]:
             run = TrainingRun(model.path)
@@ -75,7 +77,7 @@ class TimelineView(View):
 
         def show(found: tuple[list[str], Mapping[str, Series], list[Topic]]) -> None:
             is_first = not self._topics
-            if found[:2] != (self._paths, self._scalars):
+            if is_reopened or found[0] != self._paths or _lengths(found[1]) != _lengths(self._scalars):
                 self.whole, self._notes = None, {}
             self._paths, self._scalars, self._topics = found
             self.explain()
@@ -172,6 +174,11 @@ def _topics(model: Model, scalars: Mapping[str, Series]) -> list[Topic]:
         Topic(_TENSORS, [Topic(_TENSORS + entry.name, tensor=entry.tensor) for entry in entries]),
     ]
     return [Topic(_OVERVIEW), *(heading for heading in headings if heading.children)]
+
+
+def _lengths(scalars: Mapping[str, Series]) -> dict[str, int]:
+    """What tells that a log has grown. Its values cannot, as a NaN differs from itself."""
+    return {tag: len(series) for tag, series in scalars.items()}
 
 
 def _plot_height(width: int) -> int:

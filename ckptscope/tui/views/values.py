@@ -21,7 +21,7 @@ from ckptscope.model.slicing import selected_shape
 from ckptscope.render.cells import full_value
 from ckptscope.render.lines import Line, Piece, Styled, accent, bold, dim, to_rich
 from ckptscope.render.numbers import format_shape
-from ckptscope.render.rows import spread
+from ckptscope.render.rows import spread, tail
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.dialogs.prompt import Prompt
 from ckptscope.tui.views.base import View
@@ -30,6 +30,7 @@ from ckptscope.tui.widgets.report import failure_lines
 from ckptscope.tui.widgets.strips import literal
 from ckptscope.tui.workspace import Selected, Workspace
 
+_ROOM_FOR_ORIGIN = 32
 _LANDMARKS: dict[str, Callable[[Stats], Position | None]] = {
     "finite minimum": lambda stats: stats.argmin,
     "finite maximum": lambda stats: stats.argmax,
@@ -68,12 +69,20 @@ class ValuesView(View):
         self.enter()
 
     def enter(self) -> None:
-        if self.workspace.tensor is None:
+        if (tensor := self.workspace.tensor) is None:
             self.whole = self.shown = None
+            self.workers.cancel_node(self)
+            self.canvas.show(None)
             self.explain("No tensor is selected.", "Press Enter on one in Variables, or on a result in Run.")
-        elif self.workspace.tensor is not self.whole:
-            self.whole = self.workspace.tensor
-            self._show(self.whole)
+        elif tensor is not self.whole:
+            before, self.whole = self.whole, tensor
+            self.workers.cancel_node(self)
+            if self.shown is not None and self.shown is not before and _is_like(before, tensor):
+                index = self.shown.name.removeprefix(tensor.name)[1:-1]
+                self.pane.border_subtitle = "reading…"
+                in_background(self, "part", lambda _: _part(tensor, index), self._show, self._fail)
+            else:
+                self._show(tensor)
 
     def reveal(self, target: Tensor) -> None:
         self.workspace.tensor = target
@@ -81,16 +90,19 @@ class ValuesView(View):
 
     def _show(self, tensor: Tensor) -> None:
         before, graph = self.shown, self.workspace.model.graph
-        in_place = before is not None and (before.name, before.shape) == (tensor.name, tensor.shape)
-        in_place = in_place and self.canvas.tensor is not None
+        in_place = _is_like(before, tensor) and self.canvas.tensor is not None
         self.shown = tensor
+        for group in ("tensor", "jump"):
+            self.workers.cancel_group(self, group)
         if not in_place:
             self.canvas.show(None)
         if not tensor.size:
             self.explain(f"{tensor.name} has no values: its shape is {format_shape(tensor.shape)}.")
             return
         self.explain()
-        self.pane.border_title = literal(f"{tensor.name}  {tensor.dtype} {format_shape(tensor.shape)}")
+        origin = self.workspace.origin_of(self.whole or tensor)
+        title = f"{tensor.name}  {tensor.dtype} {format_shape(tensor.shape)}"
+        self.pane.border_title = literal(f"{tail(origin, _ROOM_FOR_ORIGIN)}: {title}" if origin else title)
         self.pane.border_subtitle = "reading…"
         is_stored = self.workspace.is_stored(tensor)
         axes = filter_axes(tensor.shape, graph.dialect if graph else None) if is_stored else None
@@ -120,9 +132,9 @@ class ValuesView(View):
 
     def _other_axes(self) -> list[int]:
         canvas = self.canvas
-        if canvas.mode == "kernels" and canvas.filter_axes is not None:
-            return [canvas.filter_axes.inputs]
         sizes = canvas.tensor.shape if canvas.tensor is not None else ()
+        if canvas.mode == "kernels" and canvas.filter_axes is not None:
+            return [axis for axis in [canvas.filter_axes.inputs] if sizes and sizes[axis] > 1]
         return [axis for axis, size in enumerate(sizes) if axis not in canvas.axes and size > 1][::-1]
 
     def _stepped_axis(self) -> int | None:
@@ -161,7 +173,9 @@ class ValuesView(View):
         self.readout.update(to_rich([line]), layout=False)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        """Only the keys that would do something are offered."""
+        """Only the keys that would do something are offered. A mode can be chosen during the reading."""
+        if action == "mode":
+            return not self.note.display
         needs = {
             "axes": len(self.canvas.axes) == 2,
             "transpose": len(self.canvas.axes) == 2,
@@ -236,4 +250,13 @@ def _indexed(tensor: Tensor, may_move: bool, text: str, task: Task) -> Tensor | 
     index = parse_index(text)
     if may_move and selected_shape(tensor, index) == () and all(type(part) is int for part in index):
         return tuple(at % size for at, size in zip(index, tensor.shape, strict=True))
-    return select_part(tensor, index, f"{tensor.name}[{text}]").tensor
+    return _part(tensor, text)
+
+
+def _part(tensor: Tensor, index: str) -> Tensor:
+    return select_part(tensor, parse_index(index), f"{tensor.name}[{index}]").tensor
+
+
+def _is_like(earlier: Tensor | None, tensor: Tensor) -> bool:
+    """Whether it is the same tensor of another checkpoint or run, so that the user's place can be kept."""
+    return earlier is not None and (earlier.name, earlier.shape) == (tensor.name, tensor.shape)

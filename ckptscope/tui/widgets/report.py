@@ -49,8 +49,9 @@ def link_section(title: str, lines: Sequence[Line | Link]) -> list[Line | Link]:
 
 
 def failure_lines(error: CkptscopeError) -> list[Line]:
-    lines = error_lines(error)
-    return [*lines, accent("Press R to open it again.")] if isinstance(error, FileChangedError) else lines
+    if isinstance(error, FileChangedError):
+        return [*error_lines(CkptscopeError(error.summary)), "", accent("Press R to open it again.")]
+    return error_lines(error)
 
 
 class Report(LineView, can_focus=True):
@@ -107,6 +108,8 @@ class Report(LineView, can_focus=True):
     def _turn_to(self, page: Page) -> None:
         self._page, self._cursor = page, None
         self._lay_out()
+        if self.has_focus:
+            self.refresh_bindings()
         self.scroll_to(y=0, animate=False, immediate=True)
 
     def _lay_out(self) -> None:
@@ -128,6 +131,9 @@ class Report(LineView, can_focus=True):
         self._width = max(self.size.width - 2, _LEAST_WIDTH)  # Less the cursor's mark and the scrollbar.
         self._cursor = None
         self._lay_out()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "follow" or any(isinstance(line, Link) for line in self.lines)
 
     def on_focus(self) -> None:
         if self._cursor is None:
