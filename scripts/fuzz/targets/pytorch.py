@@ -1,8 +1,10 @@
-"""PyTorch's two containers, around pickles that are changed opcode by opcode."""
+"""PyTorch's containers, around pickles that are changed opcode by opcode."""
 
+import io
 import pickle
 import pickletools
 import struct
+import tarfile
 import zipfile
 from functools import cache
 from itertools import pairwise
@@ -177,5 +179,23 @@ def pytorch_legacy():
         count = next((count for kind, count in counts.items() if kind in b"".join(seed)), 48)
         data = start + _mutated(rng, seed) + keys + count.to_bytes(8, "little") + _DATA
         return try_files(rng, folder, {"m.pth": damage(rng, data) if rng.random() < 0.2 else data})
+
+    return attempt
+
+
+@target
+def pytorch_tar():
+    with tarfile.open(FIXTURES / "torch-tar/model.pth") as archive:
+        members = {member.name: archive.extractfile(member).read() for member in archive}
+
+    def attempt(rng, folder):
+        name, file = rng.choice(list(members)), io.BytesIO()
+        with tarfile.open(fileobj=file, mode="w", format=tarfile.USTAR_FORMAT) as archive:
+            for key, data in (members | {name: mutate_bytes(rng, members[name])}).items():
+                entry = tarfile.TarInfo(key)
+                entry.size = len(data)
+                archive.addfile(entry, io.BytesIO(data))
+        data = file.getvalue()
+        return try_files(rng, folder, {"m.pth": damage(rng, data) if rng.random() < 0.1 else data})
 
     return attempt
