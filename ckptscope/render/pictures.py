@@ -69,7 +69,7 @@ class Scale:
         """`values` is [row, column], or [row, column, 3] for red, green and blue."""
         is_finite = np.isfinite(values)
         if values.ndim == 3:
-            is_finite = is_finite.all(axis=2)
+            is_finite = np.logical_and.reduce(is_finite, axis=2)
             pixels = np.array([[_hex(rgb) for rgb in row] for row in (self._fractions(values) * 255)])
         else:
             palette = np.array(self._palette())
