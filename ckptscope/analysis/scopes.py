@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import attrgetter
 from typing import Literal
 
 from ckptscope.analysis.summary import Entry, Totals
@@ -15,6 +16,7 @@ Order = Literal["name", "size"]
 
 _MOST_LEVELS = 24
 """Separators beyond these stay part of the last name, which bounds every walk of the tree."""
+_TOTALS_OF = attrgetter("totals")
 _DIGITS = re.compile(r"0*([0-9]+)")
 
 
@@ -36,7 +38,7 @@ class Scope:
         """Given an order, the children are sorted when they are first asked for, as most never are."""
         self.name = name
         """How all names in it start, with its last separator: `fc1/`, `layers.0.`, or "" at the root."""
-        self.totals: Totals = Totals.sum([child.totals for child in children])
+        self.totals: Totals = Totals.sum(map(_TOTALS_OF, children))
         self._children, self._order = children, order
 
     @property
@@ -76,13 +78,13 @@ def _leaves_by_scope(entries: Sequence[Entry]) -> _Members:
     leaves: dict[str, list[Scope | Leaf]] = defaultdict(list, {"": []})
     alike: dict[object, Totals] = {}  # Most tensors share their totals with many others.
     for entry in entries:
-        name, tensor, role, _, owner, is_damaged, tied_to, _ = entry
-        if owner in slots:
+        name, tensor = entry.name, entry.tensor
+        if entry.owner in slots:
             continue
         if (own := slots.get(tensor.name, ())) or not tensor.dtype.bits:
             totals = Totals.of((entry, *own))
         else:
-            kind = tensor.shape, tensor.dtype.name, role, is_damaged, tied_to
+            kind = tensor.shape, tensor.dtype.name, entry.role, entry.is_damaged, entry.tied_to
             totals = alike.get(kind) or alike.setdefault(kind, Totals.of((entry,)))
         # TensorFlow separates scopes with slashes, and PyTorch with dots.
         leaves[name[: name.rfind("/") + 1 or name.rfind(".") + 1]].append(Leaf(name, entry, own, totals))

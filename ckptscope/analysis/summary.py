@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from ckptscope.model import Kind, Model, Quantization, Role, Tensor, Usage
 from ckptscope.model.nesting import scopes
@@ -15,7 +14,8 @@ from ckptscope.model.nesting import scopes
 _PARAMETER = Usage(Role.PARAMETER)
 
 
-class Entry(NamedTuple):
+@dataclass(slots=True, unsafe_hash=True)  # It never changes, but freezing it would slow a long listing.
+class Entry:
     """A stored tensor, with what its model knows of it."""
 
     name: str

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 from ckptscope.analysis.diff.pairs import ALIKE, Pair, Status
@@ -42,7 +42,7 @@ class DiffTree:
         for pair in diff.pairs:
             entry = pair.a
             if uses[entry.tensor] > 1:  # Tied weights: each pair gets a row, and so a tensor, of its own.
-                entry = entry._replace(name=f"{entry.name} → {pair.b.name}", tensor=copy(entry.tensor))
+                entry = replace(entry, name=f"{entry.name} → {pair.b.name}", tensor=copy(entry.tensor))
             outcomes.append((entry, pair))
         outcomes += [(each.entry, "only in A" if each.matters else "left aside") for each in diff.only_a]
         outcomes += [(each.entry, "only in B" if each.matters else "left aside") for each in diff.only_b]

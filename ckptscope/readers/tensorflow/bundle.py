@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 from ckptscope.errors import CkptscopeError, CorruptFileError, UnsupportedError
@@ -16,7 +17,7 @@ from ckptscope.model.tensor import checked_shape
 from ckptscope.readers.diagnose import AGAIN, Diagnosis, explain, problem_of
 from ckptscope.readers.tensorflow.dtypes import dtype_of
 from ckptscope.readers.tensorflow.files import Checkpoint
-from ckptscope.readers.tensorflow.schema import Message, parse
+from ckptscope.readers.tensorflow.schema import Message, parse, parse_each
 from ckptscope.readers.tensorflow.shards import (
     BundleStorage,
     Extent,
@@ -34,7 +35,8 @@ _BIG_ENDIAN = 1
 _SHAPE_TAG = 0x12
 
 
-class _Layout(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Layout:
     """What many entries share."""
 
     dtype: DType
@@ -104,11 +106,10 @@ class _Bundle:
         errors = []
         for block in read_blocks(self._source):
             try:
-                for key, value in block.entries():
-                    if key:
-                        self._entries[key] = self._parse_entry(value)
-                    else:
-                        self._parse_header(value)
+                values = dict(block.entries())
+                if (header := values.pop(b"", None)) is not None:
+                    self._parse_header(header)
+                self._parse_entries(values)
             except CorruptFileError as error:
                 errors.append(error)
         if errors:
@@ -126,15 +127,17 @@ class _Bundle:
         self._shard_count = header.num_shards
         self._byteorder = "big" if header.endianness == _BIG_ENDIAN else "little"
 
-    def _parse_entry(self, value: bytes) -> _Entry:
-        entry = parse("BundleEntryProto", value, where=self._source.path)
-        # The type and the shape come first, and their bytes are the quickest key to what they mean.
-        is_usual = len(value) > 4 and value[2] == _SHAPE_TAG and value[3] < 0x80
-        key = (entry.dtype, value[: 4 + value[3]] if is_usual else value)
-        layout = self._layouts.get(key) or self._layouts.setdefault(key, self._layout(entry))
-        nbytes = entry.size
-        extent = (entry.offset, nbytes, unmask(entry.crc32c))
-        return layout, entry.shard_id, extent, () if nbytes else tuple(entry.slices)
+    def _parse_entries(self, values: dict[bytes, bytes]) -> None:
+        layouts, entries = self._layouts, self._entries
+        parsed = parse_each("BundleEntryProto", values.values(), where=self._source.path)
+        for (key, value), entry in zip(values.items(), parsed, strict=True):
+            # The type and the shape come first, and their bytes are the quickest key to what they mean.
+            is_usual = len(value) > 4 and value[2] == _SHAPE_TAG and value[3] < 0x80
+            kind = (entry.dtype, value[: 4 + value[3]] if is_usual else value)
+            layout = layouts.get(kind) or layouts.setdefault(kind, self._layout(entry))
+            nbytes = entry.size
+            extent = (entry.offset, nbytes, unmask(entry.crc32c))
+            entries[key] = layout, entry.shard_id, extent, () if nbytes else tuple(entry.slices)
 
     def _layout(self, entry: Message) -> _Layout:
         dtype = dtype_of(entry.dtype)
@@ -155,7 +158,7 @@ class _Bundle:
                     plain[number].append(extent)
         for number, extents in sorted(everything.items()):
             suffix = f".data-{number:05}-of-{self._shard_count:05}"
-            nbytes = max(0, *(offset + nbytes for offset, nbytes, _ in extents))
+            nbytes = max(0, max([offset + nbytes for offset, nbytes, _ in extents]))
             try:
                 shard = open_shard(
                     self._checkpoint, self._index, suffix, nbytes, pick_witnesses(plain[number])
@@ -176,24 +179,25 @@ class _Bundle:
             self._losses[number] = _Loss(fault.kind, fault.error(shard.source.path), [])
 
     def _tensor(self, key: bytes, entry: _Entry) -> Tensor:
-        name = key.decode(errors="surrogateescape")
-        (dtype, shape, _, fault), _, _, slices = entry
+        name = key.decode("utf-8", "surrogateescape")
+        layout, _, _, slices = entry
         try:
-            if fault is not None:
-                raise fault
+            if layout.fault is not None:
+                raise layout.fault
             storage = self._join(key, name, entry) if slices else self._storage(name, entry)
         except CkptscopeError as error:
             self._problems.append(problem_of(error, [name]))
             storage = MissingStorage(error)
-        return Tensor(name, dtype, shape, storage)
+        return Tensor(name, layout.dtype, layout.shape, storage)
 
     def _join(self, key: bytes, name: str, entry: _Entry) -> Storage:
-        (dtype, shape, _, _), _, _, slices = entry
+        layout, _, _, slices = entry
+        dtype, shape = layout.dtype, layout.shape
         parts = []
         for each in slices:
             box = box_of(each.extent, shape, where=self._where(name))
             part = self._entries.get(slice_key(key, each.extent))
-            if part is None or part[0][:2] != (dtype, shape_of(box)):
+            if part is None or (part[0].dtype, part[0].shape) != (dtype, shape_of(box)):
                 raise CorruptFileError(
                     "a part of it is not in the index", where=self._where(name), hint=AGAIN
                 )
@@ -204,7 +208,8 @@ class _Bundle:
         return assemble(parts, dtype, shape, where=self._where(name))
 
     def _storage(self, name: str, entry: _Entry) -> Storage:
-        (dtype, shape, needed, _), number, extent, _ = entry
+        layout, number, extent, _ = entry
+        dtype, shape, needed = layout.dtype, layout.shape, layout.nbytes
         offset, nbytes, _ = extent
         is_string = needed is None and dtype.kind is Kind.STRING
         if offset < 0 or (nbytes != needed and (needed is not None or nbytes < is_string * math.prod(shape))):

@@ -1,6 +1,7 @@
 """The messages of `schema.proto`, in a private pool, so that TensorFlow can share the process."""
 
 import os
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -34,11 +35,20 @@ def parse(name: str, data: bytes | bytearray | memoryview, *, where: str) -> Mes
     try:
         return message_class(name).FromString(data)
     except DecodeError:
-        raise CorruptFileError(
-            f"its bytes are not a valid {name}",
-            where=where,
-            hint="The file is damaged; copy or download it again.",
-        ) from None
+        raise _invalid(name, where) from None
+
+
+def parse_each(name: str, values: Iterable[bytes], *, where: str) -> Iterator[Message]:
+    """As `parse`, and quicker for very many small messages."""
+    try:
+        yield from map(message_class(name).FromString, values)
+    except DecodeError:
+        raise _invalid(name, where) from None
+
+
+def _invalid(name: str, where: str) -> CorruptFileError:
+    hint = "The file is damaged; copy or download it again."
+    return CorruptFileError(f"its bytes are not a valid {name}", where=where, hint=hint)
 
 
 def text(value: str | bytes) -> str:
