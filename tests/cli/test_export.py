@@ -53,7 +53,7 @@ def test_values_read_back_bit_for_bit(case, output, load, capsys):
 def stored_bytes(prefix):
     with ckptscope.open(prefix) as model:
         places = {name: getattr(t.storage, "stored", t.storage) for name, t in model.tensors.items()}
-        return {name: (place.span.read(), place.checksum) for name, place in places.items()}
+        return {name: (place.span.read(), place.crc) for name, place in places.items()}
 
 
 def test_checkpoint_of_every_type_has_the_bytes_and_checksums_that_tensorflow_wrote(capsys):
