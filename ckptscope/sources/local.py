@@ -13,7 +13,8 @@ from ckptscope.errors import AccessError, CkptscopeError, FileChangedError, NotF
 from ckptscope.sources.base import Location, Source
 
 _HAS_PREADV = hasattr(os, "preadv")
-_MAX_READ_NBYTES = 1 << 30  # macOS refuses a single read of 2 GiB.
+_PART_NBYTES = 16 << 20
+_MOST_THREADS = 4
 
 
 class FileSource(Source):
@@ -35,19 +36,29 @@ class FileSource(Source):
     def read_into(self, offset: int, buffer: memoryview) -> None:
         if self._file.closed:
             raise UsageError("the model is closed", where=self.path, hint="Open it again.")
-        done = 0
         try:
-            while done < len(buffer):
-                count = self._read_some(offset + done, buffer[done : done + _MAX_READ_NBYTES])
-                if not count:
-                    break
-                done += count
+            fill = self._fill_in_parts if _HAS_PREADV and len(buffer) > 2 * _PART_NBYTES else self._fill
             # Checked after the read, so that a write during it is noticed too.
-            changed = done < len(buffer) or self._current_version() != self._version
+            changed = not fill(offset, buffer) or self._current_version() != self._version
         except (OSError, ValueError) as error:
             raise _describe(error, self.path) from error
         if changed:
             raise _changed(self.path)
+
+    def _fill(self, offset: int, buffer: memoryview) -> bool:
+        """Whether the file had all the bytes."""
+        done = 0
+        while done < len(buffer) and (count := self._read_some(offset + done, buffer[done:])):
+            done += count
+        return done == len(buffer)
+
+    def _fill_in_parts(self, offset: int, buffer: memoryview) -> bool:
+        """A large buffer is new memory, and faulting it in takes most of the time; threads share that."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        starts = range(0, len(buffer), _PART_NBYTES)
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+            return all(pool.map(lambda at: self._fill(offset + at, buffer[at : at + _PART_NBYTES]), starts))
 
     def _read_some(self, offset: int, buffer: memoryview) -> int:
         if _HAS_PREADV:

@@ -18,6 +18,15 @@ def test_a_span_reads_its_bytes(file):
     assert location_of(str(file)).open().span(2, 3, "x").read() == b"234"
 
 
+def test_a_large_read_is_put_together_from_its_parts(file, monkeypatch):
+    monkeypatch.setattr(local, "_PART_NBYTES", 2)
+    span = location_of(str(file)).open().span(1, 9, "x")
+    assert span.read() == b"123456789"
+    file.write_bytes(b"01234567")
+    with pytest.raises(FileChangedError):
+        span.read()
+
+
 def test_a_span_past_the_end_gives_both_sizes(file):
     with pytest.raises(CorruptFileError, match="tensor x: expected 8 bytes at offset 4, found a file of 10"):
         location_of(str(file)).open().span(4, 8, "tensor x")

@@ -1,5 +1,7 @@
 """Random draws. The standard fixes their distributions, but not the values that a seed gives."""
 
+from __future__ import annotations  # Evaluating them would import numpy.random, which is slow.
+
 from typing import Any, Literal
 
 import numpy as np

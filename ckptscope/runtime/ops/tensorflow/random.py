@@ -4,6 +4,8 @@ Stateless ops give TensorFlow's values. So do the uniform and normal ops that ha
 the session's default seed of 0. The others draw from the session's stream.
 """
 
+from __future__ import annotations  # Evaluating them would import numpy.random, which is slow.
+
 import math
 from collections.abc import Callable
 from typing import Any
