@@ -9,7 +9,7 @@ import numpy as np
 from ckptscope.runtime.arrays import Array, ArrayModule, HostArray
 from ckptscope.runtime.kernels.fusion import can_fuse, fused
 
-_BLOCK_SIZE = 1 << 15
+_BLOCK_SIZE = 1 << 16
 """Elements at a time, so that a polynomial's many passes stay in the CPU's cache."""
 
 _ERF_POLYNOMIAL = (
