@@ -13,6 +13,7 @@ from ckptscope.tui.app import Browser
 from ckptscope.tui.workspace import Workspace
 
 _QUIET_ROUNDS = 3
+_FRAMES_SECONDS = 0.1
 
 
 class User:
@@ -65,6 +66,20 @@ class User:
         async with asyncio.timeout(30):
             while text not in self.screen:
                 await self.pilot.pause(0.05)
+
+    async def steady_screen(self):
+        """The screen once it has stopped changing, with what lies behind a dialog drawn afresh."""
+        earlier = None
+        async with asyncio.timeout(30):
+            while True:
+                for screen in self.app.screen_stack:
+                    for widget in screen.walk_children(with_self=True):
+                        widget.refresh()
+                await asyncio.sleep(_FRAMES_SECONDS)
+                await self.settle()
+                if (now := self.screen) == earlier:
+                    return now
+                earlier = now
 
     async def settle(self):
         """Until no worker runs, and messages have stopped leading to others."""

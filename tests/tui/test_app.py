@@ -33,7 +33,7 @@ async def test_a_view_with_nothing_to_show_says_why():
 async def test_help_lists_the_keys_and_q_quits(snapshot):
     async with browsing("alexnet") as user:
         await user.press("?")
-        assert user.screen == snapshot
+        assert await user.steady_screen() == snapshot
         await user.press("escape")
         assert "Keys" not in user.screen
         await user.press("q")

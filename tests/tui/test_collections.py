@@ -16,7 +16,7 @@ async def test_items_are_in_stored_order_and_the_scope_applies_as_it_is_typed(sn
         assert "not a regex" in user.screen
         await user.type("]/w")
         assert listed(user) == ["conv1/weights:0", "conv2/weights:0"]
-        assert user.screen == snapshot
+        assert await user.steady_screen() == snapshot
         await user.press("ctrl+u")
         await user.type("weights")
         assert "No name starts with this scope." in user.screen

@@ -21,7 +21,7 @@ async def test_the_tree_is_coloured_by_change_and_the_histograms_are_overlaid(
         await user.press("j", "j", "j")
         assert "Δ 50.0%" in user.screen
         assert len({user.app.screen.get_style_at(33, y).color for y in range(5, 10)}) == 5
-        assert user.screen == snapshot
+        assert await user.steady_screen() == snapshot
         await user.press("tab", "G", "j", "j", "enter")
         np.testing.assert_array_equal(user.view.canvas.tensor.numpy(), bell * 1.5)
         assert "in b.safetensors: fc.w" in user.screen

@@ -19,7 +19,7 @@ async def test_a_node_shows_its_attributes_and_shapes(snapshot):
         await user.press("escape")
         assert 'padding  "SAME"' in user.screen
         assert "conv2/Conv2D:0  float32 [8, 8, 8, 8]" in user.screen
-        assert user.screen == snapshot
+        assert await user.steady_screen() == snapshot
 
 
 async def test_steps_to_producers_and_consumers_have_a_history():

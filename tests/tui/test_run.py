@@ -33,8 +33,11 @@ async def test_a_node_is_run_on_a_file_and_its_result_opens_in_values(tmp_path):
 
 async def test_feeds_that_are_left_empty_are_random(snapshot):
     async with browsing("alexnet") as user:
-        await user.press("5", "enter")
-        assert user.screen == snapshot
+        await user.press("5")
+        await user.wait_for("Enter computes it")
+        await user.press("enter")
+        await user.wait_for("Feeds for")
+        assert await user.steady_screen() == snapshot
         await user.press("tab")
         await user.answer("1")
         attempt = user.view.list.current
@@ -46,7 +49,7 @@ async def test_a_run_that_needs_no_feed_asks_for_none(snapshot):
     async with browsing("add-graph") as user:
         await user.press("5", "r")
         assert user.view.selected().tensor.numpy() == 3 + 4
-        assert user.screen == snapshot
+        assert await user.steady_screen() == snapshot
 
 
 async def test_a_bad_feed_and_a_failed_run_give_messages_in_place():

@@ -11,7 +11,7 @@ async def test_the_overview_says_when_the_run_went_wrong_and_plots_the_scalars(s
         await user.press("6")
         assert f"NaN first appears at step {TRUTH['first_nan_step']}" in user.screen
         await user.press("j", "j")
-        assert user.screen == snapshot
+        assert await user.steady_screen() == snapshot
 
 
 async def test_the_selected_tensor_is_followed_across_the_steps():

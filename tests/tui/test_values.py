@@ -20,7 +20,7 @@ async def test_the_grid_shows_the_last_two_axes(tmp_path, monkeypatch, snapshot)
         await open_values(user)
         await user.press("j", "l", "l", ".")
         assert f"[0, 1, 1, 2] = {COUNTING[0, 1, 1, 2]} " in user.screen
-        assert user.screen == snapshot
+        assert await user.steady_screen() == snapshot
 
 
 async def test_axes_are_chosen_and_the_others_stepped_through(tmp_path):
@@ -98,7 +98,7 @@ async def test_the_heatmap_keeps_an_outlier_and_a_nan_and_needs_no_colour(tmp_pa
         await open_values(user)
         await user.press("m")
         assert "█ 1.25  ! NaN or Inf" in user.screen
-        assert user.screen == snapshot
+        assert await user.steady_screen() == snapshot
 
 
 async def test_the_heatmap_gives_the_two_signs_two_hues(tmp_path):
@@ -116,7 +116,7 @@ async def test_kernels_are_shown_as_images(monkeypatch, snapshot):
         await user.find("conv2/w")
         await user.press("enter", "m", "m", "l", ".")
         assert (user.view.canvas.mode, user.view.canvas.position) == ("kernels", (0, 0, 1, 1))
-        assert user.screen == snapshot
+        assert await user.steady_screen() == snapshot
 
 
 @pytest.mark.parametrize("case", ["dtypes", "onnx-dtypes"])

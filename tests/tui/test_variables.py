@@ -18,7 +18,7 @@ async def test_it_opens_on_the_tree_and_a_summary(snapshot):
     async with browsing("catsdogs-run") as user:
         assert user.view.pane.list.item.totals.tensors == len(expected("catsdogs-run")["tensors"])
         assert names(user)[:4] == ["", "conv1/", "conv1/biases", "conv1/weights"]
-        assert user.screen == snapshot
+        assert await user.steady_screen() == snapshot
 
 
 async def test_a_tensor_shows_its_statistics_collections_and_users(snapshot):
@@ -27,7 +27,7 @@ async def test_a_tensor_shows_its_statistics_collections_and_users(snapshot):
         assert user.name == "conv1/weights"
         assert "→ trainable_variables" in user.screen
         assert "→ conv1/Conv2D" in user.screen
-        assert user.screen == snapshot
+        assert await user.steady_screen() == snapshot
 
 
 async def test_statistics_are_those_of_the_values(tmp_path):
@@ -86,7 +86,7 @@ async def test_a_damaged_tensor_gives_a_message_in_place(snapshot):
     async with browsing("cut-shard") as user:
         assert user.view.flaws.of_tensor == {"c": "damaged", "d": "damaged"}
         await user.press("n")
-        assert user.screen == snapshot
+        assert await user.steady_screen() == snapshot
         await user.press("enter")
         assert "error:" in user.screen
         assert user.view.canvas.tensor is None
