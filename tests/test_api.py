@@ -1,6 +1,5 @@
-"""The public API. A name or a parameter here may be added to, but never removed or renamed."""
+"""The Python API. `tests/released` pins its names, parameters and JSON keys."""
 
-import inspect
 import json
 
 import pytest
@@ -8,41 +7,6 @@ import pytest
 import ckptscope
 from ckptscope.cli.main import main
 from tests.support import FIXTURES, expected, path_of
-
-PARAMETERS = {
-    "open": "path * graph follow_links",
-    "stats": "values",
-    "check": "model * restore_into jobs scheduler",
-    "diff": "a b * match pair rtol atol jobs scheduler",
-    "diff_run": "a b feeds * seed rtol atol device",
-    "timeline": "folder * match jobs scheduler",
-    "export": "model output * match rename drop_optimizer dtype dry_run force",
-    "NewCheckpointReader": "filepattern",
-    "Session": "model device * init seed max_iterations keep_weights device_memory",
-    "Session.run": "self fetches feeds",
-    "Session.run_signature": "self name feeds",
-    "Model.get_collection": "self key scope",
-    "runtime.onnx_backend.prepare": "model device",
-}
-
-
-def test_the_public_names():
-    assert set(ckptscope.__all__) == {
-        *("CkptscopeError", "Model", "NewCheckpointReader", "Session", "Tensor"),
-        *("check", "diff", "diff_run", "export", "open", "stats", "timeline"),
-    }
-    assert all(callable(getattr(ckptscope, name)) for name in ckptscope.__all__)
-
-
-@pytest.mark.parametrize("name", PARAMETERS)
-def test_parameters_keep_their_names_and_places(name):
-    function = ckptscope
-    for part in name.split("."):
-        function = getattr(function, part)
-    positional, _, keywords = (part.split() for part in PARAMETERS[name].partition("*"))
-    parameters = inspect.signature(function).parameters
-    assert list(parameters)[: len(positional)] == positional
-    assert set(keywords) <= set(parameters)
 
 
 def test_objects_keep_their_attributes():
