@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from ckptscope.errors import CkptscopeError
 
 if TYPE_CHECKING:
-    from ckptscope.analysis.stats import stats
+    from ckptscope.analysis.stats.describe import stats
     from ckptscope.api import check, diff, diff_run, export, timeline
     from ckptscope.model import Model, Tensor
     from ckptscope.readers import open_model as open
-    from ckptscope.readers.checkpoint_reader import NewCheckpointReader
+    from ckptscope.readers.tensorflow.checkpoint_reader import NewCheckpointReader
     from ckptscope.runtime.session import Session
 
 __version__ = "0.1.0"
@@ -35,11 +35,11 @@ __all__ = [
 
 _LAZY = {
     "Model": ("model", "Model"),
-    "NewCheckpointReader": ("readers.checkpoint_reader", "NewCheckpointReader"),
+    "NewCheckpointReader": ("readers.tensorflow.checkpoint_reader", "NewCheckpointReader"),
     "Session": ("runtime.session", "Session"),
     "Tensor": ("model", "Tensor"),
     "open": ("readers", "open_model"),
-    "stats": ("analysis.stats", "stats"),
+    "stats": ("analysis.stats.describe", "stats"),
     **{name: ("api", name) for name in ("check", "diff", "diff_run", "export", "timeline")},
 }
 

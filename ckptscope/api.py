@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, Literal, TypeAlias
 
-from ckptscope.analysis.scan import open_scanner
+from ckptscope.analysis.scan.scanner import open_scanner
 from ckptscope.errors import UsageError
 from ckptscope.model import Model
 from ckptscope.readers import open_model
@@ -25,7 +25,7 @@ def check(
     """Look for damage, NaN and Inf and, with `restore_into`, for why the model would not restore."""
     from ckptscope.analysis.check import check_model
     from ckptscope.analysis.check.restore import plan_restore
-    from ckptscope.render.check import check_json
+    from ckptscope.render.check.health import check_json
 
     with _opened(model) as (opened,), open_scanner(jobs, scheduler) as scanner:
         plan = None
@@ -48,7 +48,7 @@ def diff(
 ) -> Report:
     """Compare two models' weights and graphs."""
     from ckptscope.analysis.diff.weights import diff_weights
-    from ckptscope.render.diff_json import diff_json
+    from ckptscope.render.diff.json import diff_json
 
     if pair not in ("name", "auto"):
         raise UsageError(f"pair must be 'name' or 'auto', not {pair!r}")
@@ -72,7 +72,7 @@ def diff_run(
     """Run two models on one input, random where it is not fed, and find the first value that differs."""
     from ckptscope.analysis.diff import run
     from ckptscope.analysis.run.request import Inputs
-    from ckptscope.render.diff_run import run_diff_json
+    from ckptscope.render.diff.run import run_diff_json
 
     inputs = Inputs(feeds or {}, random=True, seed=seed)
     with _opened(a, b) as (first, second):
@@ -90,7 +90,7 @@ def timeline(
 ) -> Report:
     """A training run's scalars and weights across its steps."""
     from ckptscope.analysis.timeline import timeline_of
-    from ckptscope.render.timeline import timeline_json
+    from ckptscope.render.timeline.report import timeline_json
 
     with open_scanner(jobs, scheduler) as scanner:
         return _report(timeline_json(timeline_of(os.fspath(folder), match=_listed(match), scanner=scanner)))
@@ -108,9 +108,9 @@ def export(
     force: bool = False,
 ) -> Report:
     """Select, rename and cast weights into a new file. Each `rename` is `REGEX=TEXT`."""
-    from ckptscope.analysis.export.execute import rehearse_export, write_export
-    from ckptscope.analysis.export.plan import Request, plan_export
     from ckptscope.render.export import export_json
+    from ckptscope.transforms.export.execute import dry_run_export, write_export
+    from ckptscope.transforms.export.plan import Request, plan_export
 
     request = Request(
         os.fspath(output),
@@ -122,7 +122,7 @@ def export(
     with _opened(model) as (opened,):
         plan = plan_export(opened, request)
         if dry_run:
-            rehearse_export(plan)
+            dry_run_export(plan)
         else:
             write_export(plan, force=force)
         return _report(export_json(plan, dry_run=dry_run))

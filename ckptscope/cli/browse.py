@@ -17,7 +17,7 @@ from ckptscope.cli.output import ExitCode, is_terminal
 from ckptscope.errors import UsageError
 from ckptscope.model import Model
 from ckptscope.readers import AmbiguousModelError
-from ckptscope.render.text import command_line
+from ckptscope.render.layout.text import command_line
 
 if TYPE_CHECKING:
     from ckptscope.analysis.diff.weights import Pairing

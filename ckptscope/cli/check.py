@@ -19,7 +19,7 @@ from ckptscope.cli.options import (
 from ckptscope.cli.output import ExitCode, is_terminal, note, output_width, print_json, print_lines, warning
 from ckptscope.cli.progress import scanning
 from ckptscope.model import Model
-from ckptscope.render.lines import sections
+from ckptscope.render.layout.lines import sections
 
 if TYPE_CHECKING:
     from ckptscope.analysis.check.restore import Restoration
@@ -51,7 +51,7 @@ def check(
 ) -> None:
     """Look for damage, NaN and Inf, or explain why a checkpoint does not restore."""
     from ckptscope.analysis.check import check_model
-    from ckptscope.render.check import check_json, health_report
+    from ckptscope.render.check.health import check_json, health_report
 
     with open_chosen(model, model_option, graph=graph, follow_links=follow_links) as opened:
         plan = None if restore_into is None else _plan(opened, restore_into, follow_links)
@@ -63,7 +63,7 @@ def check(
     else:
         parts = [health_report(health, output_width())]
         if plan is not None:  # Damage comes first, since no rename would help with it.
-            from ckptscope.render.check_restore import restore_report
+            from ckptscope.render.check.restore import restore_report
 
             report = restore_report(plan, output_width(), is_folded=is_terminal() and not show_all)
             parts.insert(0 if health.ok else 1, report)

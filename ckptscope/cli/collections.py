@@ -14,7 +14,7 @@ EXAMPLES = (
     "ckptscope collections model-330000",
     "ckptscope collections model-330000 --key trainable_variables --scope 'fc[12]'",
 )
-_FEWEST_SHOWN = 10
+_MIN_SHOWN = 10
 
 
 def collections(
@@ -43,4 +43,4 @@ def collections(
         return
     height = screen_height()
     is_long = height is not None and key is None and sum(map(len, found.values())) > 2 * height
-    print_lines(collection_lines(found, _FEWEST_SHOWN if is_long else None))
+    print_lines(collection_lines(found, _MIN_SHOWN if is_long else None))

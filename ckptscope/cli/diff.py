@@ -132,8 +132,8 @@ def _open(path: str, graph: str | None, follow_links: bool) -> Model:
 
 def _print_weights(result: WeightsDiff, as_json: bool) -> None:
     """A tensor that cannot be read is an error, once all else has been shown."""
-    from ckptscope.render.diff import diff_lines
-    from ckptscope.render.diff_json import diff_json
+    from ckptscope.render.diff.json import diff_json
+    from ckptscope.render.diff.weights import diff_lines
 
     if as_json:
         print_json(diff_json(result))
@@ -154,7 +154,7 @@ def _compare_runs(
     as_json: bool,
 ) -> bool:
     from ckptscope.analysis.diff.run import diff_run
-    from ckptscope.render.diff_run import run_diff_json, run_diff_lines
+    from ckptscope.render.diff.run import run_diff_json, run_diff_lines
 
     with progress_bar("Running") as on_progress:
         result = diff_run(

@@ -4,8 +4,6 @@ from typing import Annotated
 
 import typer
 
-from ckptscope.analysis.export.execute import rehearse_export, write_export
-from ckptscope.analysis.export.plan import Plan, Request, plan_export
 from ckptscope.cli.opening import open_chosen, warn_of_problems
 from ckptscope.cli.options import (
     FollowLinksFlag,
@@ -20,6 +18,8 @@ from ckptscope.cli.output import note, print_json, print_lines, warning
 from ckptscope.cli.progress import progress_bar
 from ckptscope.errors import UsageError
 from ckptscope.render.export import export_json, export_lines
+from ckptscope.transforms.export.execute import dry_run_export, write_export
+from ckptscope.transforms.export.plan import Plan, Request, plan_export
 
 EXAMPLES = (
     "ckptscope export model-330000 -o slim.safetensors --drop-optimizer --dtype float16",
@@ -77,7 +77,7 @@ def export(
         for message in plan.warnings:
             warning(message)
         if dry_run:
-            _rehearse(plan, force=force)
+            _dry_run(plan, force=force)
         else:
             _write(plan, force=force)
         if as_json:
@@ -86,10 +86,10 @@ def export(
             print_lines(export_lines(plan, dry_run=dry_run))
 
 
-def _rehearse(plan: Plan, *, force: bool) -> None:
+def _dry_run(plan: Plan, *, force: bool) -> None:
     """What --force would get past is only a warning."""
     with progress_bar("Trying the casts") as on_progress:
-        rehearse_export(plan, on_progress)
+        dry_run_export(plan, on_progress)
     try:
         plan.target.check(force=force)
     except UsageError as error:

@@ -5,8 +5,6 @@ from typing import Annotated
 
 import typer
 
-from ckptscope.analysis.extract.plan import Request, plan_extract
-from ckptscope.analysis.extract.port_types import parse_type
 from ckptscope.cli.opening import open_chosen, warn_of_problems
 from ckptscope.cli.options import (
     FollowLinksFlag,
@@ -20,6 +18,8 @@ from ckptscope.cli.output import print_json, print_lines, warning
 from ckptscope.cli.progress import progress_bar
 from ckptscope.cli.run_options import SignatureOption, named_values
 from ckptscope.render.extract import extract_json, extract_lines
+from ckptscope.transforms.extract.plan import Request, plan_extract
+from ckptscope.transforms.extract.port_types import parse_type
 from ckptscope.writers.graphs import check_graph_target, write_graph
 
 EXAMPLES = (

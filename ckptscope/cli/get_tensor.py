@@ -9,9 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
-from ckptscope.analysis.selection import Selection, select
-from ckptscope.analysis.stats import stats
-from ckptscope.analysis.summary import entries_of
+from ckptscope.analysis.inspect.entries import entries_of
+from ckptscope.analysis.stats.describe import stats
+from ckptscope.analysis.values.selection import Selection, select
 from ckptscope.cli.opening import chosen_path, open_chosen, warn_of_problems
 from ckptscope.cli.options import (
     FollowLinksFlag,
@@ -27,11 +27,11 @@ from ckptscope.cli.progress import progress_bar, scanning
 from ckptscope.errors import CkptscopeError, UsageError, quote_names
 from ckptscope.model import Model, Role, Tensor
 from ckptscope.readers import open_model
-from ckptscope.render.lines import Line, sections
-from ckptscope.render.stats import stats_panel
-from ckptscope.render.summary import quantization_lines, tensor_heading
-from ckptscope.render.text import command_line
-from ckptscope.render.values import all_value_lines, is_elided, value_lines
+from ckptscope.render.inspect.summary import quantization_lines, tensor_heading
+from ckptscope.render.layout.lines import Line, sections
+from ckptscope.render.layout.text import command_line
+from ckptscope.render.tensor.stats import stats_panel
+from ckptscope.render.tensor.values import all_value_lines, is_elided, value_lines
 from ckptscope.sources import is_url
 from ckptscope.writers.tensor_file import save_tensor
 
@@ -40,7 +40,7 @@ EXAMPLES = (
     "ckptscope get-tensor model-330000 'fc1/W[0, :5]'",
     "ckptscope get-tensor fc1/W -o weights.npy",
 )
-_MOST_JSON_VALUES = 1_000_000
+_MAX_JSON_VALUES = 1_000_000
 
 
 def get_tensor(
@@ -139,7 +139,7 @@ def _save(tensor: Tensor, path: str, model: Model, *, force: bool) -> None:
 
 def _json_values(tensor: Tensor, show_all: bool) -> Any:
     count = math.prod(takewhile(bool, tensor.shape))
-    if count > _MOST_JSON_VALUES and not show_all:
+    if count > _MAX_JSON_VALUES and not show_all:
         raise UsageError(
             f"has {count:,} {'values' if tensor.size else 'empty rows'}, which is a lot of JSON",
             where=f"tensor {tensor.name!r}",

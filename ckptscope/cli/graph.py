@@ -13,9 +13,9 @@ from ckptscope.cli.options import FollowLinksFlag, GraphOption, JsonFlag, ModelA
 from ckptscope.cli.output import is_terminal, note, output_width, print_json, print_lines
 from ckptscope.errors import UsageError
 from ckptscope.model import Graph, Model
-from ckptscope.render.graph import overview_json, overview_lines
-from ckptscope.render.graph_diagram import dot_lines, mermaid_lines
-from ckptscope.render.graph_nodes import node_json, node_lines, op_lines, placed_json
+from ckptscope.render.graph.diagram import dot_lines, mermaid_lines
+from ckptscope.render.graph.nodes import node_json, node_lines, op_lines, placed_json
+from ckptscope.render.graph.overview import overview_json, overview_lines
 
 EXAMPLES = (
     "ckptscope graph model-330000",

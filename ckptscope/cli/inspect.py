@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ckptscope.analysis.scopes import Scope, scope_tree
-from ckptscope.analysis.summary import Entry, entries_of, matching, totals_by_role
+from ckptscope.analysis.inspect.entries import Entry, entries_of, matching, totals_by_role
+from ckptscope.analysis.inspect.scopes import Scope, scope_tree
 from ckptscope.cli.opening import open_chosen
 from ckptscope.cli.options import (
     FollowLinksFlag,
@@ -35,23 +35,23 @@ from ckptscope.cli.output import (
 from ckptscope.cli.progress import scanning
 from ckptscope.errors import CkptscopeError, UsageError
 from ckptscope.model import Kind, Model
-from ckptscope.render.lines import Line, dim, sections
-from ckptscope.render.scopes import Fold, fold_to_fit, scope_table
-from ckptscope.render.summary import about_lines, constant_lines, heading, problem_lines, totals_table
-from ckptscope.render.summary_json import summary_json
+from ckptscope.render.inspect.json import summary_json
+from ckptscope.render.inspect.scopes import Fold, fold_to_fit, scope_table
+from ckptscope.render.inspect.summary import about_lines, constant_lines, heading, problem_lines, totals_table
+from ckptscope.render.layout.lines import Line, dim, sections
 
 if TYPE_CHECKING:
-    from ckptscope.render.scopes import StatsByName
+    from ckptscope.render.inspect.scopes import StatsByName
 
 EXAMPLES = (
     "ckptscope inspect model-330000",
     "ckptscope inspect runs/today --depth 1 --sort size",
     "ckptscope inspect model.onnx --match '*bias*' --stats",
 )
-_FEWEST_ROWS = 8
+_MIN_ROWS = 8
 _TOLERATED_ROWS = 80
 """A list this long is easier to scroll than to unfold."""
-_MOST_ERRORS = 5
+_MAX_ERRORS = 5
 
 
 class Sort(StrEnum):
@@ -102,7 +102,7 @@ def inspect(
 
 
 def _read_stats(tree: Scope, jobs: int | None, scheduler: str | None, *, distribution: bool) -> StatsByName:
-    from ckptscope.analysis.stats import stats_of_each
+    from ckptscope.analysis.stats.describe import stats_of_each
 
     tensors = [entry.tensor for entry in tree.entries()]
     with scanning("Reading", jobs, scheduler) as scanner:
@@ -113,9 +113,9 @@ def _read_stats(tree: Scope, jobs: int | None, scheduler: str | None, *, distrib
 def _fail_if_unreadable(tree: Scope, stats: StatsByName) -> None:
     results = (stats[e.tensor.name] for e in tree.entries() if e.tensor.dtype.kind is not Kind.OPAQUE)
     errors = [result for result in results if isinstance(result, CkptscopeError)]
-    for error in errors[:_MOST_ERRORS]:
+    for error in errors[:_MAX_ERRORS]:
         print_error(error)
-    if len(errors) > _MOST_ERRORS:
+    if len(errors) > _MAX_ERRORS:
         note(f"{len(errors):,} tensors in all cannot be read")
     if errors:
         raise typer.Exit(ExitCode.FAILED)
@@ -132,7 +132,7 @@ def _report(
     below = list(sections(about_lines(model, width), problem_lines(model.problems)))
     advice: list[Line] = []
     if fold is None and height is not None:
-        screenful = max(height - len(above) - len(below) - 6, _FEWEST_ROWS)
+        screenful = max(height - len(above) - len(below) - 6, _MIN_ROWS)
         fold = fold_to_fit(tree, width, screenful, max(screenful, _TOLERATED_ROWS))
         if fold != Fold():
             advice.append(dim("Folded. See more with --all, --depth N or --match GLOB, or browse with -i."))

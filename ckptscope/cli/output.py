@@ -14,9 +14,9 @@ from typing import Any, TextIO
 import typer
 
 from ckptscope.errors import AccessError, CkptscopeError, quote_names
-from ckptscope.render.bars import ASCII_STAND_INS
-from ckptscope.render.lines import Line, Styled, bad, dim, to_ansi, to_plain, warn
+from ckptscope.render.layout.lines import Line, Styled, bad, dim, to_ansi, to_plain, warn
 from ckptscope.render.plain_data import plain_data, simplified
+from ckptscope.render.plots.bars import ASCII_STAND_INS
 from ckptscope.sources.redaction import redact
 
 _PIPED_WIDTH = 80

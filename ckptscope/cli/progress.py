@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 from ckptscope.cli.output import is_terminal
 from ckptscope.progress import OnProgress
-from ckptscope.render.text import safe
+from ckptscope.render.layout.text import safe
 
 if TYPE_CHECKING:
-    from ckptscope.analysis.scan import Scanner
+    from ckptscope.analysis.scan.scanner import Scanner
 
 _QUIET_SECONDS = 0.5
 
@@ -57,7 +57,7 @@ def _visible_bar(label: str) -> Iterator[OnProgress]:
 @contextmanager
 def scanning(label: str, jobs: int | None = None, scheduler: str | None = None) -> Iterator[Scanner]:
     """A scanner that obeys --jobs and --scheduler, and shows its progress."""
-    from ckptscope.analysis.scan import open_scanner
+    from ckptscope.analysis.scan.scanner import open_scanner
 
     with progress_bar(label) as on_progress, open_scanner(jobs, scheduler, on_progress) as scanner:
         yield scanner

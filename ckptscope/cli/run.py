@@ -32,8 +32,8 @@ from ckptscope.cli.run_options import (
     parse_size,
 )
 from ckptscope.errors import UsageError
-from ckptscope.render.run import run_json, run_lines
-from ckptscope.render.text import plural
+from ckptscope.render.layout.text import plural
+from ckptscope.render.run.results import run_json, run_lines
 from ckptscope.runtime.session import DEFAULT_MAX_ITERATIONS
 from ckptscope.writers.atomic import Inputs, atomic_file, check_target
 

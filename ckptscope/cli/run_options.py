@@ -11,7 +11,7 @@ from ckptscope.analysis.run.random_inputs import RandomInput
 from ckptscope.analysis.run.request import Inputs
 from ckptscope.cli.output import note
 from ckptscope.errors import UsageError
-from ckptscope.render.run import random_input_text
+from ckptscope.render.run.results import random_input_text
 
 FeedOption = Annotated[
     list[str] | None,

@@ -55,8 +55,8 @@ def timeline(
     scheduler: SchedulerOption = None,
 ) -> None:
     """Show a training run's scalars and weights across its steps, and when it went wrong."""
-    from ckptscope.analysis.timeline import Follower, timeline_of
-    from ckptscope.render.timeline import timeline_json, timeline_report
+    from ckptscope.analysis.timeline import Watcher, timeline_of
+    from ckptscope.render.timeline.report import timeline_json, timeline_report
 
     def show(found: Timeline) -> None:
         if match and found.checkpoints and not found.tensors:
@@ -75,11 +75,11 @@ def timeline(
 
     def refresh() -> Timeline:
         with scanning("Reading", jobs, scheduler) as scanner:
-            return follower.refresh(scanner)
+            return watcher.refresh(scanner)
 
     path = chosen_path(folder, model_option)
     if watch:
-        with Follower(path, match=match) as follower:
+        with Watcher(path, match=match) as watcher:
             for found in _changes(refresh, interval):
                 show(found)
                 note(f"updated at {time.strftime('%X')}; Ctrl-C stops watching")

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Model
-from ckptscope.readers.diagnose import problem_of
-from ckptscope.readers.text import parse_json_object, read_text
+from ckptscope.readers.common.diagnose import problem_of
+from ckptscope.readers.common.text import parse_json_object, read_text
 from ckptscope.sources import Location
 
 WEIGHT_FILES = (

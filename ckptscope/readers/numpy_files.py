@@ -19,13 +19,20 @@ from ckptscope.model import DType, Kind, Model, RawStorage, Storage, Tensor, Ten
 from ckptscope.model.dtypes import DTYPES, opaque
 from ckptscope.model.storage import Values
 from ckptscope.model.tensor import checked_shape
+from ckptscope.readers.common.diagnose import (
+    AGAIN,
+    explain,
+    lost_storage,
+    problem_of,
+    wrong_size,
+    zero_tail_warning,
+)
+from ckptscope.readers.common.options import OpenOptions
+from ckptscope.readers.common.roles import guess_usage
+from ckptscope.readers.common.zipped import sound_members
 from ckptscope.readers.converted import ConvertedStorage
-from ckptscope.readers.diagnose import AGAIN, explain, lost_storage, problem_of, wrong_size, zero_tail_warning
-from ckptscope.readers.options import OpenOptions
-from ckptscope.readers.roles import guess_usage
-from ckptscope.readers.signatures import NPY_MAGIC
+from ckptscope.readers.locating.signatures import NPY_MAGIC
 from ckptscope.readers.views import Elements, c_strides
-from ckptscope.readers.zipped import sound_members
 from ckptscope.sources import Location, Source, Span
 from ckptscope.sources.checksum import Checksum, Digest
 

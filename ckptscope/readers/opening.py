@@ -10,12 +10,12 @@ from dataclasses import replace
 
 from ckptscope.errors import CkptscopeError, UsageError
 from ckptscope.model import Model
-from ckptscope.readers.candidates import SavedModel, model_files
-from ckptscope.readers.detect import UnknownFormatError, read_file
-from ckptscope.readers.folder import Folder
+from ckptscope.readers.common.options import OpenOptions
 from ckptscope.readers.hugging_face import with_config
-from ckptscope.readers.locate import locate
-from ckptscope.readers.options import OpenOptions
+from ckptscope.readers.locating.candidates import SavedModel, model_files
+from ckptscope.readers.locating.detect import UnknownFormatError, read_file
+from ckptscope.readers.locating.folder import Folder
+from ckptscope.readers.locating.locate import locate
 from ckptscope.readers.tensorflow.files import Checkpoint
 from ckptscope.sources import Location, location_of
 

@@ -10,11 +10,18 @@ from ckptscope.limits import MAX_HEADER_NBYTES, check_limit
 from ckptscope.model import DType, Model, RawStorage, Storage, Tensor, TensorMap
 from ckptscope.model.dtypes import DTYPES, opaque
 from ckptscope.model.tensor import checked_shape
-from ckptscope.readers.diagnose import AGAIN, Diagnosis, explain, lost_storage, wrong_size, zero_tail_warning
-from ckptscope.readers.options import OpenOptions
-from ckptscope.readers.roles import guess_usage
-from ckptscope.readers.shards import read_with_siblings
-from ckptscope.readers.text import parse_json_object
+from ckptscope.readers.common.diagnose import (
+    AGAIN,
+    Diagnosis,
+    explain,
+    lost_storage,
+    wrong_size,
+    zero_tail_warning,
+)
+from ckptscope.readers.common.options import OpenOptions
+from ckptscope.readers.common.roles import guess_usage
+from ckptscope.readers.common.shards import read_with_siblings
+from ckptscope.readers.common.text import parse_json_object
 from ckptscope.sources import Location, Source, Span
 
 DTYPE_NAMES = {

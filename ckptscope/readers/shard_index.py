@@ -1,9 +1,9 @@
 """The JSON index of a sharded model, opened by its own name."""
 
 from ckptscope.model import Model
-from ckptscope.readers.options import OpenOptions
-from ckptscope.readers.shards import read_index
-from ckptscope.readers.signatures import is_pytorch
+from ckptscope.readers.common.options import OpenOptions
+from ckptscope.readers.common.shards import read_index
+from ckptscope.readers.locating.signatures import is_pytorch
 from ckptscope.sources import Location, Source
 
 

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from ckptscope.analysis.export.plan import Item, Plan
 from ckptscope.model import Tensor
-from ckptscope.render.columns import columns
-from ckptscope.render.lines import Line, accent, bold, dim, indented, sections
-from ckptscope.render.numbers import format_bytes, format_shape
-from ckptscope.render.text import listed, plural
+from ckptscope.render.layout.columns import columns
+from ckptscope.render.layout.lines import Line, accent, bold, dim, indented, sections
+from ckptscope.render.layout.numbers import format_bytes, format_shape
+from ckptscope.render.layout.text import listed, plural
+from ckptscope.transforms.export.plan import Item, Plan
 
 
 def export_lines(plan: Plan, *, dry_run: bool) -> Iterator[Line]:

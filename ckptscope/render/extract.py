@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ckptscope.analysis.extract.plan import Part
-from ckptscope.analysis.extract.port_types import Port
-from ckptscope.render.columns import columns
-from ckptscope.render.graph import type_cells, type_name
-from ckptscope.render.lines import Line, bold, dim, indented
-from ckptscope.render.numbers import format_bytes
-from ckptscope.render.text import plural
+from ckptscope.render.graph.overview import type_cells, type_name
+from ckptscope.render.layout.columns import columns
+from ckptscope.render.layout.lines import Line, bold, dim, indented
+from ckptscope.render.layout.numbers import format_bytes
+from ckptscope.render.layout.text import plural
+from ckptscope.transforms.extract.plan import Part
+from ckptscope.transforms.extract.port_types import Port
 
 _ORIGINS = {"given": "as given", "file": "", "inference": "by shape inference", "trial": "by a trial run"}
 

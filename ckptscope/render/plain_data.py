@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ckptscope.render.text import text_of
+from ckptscope.render.layout.text import text_of
 
 
 def simplified(value: Any) -> Any:

@@ -32,7 +32,7 @@ class Backend:
     def to_device(self, value: Value) -> Value:
         return value
 
-    def settle(self, value: Value) -> Value:
+    def place(self, value: Value) -> Value:
         """A new value, moved to where it is best kept."""
         return value
 
@@ -73,13 +73,13 @@ class DeviceBackend(Backend):
     def to_device(self, value: Value) -> Value:
         return _map(self._upload, value)
 
-    def settle(self, value: Value) -> Value:
+    def place(self, value: Value) -> Value:
         if isinstance(value, np.ndarray) and value.ndim <= 1 and value.size <= self._host_size:
             return value
         return self._upload(value) if is_array(value) else value
 
     def keep(self, array: Array) -> Array:
-        settled = self.settle(array)
+        settled = self.place(array)
         if settled is array:
             self._small_constants[id(array)] = array, None  # Holding the array keeps its id its own.
         return settled

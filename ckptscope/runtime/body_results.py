@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from ckptscope.model import Graph
 from ckptscope.runtime.plan import DISCARD, Step
 
-_MOST_ROUNDS = 8
+_MAX_ROUNDS = 8
 """After so many rounds of finding which values a loop must carry, it carries them all."""
 
 
@@ -24,7 +24,7 @@ def needed_results(
     read = (at for at, slot in enumerate(step.outputs) if slot != DISCARD)
     needed = {*range(own_results), *(own_results + at for at in read)}
     carried = _carried(step, body)
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         results = [value if at in needed else None for at, value in enumerate(body.outputs)]
         sources = sources_of(filter(None, results)) if carried else ()
         fed_back = {carried[value] for value in sources if value in carried}

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from ckptscope.model import Dialect, Graph, Node, Tensor
 from ckptscope.runtime.arrays import Value
-from ckptscope.runtime.refusal import ObstacleReached
+from ckptscope.runtime.refusal import UnsupportedNodeReached
 from ckptscope.runtime.registry import NEWEST_OPSETS, Op, find_op
 
 
@@ -20,14 +20,14 @@ def _load(ctx: Any, *, tensor: Tensor) -> Value:
 
 
 def _stop(ctx: Any, *arguments: Value, **attributes: Any) -> NoReturn:
-    raise ObstacleReached(f"{ctx.node.name!r} cannot run")
+    raise UnsupportedNodeReached(f"{ctx.node.name!r} cannot run")
 
 
-CALL = Op(_call, raw=True, prunes=True)
+CALL = Op(_call, passes_inputs_through=True, prunes=True)
 """For a node whose op is one of the model's functions."""
-LOAD = Op(_load, raw=True)
+LOAD = Op(_load, passes_inputs_through=True)
 """For an initializer."""
-STOP = Op(_stop, raw=True)
+STOP = Op(_stop, passes_inputs_through=True)
 """For a node that cannot run."""
 
 

@@ -15,7 +15,7 @@ _KEEP_TYPE = frozenset(
     """.split()  # noqa: SIM905
 )
 """Those whose result has the type of their first input."""
-_MOST_VALUES = 200
+_MAX_VALUES = 200
 
 
 def fed_type(top: Graph, address: Address) -> ValueType:
@@ -47,7 +47,7 @@ def _of_same_type(graph: Graph, value: str) -> list[str]:
                 others = (*node.inputs, *node.outputs)
             else:
                 others = node.outputs[:1] if node.op in _KEEP_TYPE and node.inputs[:1] == (name,) else ()
-            found += [other for other in others[:_MOST_VALUES] if other and other not in found]
-            if len(found) > _MOST_VALUES:
+            found += [other for other in others[:_MAX_VALUES] if other and other not in found]
+            if len(found) > _MAX_VALUES:
                 return found
     return found

@@ -18,7 +18,7 @@ def invoke(step: Step, ctx: OpContext, inputs: list[Value], attributes: Mapping[
     """The step's outputs. Variables in `inputs` are replaced by the values that the op saw."""
     op, backend = step.op, ctx.state.backend
     narrow = None
-    if op.raw:
+    if op.passes_inputs_through:
         arguments = inputs.copy()
     else:
         has_narrow = False
@@ -46,7 +46,7 @@ def invoke(step: Step, ctx: OpContext, inputs: list[Value], attributes: Mapping[
             value = np.asarray(value, object if isinstance(value, bytes) else None)
         if narrow is not None and at not in op.wide_outputs and is_array(value) and value.dtype == np.float32:
             value = (value if narrow == np.float16 else backend.to_host(value)).astype(narrow)
-        outputs[at] = backend.settle(value) if backend.is_device else value
+        outputs[at] = backend.place(value) if backend.is_device else value
     return outputs
 
 

@@ -57,8 +57,8 @@ def _sort(needs: Mapping[Item, list[Item]]) -> list[Item]:
         for later in followers[at]:
             waiting[later] -= 1
             if not waiting[later]:
-                follower = items[later]
-                heapq.heappush(ready, (isinstance(follower, Step) and follower.op.writes, later))
+                watcher = items[later]
+                heapq.heappush(ready, (isinstance(watcher, Step) and watcher.op.writes, later))
     if any(waiting):
         stuck = quote_names(item.name for item, count in zip(items, waiting, strict=True) if count)
         raise RunError(

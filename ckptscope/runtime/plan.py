@@ -88,14 +88,14 @@ class MissingFeed:
 
 
 @dataclass(frozen=True)
-class Obstacle:
+class UnsupportedNode:
     """A needed node that cannot run."""
 
     node: str
     op: str
     reason: str
     feed_instead: tuple[str, ...] = ()
-    """Its outputs that are still needed once those of all later obstacles are fed."""
+    """Its outputs that are still needed once those of all later unsupported nodes are fed."""
     in_branch: bool = False
     """If so, it stops only a run that takes the branch."""
 
@@ -105,7 +105,7 @@ class Findings:
     """What planning learns about a whole run, bodies included."""
 
     missing_feeds: list[MissingFeed] = field(default_factory=list)
-    obstacles: list[Obstacle] = field(default_factory=list)
+    unsupported: list[UnsupportedNode] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     """The top-level nodes that run."""
     initialized: set[str] = field(default_factory=set)
@@ -118,4 +118,4 @@ class Findings:
     @property
     def is_blocked(self) -> bool:
         """Whether the run is sure to fail."""
-        return bool(self.missing_feeds) or not all(obstacle.in_branch for obstacle in self.obstacles)
+        return bool(self.missing_feeds) or not all(each.in_branch for each in self.unsupported)

@@ -14,7 +14,7 @@ from ckptscope.model.pruning import Cut, prune
 from ckptscope.runtime.body_results import needed_results
 from ckptscope.runtime.dispatch import CALL, LOAD, STOP, Dispatch
 from ckptscope.runtime.ordering import arrange, mark_releases, steps_in
-from ckptscope.runtime.plan import DISCARD, NOTHING, Findings, Frame, MissingFeed, Obstacle, Plan, Step
+from ckptscope.runtime.plan import DISCARD, NOTHING, Findings, Frame, MissingFeed, Plan, Step, UnsupportedNode
 from ckptscope.runtime.regions import is_in_loop, nodes_in_branches
 
 _MAX_STEPS = 5_000_000
@@ -104,7 +104,7 @@ class _GraphPlanner:
         mark_releases(items, set(result_slots), arguments)
         self._note(steps, items)
         if self.faults:
-            self._note_obstacles(wanted, control_outputs, items)
+            self._note_unsupported(wanted, control_outputs, items)
         recorded = {name for step in steps for _, name in step.records}
         return Plan(
             items=items,
@@ -150,7 +150,9 @@ class _GraphPlanner:
             node = self.graph.producers.get(value)
             if value in self.fed and node and is_in_loop(self.graph, node, self.dispatch):
                 reason = "a tensor inside a TensorFlow 1 loop cannot be fed"
-                self.run.findings.obstacles.append(Obstacle(self.prefix + node.name, node.op, reason))
+                self.run.findings.unsupported.append(
+                    UnsupportedNode(self.prefix + node.name, node.op, reason)
+                )
 
     def _done_slots(self, nodes: Sequence[Node]) -> dict[str, int]:
         """For each node that another waits for, the slot that tells whether it was dead."""
@@ -296,7 +298,7 @@ class _GraphPlanner:
                 if step.op.initializes and step.node.inputs:
                     findings.initialized.add(step.node.inputs[0])
 
-    def _note_obstacles(
+    def _note_unsupported(
         self, wanted: Sequence[str], control_outputs: Sequence[str], items: list[Step | Frame]
     ) -> None:
         """Of several in a row, only the last one's outputs have to be fed."""
@@ -307,8 +309,8 @@ class _GraphPlanner:
             node = self.graph.by_name[name]
             instead = tuple(self.prefix + value for value in node.outputs if value in needed)
             in_branch = self.setting.in_branch or name in in_branches
-            self.run.findings.obstacles.append(
-                Obstacle(self.prefix + name, node.qualified_op, reason, instead, in_branch)
+            self.run.findings.unsupported.append(
+                UnsupportedNode(self.prefix + name, node.qualified_op, reason, instead, in_branch)
             )
 
 

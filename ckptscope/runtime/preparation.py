@@ -81,5 +81,5 @@ def convert_feeds(
         except FeedError as error:
             faults.append(f"the feed for {address.name!r} {error}")
         else:
-            values[address.name] = state.backend.settle(value)
+            values[address.name] = state.backend.place(value)
     return values, faults

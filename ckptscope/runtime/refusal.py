@@ -5,22 +5,22 @@ from collections.abc import Sequence
 
 from ckptscope.errors import RunError, quote_names
 from ckptscope.runtime.feeds import describe_type
-from ckptscope.runtime.plan import Findings, MissingFeed, Obstacle
+from ckptscope.runtime.plan import Findings, MissingFeed, UnsupportedNode
 
 
-class ObstacleReached(RunError):
+class UnsupportedNodeReached(RunError):
     """A run has taken a branch in which a node cannot run."""
 
 
 def refusal(findings: Findings, bad_feeds: Sequence[str], unset: Sequence[str], *, where: str) -> RunError:
     """The error for all that is in the way. `unset` names the variables that are read but have no value."""
-    reasons = [*bad_feeds, *map(_missing, findings.missing_feeds), *_obstacles(findings.obstacles)]
+    reasons = [*bad_feeds, *map(_missing, findings.missing_feeds), *_unsupported(findings.unsupported)]
     hints = []
     if findings.missing_feeds:
         hints.append("Give each input with --feed NAME=VALUE, or use --random-inputs.")
     if bad_feeds:
         hints.append("`ckptscope graph` lists the inputs' types and shapes.")
-    if findings.obstacles:
+    if findings.unsupported:
         hints.append("Any tensor can be fed, and then nothing before it runs.")
     if unset:
         reasons.append(
@@ -40,13 +40,13 @@ def _missing(feed: MissingFeed) -> str:
     return f"{reason}, as {feed.op} is never run"
 
 
-def _obstacles(obstacles: Sequence[Obstacle]) -> list[str]:
-    groups: dict[tuple[str, str], list[Obstacle]] = defaultdict(list)
-    for obstacle in obstacles:
-        groups[obstacle.op, obstacle.reason].append(obstacle)
+def _unsupported(unsupported: Sequence[UnsupportedNode]) -> list[str]:
+    groups: dict[tuple[str, str], list[UnsupportedNode]] = defaultdict(list)
+    for each in unsupported:
+        groups[each.op, each.reason].append(each)
     reasons = []
     for (op, reason), group in groups.items():
-        text = f"{op} at {quote_names((obstacle.node for obstacle in group), 3)}: {reason}"
-        instead = [name for obstacle in group for name in obstacle.feed_instead]
+        text = f"{op} at {quote_names((each.node for each in group), 3)}: {reason}"
+        instead = [name for each in group for name in each.feed_instead]
         reasons.append(f"{text}; feed {quote_names(instead)} instead" if instead else text)
     return reasons

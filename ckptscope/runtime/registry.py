@@ -46,7 +46,7 @@ class Traits(TypedDict, total=False):
     cpu_only: bool
     widen: bool
     wide_outputs: tuple[int, ...]
-    raw: bool
+    passes_inputs_through: bool
     writes: bool
     initializes: bool
     uses_tables: bool
@@ -78,7 +78,7 @@ class Op:
     float32 outputs are rounded to its type. Ops that only move or cast values turn this off."""
     wide_outputs: tuple[int, ...] = ()
     """Outputs that are not rounded back."""
-    raw: bool = False
+    passes_inputs_through: bool = False
     """Inputs other than `host` ones are only passed on, so they arrive just as they are."""
     writes: bool = False
     """It changes a variable, so it runs as late as it can: reads that are not ordered after it come first."""

@@ -52,8 +52,8 @@ class Run:
         if function not in step.cache:
             planner = Planner(self.state.model.require_graph())
             plan = planner.plan_function(function, attributes, step)
-            for obstacle in planner.findings.obstacles:
-                raise OpError(f"its definition needs {obstacle.op}, but {obstacle.reason}")
+            for each in planner.findings.unsupported:
+                raise OpError(f"its definition needs {each.op}, but {each.reason}")
             step.cache[function] = plan
         return partial(replace(self, observer=None).execute, step.cache[function], {})
 

@@ -15,11 +15,11 @@ from ckptscope.model import Model, Signature, Variable
 from ckptscope.model.nesting import Address
 from ckptscope.runtime.arrays import Handle, HostArray, Value, is_array
 from ckptscope.runtime.backend import Backend, open_backend
+from ckptscope.runtime.initialization import StateInitializer
 from ckptscope.runtime.observer import Observer
 from ckptscope.runtime.plan import Findings
 from ckptscope.runtime.preparation import Prepared, convert_feeds, plan_run
-from ckptscope.runtime.provision import Provision
-from ckptscope.runtime.refusal import ObstacleReached, refusal
+from ckptscope.runtime.refusal import UnsupportedNodeReached, refusal
 from ckptscope.runtime.scheduler import Run
 from ckptscope.runtime.state import SessionState
 from ckptscope.runtime.variable_values import VariableValues
@@ -67,7 +67,7 @@ class Session:
         )
         self._lock = threading.RLock()
         self._prepare = lru_cache(maxsize=32)(partial(plan_run, self._state))
-        self._provision = Provision(self._state, self._prepare, self._execute)
+        self._initializer = StateInitializer(self._state, self._prepare, self._execute)
 
     @property
     def device(self) -> str:
@@ -141,23 +141,23 @@ class Session:
         values, bad_feeds = convert_feeds(self._state, prepared, feeds)
         findings, where = prepared.findings, self.model.path
         if bad_feeds or findings.is_blocked:
-            unset = [cell.name for cell in prepared.unset() if not self._provision.can_initialize(cell)]
+            unset = [cell.name for cell in prepared.unset() if not self._initializer.can_initialize(cell)]
             raise refusal(findings, bad_feeds, unset, where=where)
         if provide:
-            self._provision.provide(prepared, feeds)
+            self._initializer.provide(prepared, feeds)
         if unset := [cell.name for cell in prepared.unset()]:
             raise refusal(findings, (), unset, where=where)
         run = Run(self._state, values, observer)
         try:
             run.execute(prepared.plan, {})
-        except ObstacleReached:
+        except UnsupportedNodeReached:
             raise refusal(findings, (), (), where=where) from None
         return run
 
     def _read_variable(self, variable: Variable) -> HostArray:
         with self._working():
             cell = self._state.cell(self._graph.by_name[variable.node])
-            self._provision.initialize([cell], {})
+            self._initializer.initialize([cell], {})
             return self._export(cell)
 
     def _result(self, fetch: Address, run: Run, findings: Findings) -> Any:

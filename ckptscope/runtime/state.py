@@ -57,7 +57,7 @@ class Cell(Handle):
             # A view or a read-only array may be a feed, which its owner can still change.
             mine = owned or (value.flags.owndata and value.flags.writeable)
             value = _frozen(np.asarray(value) if mine else np.array(value))
-        self._value = self._backend.settle(value)
+        self._value = self._backend.place(value)
 
     def contents(self) -> Value:
         return self.read()
@@ -105,7 +105,7 @@ class SessionState:
     def constant(self, tensor: Tensor) -> Array:
         """A stored tensor's values, read and uploaded once."""
         if not self._keep_constants and tensor.size > 1024:
-            return self.backend.settle(_frozen(tensor.numpy()))
+            return self.backend.place(_frozen(tensor.numpy()))
         if tensor not in self._constants:
             self._constants[tensor] = self.backend.keep(_frozen(tensor.numpy()))
         return self._constants[tensor]

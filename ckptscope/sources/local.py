@@ -14,7 +14,7 @@ from ckptscope.sources.base import Location, Source
 
 _HAS_PREADV = hasattr(os, "preadv")
 _PART_NBYTES = 16 << 20
-_MOST_THREADS = 4
+_MAX_THREADS = 4
 
 
 class FileSource(Source):
@@ -57,7 +57,7 @@ class FileSource(Source):
         from concurrent.futures import ThreadPoolExecutor
 
         starts = range(0, len(buffer), _PART_NBYTES)
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
             return all(pool.map(lambda at: self._fill(offset + at, buffer[at : at + _PART_NBYTES]), starts))
 
     def _read_some(self, offset: int, buffer: memoryview) -> int:

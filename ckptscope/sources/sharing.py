@@ -7,7 +7,7 @@ from typing import Any
 
 from ckptscope.sources.base import Source
 
-_MOST_SHARED = 16
+_MAX_SHARED = 16
 
 
 def shared_when_unpickled(make: Callable[..., Source], *arguments: Any) -> tuple[Any, ...]:
@@ -15,7 +15,7 @@ def shared_when_unpickled(make: Callable[..., Source], *arguments: Any) -> tuple
     return _shared, (pickle.dumps((make, arguments)),)
 
 
-@lru_cache(_MOST_SHARED)
+@lru_cache(_MAX_SHARED)
 def _shared(recipe: bytes) -> Source:
     make, arguments = pickle.loads(recipe)
     source: Source = make(*arguments)

@@ -164,7 +164,7 @@ class Browser(App[BaseException]):
 
     def action_step(self, by: int) -> None:
         """Keys that come while a checkpoint is being opened add up."""
-        from ckptscope.analysis.series import neighbour
+        from ckptscope.analysis.timeline.neighbours import neighbour
 
         self._steps_asked += by
         path, steps = self.workspace.model.path, self._steps_asked

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from textual.dom import DOMNode
 
-from ckptscope.analysis.scan import CancelledError, Scanner
+from ckptscope.analysis.scan.scanner import CancelledError, Scanner
 from ckptscope.errors import CkptscopeError, unexpected
 
 _T = TypeVar("_T")

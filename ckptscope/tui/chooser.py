@@ -8,7 +8,7 @@ from typing import ClassVar
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 
-from ckptscope.render.rows import tail
+from ckptscope.render.layout.rows import tail
 from ckptscope.tui.themes import install_themes
 from ckptscope.tui.widgets.bars import KeyBar
 from ckptscope.tui.widgets.rows import RowList

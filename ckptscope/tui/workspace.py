@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 from ckptscope.model import Model, Tensor
 from ckptscope.readers import open_model
-from ckptscope.render.text import command_line
+from ckptscope.render.layout.text import command_line
 from ckptscope.tui.background import Task
 
 if TYPE_CHECKING:
     from ckptscope.analysis.diff.weights import Pairing
-    from ckptscope.analysis.stats import Stats
+    from ckptscope.analysis.stats.describe import Stats
 
-_MOST_REMEMBERED = 1000
+_MAX_REMEMBERED = 1000
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,10 @@ class Workspace:
 
     def stats(self, tensor: Tensor, task: Task) -> Stats:
         """Read once, and then remembered."""
-        from ckptscope.analysis.stats import stats
+        from ckptscope.analysis.stats.describe import stats
 
         if (known := self._stats.get(tensor)) is None:
-            if len(self._stats) >= _MOST_REMEMBERED:
+            if len(self._stats) >= _MAX_REMEMBERED:
                 self._stats.clear()
             known = self._stats[tensor] = stats(tensor, scanner=task.scanner)
         return known

@@ -8,7 +8,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from ckptscope.model import Tensor
-from ckptscope.readers.wire import FIXED32, VARINT, encode_varint, length_header
+from ckptscope.readers.common.wire import FIXED32, VARINT, encode_varint, length_header
 from ckptscope.writers.payload import BlocksOf, payload
 
 Fields: TypeAlias = Mapping[str, Any]

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import ckptscope
-from ckptscope.analysis.extract.plan import Request, plan_extract
 from ckptscope.model import Model
+from ckptscope.transforms.extract.plan import Request, plan_extract
 from ckptscope.writers.graphs import write_graph
 
 

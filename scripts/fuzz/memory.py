@@ -4,9 +4,9 @@ import posixpath
 from dataclasses import dataclass, field
 
 from ckptscope.errors import NotFoundError
-from ckptscope.readers.detect import read_file
-from ckptscope.readers.folder import Folder
-from ckptscope.readers.options import OpenOptions
+from ckptscope.readers.common.options import OpenOptions
+from ckptscope.readers.locating.detect import read_file
+from ckptscope.readers.locating.folder import Folder
 from ckptscope.readers.tensorflow.checkpoint import read_checkpoint
 from ckptscope.readers.tensorflow.files import checkpoint_named
 from ckptscope.sources import Location, MemorySource

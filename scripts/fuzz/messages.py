@@ -5,7 +5,7 @@ from collections import defaultdict
 from functools import lru_cache
 from itertools import accumulate
 
-from ckptscope.readers.wire import (
+from ckptscope.readers.common.wire import (
     LENGTH,
     VARINT,
     WireError,

@@ -5,7 +5,7 @@ from itertools import islice
 
 import ckptscope
 from ckptscope.analysis.graph.summary import overview
-from ckptscope.analysis.summary import entries_of, totals_by_role
+from ckptscope.analysis.inspect.entries import entries_of, totals_by_role
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Tensor
 from ckptscope.model.nesting import scopes
@@ -13,7 +13,7 @@ from ckptscope.runtime.session import Session, prepare
 
 _READ_WHOLE_SIZE = 1 << 16
 """A file may fairly declare gigabytes of one repeated value, so larger tensors are only begun."""
-_MOST_BODIES = 20
+_MAX_BODIES = 20
 
 
 def exercise(open_model, rng):
@@ -40,7 +40,7 @@ def _decode_graph(top):
     """Returns the tensors that it comes across."""
     tensors = []
     with suppress(CkptscopeError):
-        for scope in islice(scopes(top), _MOST_BODIES):
+        for scope in islice(scopes(top), _MAX_BODIES):
             tensors += scope.graph.initializers.values()
             for node in scope.graph.nodes:
                 with suppress(CkptscopeError):

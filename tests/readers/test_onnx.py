@@ -15,9 +15,9 @@ from ckptscope.errors import CkptscopeError, CorruptFileError, LimitError
 from ckptscope.model import AttributeRef, Role, ValueType
 from ckptscope.model.dtypes import DTYPES
 from ckptscope.readers import open_model
+from ckptscope.readers.common.options import OpenOptions
 from ckptscope.readers.onnx import from_proto, function_from_proto, read
 from ckptscope.readers.onnx.types import ELEMENT_TYPES
-from ckptscope.readers.options import OpenOptions
 from ckptscope.sources import MemorySource, location_of
 from tests.support import cases_with, expected, path_of, sha256
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import ckptscope
-from ckptscope.analysis.summary import Totals, entries_of
+from ckptscope.analysis.inspect.entries import Totals, entries_of
 from ckptscope.errors import CorruptFileError, LimitError
 from ckptscope.model import Quantization, Role
 from tests.support import expected, path_of, sha256

@@ -149,8 +149,8 @@ async def test_only_the_visible_rows_are_drawn(tmp_path):
 async def test_the_mouse_selects_folds_and_opens():
     async with browsing("catsdogs-run") as user:
         await user.pilot.click(offset=(3, 4))
-        await user.settle()
+        await user.place()
         assert names(user)[1:3] == ["conv1/", "conv2/"]
         await user.pilot.click(offset=(10, 7), times=2)
-        await user.settle()
+        await user.place()
         assert user.view.shown.name == "conv2/weights"

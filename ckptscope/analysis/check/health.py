@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ckptscope.analysis.check.checked_tensors import CheckedTensor, checked_tensors
 from ckptscope.analysis.check.report import Finding, Health
 from ckptscope.analysis.check.screening import Screen, Screening
-from ckptscope.analysis.check.subjects import Subject, subjects_of
-from ckptscope.analysis.check.verdicts import finite_faults, is_deliberate, non_finite_faults
-from ckptscope.analysis.scan import Job, Scanner
+from ckptscope.analysis.check.value_faults import finite_faults, is_deliberate, non_finite_faults
+from ckptscope.analysis.scan.scanner import Job, Scanner
 from ckptscope.errors import (
     AccessError,
     ChecksumError,
@@ -18,19 +18,19 @@ from ckptscope.errors import (
     UnsupportedError,
 )
 from ckptscope.model import Model, Problem, Role
-from ckptscope.readers.diagnose import AGAIN, ExplainedChecksumError
+from ckptscope.readers.common.diagnose import AGAIN, ExplainedChecksumError
 
 
 def check_model(model: Model, *, scanner: Scanner | None = None) -> Health:
     """Read every value once, in blocks, and list all that is wrong."""
-    subjects = subjects_of(model)
-    jobs = [Job(Screen(subject.is_variance), (subject.tensor,)) for subject in subjects]
+    checked = checked_tensors(model)
+    jobs = [Job(Screen(item.is_variance), (item.tensor,)) for item in checked]
     examination = _Examination(model)
-    for subject, result in zip(subjects, (scanner or Scanner()).scan(jobs), strict=True):
+    for item, result in zip(checked, (scanner or Scanner()).scan(jobs), strict=True):
         if isinstance(result, CkptscopeError):
-            examination.add_unreadable(subject, result)
+            examination.add_unreadable(item, result)
         else:
-            examination.add_read(subject, result)
+            examination.add_read(item, result)
     objections = model.checker.run() if model.checker else ()
     read = examination.read
     return Health(
@@ -38,8 +38,8 @@ def check_model(model: Model, *, scanner: Scanner | None = None) -> Health:
         [*examination.findings, *_unrestored(model), *map(_as_finding, objections)],
         tensors=len(model.tensors),
         read=len(read),
-        verified=sum(subject.tensor.storage.has_checksum for subject in read),
-        nbytes=sum(subject.tensor.nbytes for subject in read),
+        verified=sum(item.tensor.storage.has_checksum for item in read),
+        nbytes=sum(item.tensor.nbytes for item in read),
         deliberate=examination.deliberate,
         unsaved=_unsaved(model),
         accepted_by=model.checker.name if model.checker and not objections else None,
@@ -54,20 +54,20 @@ class _Examination:
         self._causes = {name: each for each in problems if not each.is_warning for name in each.tensors}
         self._told = {problem.message for problem in problems}
         self.findings = [_as_finding(problem) for problem in problems]
-        self.read: list[Subject] = []
+        self.read: list[CheckedTensor] = []
         self.deliberate: list[str] = []
 
-    def add_read(self, subject: Subject, found: Screening) -> None:
-        if subject.name in self._model.tensors:
-            self.read.append(subject)
-        if is_deliberate(subject, found, in_frozen_graph=self._in_frozen_graph):
-            self.deliberate.append(subject.name)
+    def add_read(self, item: CheckedTensor, found: Screening) -> None:
+        if item.name in self._model.tensors:
+            self.read.append(item)
+        if is_deliberate(item, found, in_frozen_graph=self._in_frozen_graph):
+            self.deliberate.append(item.name)
         else:
-            self.findings += (*non_finite_faults(subject, found), *finite_faults(subject, found))
+            self.findings += (*non_finite_faults(item, found), *finite_faults(item, found))
 
-    def add_unreadable(self, subject: Subject, error: CkptscopeError) -> None:
-        name = subject.name
-        if subject.tensor.storage.fault is None and isinstance(error, FileChangedError | AccessError):
+    def add_unreadable(self, item: CheckedTensor, error: CkptscopeError) -> None:
+        name = item.name
+        if item.tensor.storage.fault is None and isinstance(error, FileChangedError | AccessError):
             raise error  # It says nothing of the model.
         cause = error.cause if isinstance(error, ExplainedChecksumError) else self._causes.get(name)
         if cause is not None and cause.message not in self._told:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ckptscope.analysis.stats import Position
+from ckptscope.analysis.stats.describe import Position
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ckptscope.analysis.moments import measure, real_values
-from ckptscope.analysis.scan import Blocks, Reducer
+from ckptscope.analysis.scan.scanner import Blocks, Reducer
+from ckptscope.analysis.stats.moments import measure, real_values
 from ckptscope.model.storage import Values
 
 _SIGN_AND_MAGNITUDE = frozenset(

@@ -10,7 +10,7 @@ from itertools import permutations
 
 import numpy as np
 
-from ckptscope.analysis.selection import flat_boxes
+from ckptscope.analysis.values.selection import flat_boxes
 from ckptscope.model import Storage, Tensor
 from ckptscope.model.storage import Values
 from ckptscope.sources.checksum import Digest
@@ -20,7 +20,7 @@ Permutation = tuple[int, ...]
 
 _BAND_SIZE = 1 << 21
 """Elements that a thread transposes at once."""
-_MOST_AXES = 6
+_MAX_AXES = 6
 """Beyond it, there are too many orders to try."""
 _USUAL = ((3, 2, 0, 1), (2, 3, 1, 0), (0, 3, 1, 2), (0, 2, 3, 1))
 """HWIO to OIHW, NHWC to NCHW, and back."""
@@ -77,7 +77,7 @@ def ways_to(a: Dims, b: Dims) -> tuple[Permutation, ...]:
 def _orders(rank: int) -> Iterator[Permutation]:
     yield identity(rank)
     yield from (way for way in _USUAL if len(way) == rank)
-    if rank <= _MOST_AXES:
+    if rank <= _MAX_AXES:
         yield from permutations(range(rank))
 
 

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from ckptscope.analysis.diff.side import is_serial
 from ckptscope.analysis.diff.uses import graph_values
-from ckptscope.analysis.distance import DistanceReducer
-from ckptscope.analysis.graph.parts import Part, node_parts
-from ckptscope.analysis.scan import Scanner
+from ckptscope.analysis.graph.parts import NodeRole, node_roles
+from ckptscope.analysis.scan.scanner import Scanner
+from ckptscope.analysis.stats.distance import DistanceReducer
 from ckptscope.model import Dialect, FunctionRef, Graph, Model, Node, Tensor, ValueType
 from ckptscope.model.nesting import inner_graphs
 
-_MOST_READERS = 64
+_MAX_READERS = 64
 """A value with more readers says little about which of them a node is."""
 
 
@@ -34,7 +34,7 @@ class NodeChange:
     attributes: list[AttributeChange]
     is_rewired: bool
     """Whether it reads other values, or waits for other nodes."""
-    part: Part = Part.MODEL
+    part: NodeRole = NodeRole.MODEL
 
 
 @dataclass(slots=True)
@@ -86,7 +86,7 @@ class _Bodies(NamedTuple):
 class _Differ:
     def __init__(self, a: Graph, b: Graph, by_name: bool, stored: Container[str]) -> None:
         self._a, self._b, self._by_name, self._stored = a, b, by_name, stored
-        self._parts = {graph: node_parts(graph) for graph in (a, b)}
+        self._parts = {graph: node_roles(graph) for graph in (a, b)}
         self._result = GraphDiff()
 
     def run(self, known: dict[str, str]) -> GraphDiff:
@@ -126,12 +126,12 @@ class _Differ:
         self._result.only_a += [_in_full(node, prefix_a) for node in left_a.values()]
         self._result.only_b += [_in_full(node, prefix_b) for node in left_b.values()]
 
-    def _part(self, graph: Graph, node: Node) -> Part:
-        return self._parts[graph][node.name] if graph in self._parts else Part.MODEL
+    def _part(self, graph: Graph, node: Node) -> NodeRole:
+        return self._parts[graph][node.name] if graph in self._parts else NodeRole.MODEL
 
     def _own_nodes(self, graph: Graph) -> dict[str, Node]:
         """Without TensorFlow's savers, which repeat the variables and hold random file names."""
-        return {node.name: node for node in graph.nodes if self._part(graph, node) is not Part.SAVER}
+        return {node.name: node for node in graph.nodes if self._part(graph, node) is not NodeRole.SAVER}
 
     def _attribute_changes(self, x: Node, y: Node) -> Iterator[AttributeChange]:
         holds_weight = bool(x.outputs) and x.outputs[0] in self._stored
@@ -238,13 +238,13 @@ class _Correspondence:
     def _reader_of(self, reads: list[str | None], y: Node) -> Node | None:
         """The node that is most like `y` among those that read what it reads."""
         readers = [self._a.consumers.get(name, ()) for name in reads if name]
-        few = [nodes for nodes in readers if len(nodes) <= _MOST_READERS]
+        few = [nodes for nodes in readers if len(nodes) <= _MAX_READERS]
 
-        def likeness(x: Node) -> tuple[bool, int, bool]:
+        def similarity(x: Node) -> tuple[bool, int, bool]:
             shared = sum(ours == theirs for ours, theirs in zip(x.inputs, reads, strict=False))
             return x.op == y.op, shared, all(_same(v, y.attributes.get(k)) for k, v in x.attributes.items())
 
-        best = max((x for nodes in few for x in nodes if x.name in self.left_a), key=likeness, default=None)
+        best = max((x for nodes in few for x in nodes if x.name in self.left_a), key=similarity, default=None)
         return best if best and (best.op == y.op or list(best.inputs) == reads) else None
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ckptscope.analysis.distribution import Histogram
-from ckptscope.analysis.plane import as_floats
-from ckptscope.analysis.scan import Blocks, Reducer, Scanner
-from ckptscope.analysis.stats import Stats
+from ckptscope.analysis.scan.scanner import Blocks, Reducer, Scanner
+from ckptscope.analysis.stats.describe import Stats
+from ckptscope.analysis.stats.distribution import Histogram
+from ckptscope.analysis.values.plane import as_floats
 from ckptscope.model import Tensor
 from ckptscope.model.storage import Values
 

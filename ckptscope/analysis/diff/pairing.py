@@ -16,7 +16,7 @@ from ckptscope.analysis.diff.side import Side, is_serial, is_weight, plain_name
 from ckptscope.model import Role
 from ckptscope.model.storage import Values
 
-_FEWEST_SIGNS = 16
+_MIN_SIGNS = 16
 """Of each kind: fewer agree by chance."""
 
 Evidence = Literal["name", "rename", "content", "position"]
@@ -39,8 +39,8 @@ def pair_by_name(a: Side, b: Side) -> list[Match]:
 def pair_automatically(a: Side, b: Side) -> list[Match]:
     """From the surest evidence to the weakest. Both sides have their sketches."""
     pairing = _Pairing(a, b)
-    pairing.unique("content", _weights_only(_telling_content))
-    pairing.unique("content", _telling_content)
+    pairing.unique("content", _weights_only(_informative_content))
+    pairing.unique("content", _informative_content)
     pairing.undo_swaps()
     pairing.by_name(lambda side, key: None if is_serial(key) else _shape(side, key))
     pairing.nearest()
@@ -48,7 +48,7 @@ def pair_automatically(a: Side, b: Side) -> list[Match]:
     pairing.by_name(lambda side, key: None if is_serial(key) else True)
     pairing.by_name(_content)
     pairing.within_layers(_content)
-    pairing.in_order(_weights_only(_telling_content))
+    pairing.in_order(_weights_only(_informative_content))
     pairing.shared()
     pairing.within_layers(_shape)
     pairing.renamed()
@@ -69,7 +69,7 @@ def _content(side: Side, key: str) -> Hashable | None:
     return (_shape(side, key), side.sketches[key].fingerprint) if key in side.sketches else None
 
 
-def _telling_content(side: Side, key: str) -> Hashable | None:
+def _informative_content(side: Side, key: str) -> Hashable | None:
     return None if key not in side.sketches or side.sketches[key].is_flat else _content(side, key)
 
 
@@ -77,8 +77,8 @@ def _constant_content(side: Side, key: str) -> Hashable | None:
     return _content(side, key) if side.entries[key].role is Role.OTHER else None
 
 
-def _has_telling_signs(sample: Values) -> bool:
-    return bool(min(np.count_nonzero(sample > 0), np.count_nonzero(sample < 0)) >= _FEWEST_SIGNS)
+def _has_informative_signs(sample: Values) -> bool:
+    return bool(min(np.count_nonzero(sample > 0), np.count_nonzero(sample < 0)) >= _MIN_SIGNS)
 
 
 def _weights_only(feature: _Feature) -> _Feature:
@@ -148,9 +148,13 @@ class _Pairing:
             }
 
         def shape(side: Side, key: str) -> Hashable | None:
-            if _telling_content(side, key) is None:
+            if _informative_content(side, key) is None:
                 return None
-            return _shape(side, key) if not by_sign or _has_telling_signs(side.sketches[key].sample) else None
+            return (
+                _shape(side, key)
+                if not by_sign or _has_informative_signs(side.sketches[key].sample)
+                else None
+            )
 
         for xs, ys in self._alike(_weights_only(shape)):
             self._add(mutually_nearest(samples(self.a, xs), samples(self.b, ys)), "content")

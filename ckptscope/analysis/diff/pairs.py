@@ -19,13 +19,13 @@ from ckptscope.analysis.diff.axes import (
 from ckptscope.analysis.diff.nearest import sample_distances
 from ckptscope.analysis.diff.pairing import Evidence, Match
 from ckptscope.analysis.diff.side import Side
-from ckptscope.analysis.distance import Distance, DistanceReducer
-from ckptscope.analysis.scan import Blocks, Job, Scanner
-from ckptscope.analysis.summary import Entry
+from ckptscope.analysis.inspect.entries import Entry
+from ckptscope.analysis.scan.scanner import Blocks, Job, Scanner
+from ckptscope.analysis.stats.distance import Distance, DistanceReducer
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Quantization
 
-_MOST_WAYS = 4
+_MAX_WAYS = 4
 """That are measured in full, where samples cannot tell them apart."""
 _CLEARLY_CLOSER = 0.6
 _REORDERED_DISTANCE = 1e-3
@@ -130,7 +130,7 @@ def _ways_to_try(a: Side, b: Side, match: Match) -> list[Permutation]:
     apart = sample_distances(a.sketches[match.a].sample, b.sketches[match.b].sample, ways)
     if min(apart) < apart[0] and not min(apart) < _CLEARLY_CLOSER * apart[0]:
         return ways[:1]
-    return [way for way, distance in zip(ways, apart, strict=True) if distance == min(apart)][:_MOST_WAYS]
+    return [way for way, distance in zip(ways, apart, strict=True) if distance == min(apart)][:_MAX_WAYS]
 
 
 def _expected_way(a: Side, b: Side, key_a: str, key_b: str) -> Permutation | None:

@@ -11,7 +11,7 @@ from ckptscope.analysis.diff.pairs import Pair, Status
 from ckptscope.analysis.diff.side import Side
 from ckptscope.model.pruning import prune
 
-_MOST_SUSPECTS = 256
+_MAX_SUSPECTS = 256
 """Each costs a walk of both graphs."""
 
 
@@ -20,7 +20,7 @@ def with_misplacements(a: Side, b: Side, pairs: Sequence[Pair]) -> list[Pair]:
     return [flagged.get(at, pair) for at, pair in enumerate(pairs)]
 
 
-def _matches_tellingly(a: Side, pair: Pair) -> bool:
+def _matches_informatively(a: Side, pair: Pair) -> bool:
     sketch = a.sketches.get(pair.a.tensor.name)
     return sketch is not None and not sketch.is_flat and (pair.equal or pair.status is Status.ROUNDED)
 
@@ -39,14 +39,14 @@ def _against_the_rule(a: Side, b: Side, pairs: Sequence[Pair]) -> Iterator[tuple
     rules = {kind: seen[0] for kind, seen in ways.items() if len(seen) > 1 and len(set(seen)) == 1}
     for at, kind in kinds.items():
         pair = pairs[at]
-        if kind in rules and pair.permutation != rules[kind] and _matches_tellingly(a, pair):
+        if kind in rules and pair.permutation != rules[kind] and _matches_informatively(a, pair):
             sample = a.sketches[pair.a.tensor.name].sample
             if (sample != sample.T).any():
                 yield at, replace(pair, status=Status.TRANSPOSED, expected=rules[kind])
 
 
 def _swapped(a: Side, b: Side, pairs: Sequence[Pair]) -> Iterator[tuple[int, Pair]]:
-    for one, other in islice(_out_of_order(a, b, pairs), _MOST_SUSPECTS):
+    for one, other in islice(_out_of_order(a, b, pairs), _MAX_SUSPECTS):
         x, y = pairs[one], pairs[other]
         order_a, order_b = (
             _order(a, x.a.tensor.name, y.a.tensor.name),
@@ -60,7 +60,7 @@ def _out_of_order(a: Side, b: Side, pairs: Sequence[Pair]) -> Iterator[tuple[int
     """A pair, and the one of its shape that `b` uses where `a` uses the first."""
     groups: dict[Dims, list[int]] = {}
     for at, pair in enumerate(pairs):
-        if pair.a.tensor.name in a.uses and pair.b.tensor.name in b.uses and _matches_tellingly(a, pair):
+        if pair.a.tensor.name in a.uses and pair.b.tensor.name in b.uses and _matches_informatively(a, pair):
             groups.setdefault(shape_class(pair.a.tensor.shape), []).append(at)
     for group in groups.values():
         in_a = sorted(group, key=lambda at: a.ranks[pairs[at].a.tensor.name])

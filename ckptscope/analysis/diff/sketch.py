@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ckptscope.analysis.diff.axes import Dims
-from ckptscope.analysis.scan import Blocks, Job, Reducer, Scanner
-from ckptscope.analysis.scratch import converted, scratch
+from ckptscope.analysis.scan.scanner import Blocks, Job, Reducer, Scanner
+from ckptscope.analysis.scan.scratch import converted, scratch
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Tensor
 from ckptscope.model.storage import Values

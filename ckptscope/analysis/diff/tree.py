@@ -9,8 +9,8 @@ from typing import Literal, TypeAlias
 
 from ckptscope.analysis.diff.pairs import ALIKE, Pair, Status
 from ckptscope.analysis.diff.weights import WeightsDiff
-from ckptscope.analysis.scopes import Scope, scope_tree
-from ckptscope.analysis.summary import Entry
+from ckptscope.analysis.inspect.entries import Entry
+from ckptscope.analysis.inspect.scopes import Scope, scope_tree
 from ckptscope.model import Tensor
 
 Verdict: TypeAlias = Status | Literal["only in A", "only in B", "left aside"]

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from ckptscope.analysis.diff.axes import shape_class
 from ckptscope.analysis.diff.side import Side, is_weight
 from ckptscope.analysis.diff.sketch import sketch_all
+from ckptscope.analysis.inspect.entries import Entry
+from ckptscope.analysis.inspect.scopes import natural_key
 from ckptscope.analysis.run.uses import constant_of
-from ckptscope.analysis.scan import Scanner
-from ckptscope.analysis.scopes import natural_key
-from ckptscope.analysis.summary import Entry
+from ckptscope.analysis.scan.scanner import Scanner
 from ckptscope.model import Model, Tensor
 from ckptscope.model.nesting import scopes
 

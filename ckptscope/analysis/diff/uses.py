@@ -27,7 +27,7 @@ _KERNELS = {
     "Conv2DBackpropInput": "{}oi",
     "DepthwiseConv2dNative": "{}oi",
 }
-_MOST_STEPS = 1000
+_MAX_STEPS = 1000
 """From one tensor: functions that each call the next one twice make exponentially many."""
 
 
@@ -74,7 +74,7 @@ class _Finder:
         queue: list[tuple[Graph, tuple[int, ...], str, Permutation | None]] = []
         queue.append((self._graph, (), name, identity(rank)))
         for graph, path, value, order in queue:
-            for node in graph.consumers.get(value, ()) if len(queue) < _MOST_STEPS else ():
+            for node in graph.consumers.get(value, ()) if len(queue) < _MAX_STEPS else ():
                 if value not in node.inputs or _HOUSEKEEPING.match(node.op):
                     continue
                 slot, here = node.inputs.index(value), (*path, self._number(graph, node))

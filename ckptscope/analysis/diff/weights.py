@@ -15,10 +15,10 @@ from ckptscope.analysis.diff.placement import with_misplacements
 from ckptscope.analysis.diff.side import Side
 from ckptscope.analysis.diff.sketch import sketch_all
 from ckptscope.analysis.diff.unpaired import Unpaired, unpaired
-from ckptscope.analysis.distance import DistanceReducer, check_tolerances
-from ckptscope.analysis.scan import Scanner
-from ckptscope.analysis.scopes import natural_key
-from ckptscope.analysis.summary import Entry, matching
+from ckptscope.analysis.inspect.entries import Entry, matching
+from ckptscope.analysis.inspect.scopes import natural_key
+from ckptscope.analysis.scan.scanner import Scanner
+from ckptscope.analysis.stats.distance import DistanceReducer, check_tolerances
 from ckptscope.errors import UsageError, quote_names
 from ckptscope.model import Model
 

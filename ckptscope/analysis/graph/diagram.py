@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from ckptscope.analysis.graph.parts import Anatomy, Part
+from ckptscope.analysis.graph.parts import NodeRole, NodeRoles
 from ckptscope.model import Graph, Node
 
-MOST_BOXES = 100
-_MOST_LEVELS = 16
+MAX_BOXES = 100
+_MAX_LEVELS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +18,7 @@ class Box:
     """Empty for a folded scope."""
     nodes: int
     """0 for an input or output that is no node."""
-    part: Part = Part.MODEL
+    part: NodeRole = NodeRole.MODEL
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,18 +32,18 @@ class Diagram:
 
 def diagram(graph: Graph, *, depth: int | None = None, only: Collection[str] | None = None) -> Diagram:
     """All nodes, or those named in `only`. Without a `depth`, a large graph is folded as far as it needs."""
-    anatomy = Anatomy(graph)
-    drawn = anatomy.wiring.where(lambda node: only is None or node.name in only)
+    roles = NodeRoles(graph)
+    drawn = roles.wiring.where(lambda node: only is None or node.name in only)
     nodes = [graph.nodes[at] for at in drawn]
-    if depth is None and only is None and len(nodes) > MOST_BOXES:
+    if depth is None and only is None and len(nodes) > MAX_BOXES:
         depth = _readable_depth(nodes)
     groups: dict[str, list[int]] = {}
     for at, node in zip(drawn, nodes, strict=True):
         groups.setdefault(_scope(node.name, depth), []).append(at)
-    boxes = [_box(name, members, graph, anatomy) for name, members in groups.items()]
+    boxes = [_box(name, members, graph, roles) for name, members in groups.items()]
     box_of = {at: number for number, members in enumerate(groups.values()) for at in members}
     arrows: dict[tuple[int, int], bool] = {}
-    for is_control, edges in ((False, anatomy.wiring.reads), (True, anatomy.wiring.awaits)):
+    for is_control, edges in ((False, roles.wiring.reads), (True, roles.wiring.control_inputs)):
         for at in drawn:
             for other in edges[at]:
                 if box_of.get(other, box_of[at]) != box_of[at]:
@@ -66,12 +66,14 @@ def _add_ports(result: Diagram, graph: Graph, box_of: dict[str, int]) -> None:
             result.boxes.append(Box(value, "output", 0))
 
 
-def _box(name: str, members: list[int], graph: Graph, anatomy: Anatomy) -> Box:
-    parts = Counter(anatomy.parts[at] for at in members)
+def _box(name: str, members: list[int], graph: Graph, roles: NodeRoles) -> Box:
+    parts = Counter(roles.parts[at] for at in members)
     if len(members) == 1:
         node = graph.nodes[members[0]]
-        return Box(node.name, node.qualified_op, 1, anatomy.parts[members[0]])
-    return Box(name, "", len(members), Part.MODEL if parts[Part.MODEL] else parts.most_common(1)[0][0])
+        return Box(node.name, node.qualified_op, 1, roles.parts[members[0]])
+    return Box(
+        name, "", len(members), NodeRole.MODEL if parts[NodeRole.MODEL] else parts.most_common(1)[0][0]
+    )
 
 
 def _scope(name: str, depth: int | None) -> str:
@@ -83,6 +85,6 @@ def _scope(name: str, depth: int | None) -> str:
 
 def _readable_depth(nodes: Sequence[Node]) -> int:
     depth = 1
-    while depth < _MOST_LEVELS and len({_scope(node.name, depth + 1) for node in nodes}) <= MOST_BOXES:
+    while depth < _MAX_LEVELS and len({_scope(node.name, depth + 1) for node in nodes}) <= MAX_BOXES:
         depth += 1
     return depth

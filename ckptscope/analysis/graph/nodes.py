@@ -71,10 +71,10 @@ def nodes_of_op(graph: Graph, op: str) -> list[Placed]:
 def describe_node(graph: Graph, placed: Placed, depth: int = 1) -> NodeDetail:
     scope, node = placed.scope, placed.node
     owner = scope.graph
-    awaiters: dict[str, list[Node]] = {}
+    control_consumers: dict[str, list[Node]] = {}
     for other in owner.nodes:
         for name in other.control_inputs:
-            awaiters.setdefault(name, []).append(other)
+            control_consumers.setdefault(name, []).append(other)
 
     def before(of: Node) -> list[Node]:
         makers = [owner.producers[value] for value in owner.reads(of) if value in owner.producers]
@@ -82,7 +82,7 @@ def describe_node(graph: Graph, placed: Placed, depth: int = 1) -> NodeDetail:
 
     def after(of: Node) -> list[Node]:
         readers = [reader for value in of.outputs for reader in owner.consumers.get(value, ())]
-        return readers + awaiters.get(of.name, [])
+        return readers + control_consumers.get(of.name, [])
 
     bodies = [scope.enter(node, inner) for inner in inner_graphs(node, graph.functions)]
     return NodeDetail(

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from ckptscope.analysis.graph.nodes import Placed, as_node, contents
-from ckptscope.analysis.graph.parts import Part
-from ckptscope.analysis.graph.references import parts_of
+from ckptscope.analysis.graph.parts import NodeRole
+from ckptscope.analysis.graph.references import roles_of
 from ckptscope.limits import MAX_NESTING
 from ckptscope.model import Graph, Node
 from ckptscope.model.nesting import Scope, inner_graphs
 
-_MOST_LEVELS = 24
+_MAX_LEVELS = 24
 _INITIALIZERS = "(initializers)/"
 
 
@@ -29,14 +29,14 @@ class Group:
             yield from child.nodes() if isinstance(child, Group) else (child,)
 
 
-def part_of(graph: Graph, node: Node) -> Part:
-    return parts_of(graph).get(node.name, Part.MODEL)
+def role_of(graph: Graph, node: Node) -> NodeRole:
+    return roles_of(graph).get(node.name, NodeRole.MODEL)
 
 
 def is_machinery(graph: Graph, node: Node) -> bool:
     """Whether it trains, saves or feeds the model, or is a constant that nothing reads."""
     is_idle = node.op == "Const" and not any(v in graph.consumers or v in graph.outputs for v in node.outputs)
-    return is_idle or part_of(graph, node) is not Part.MODEL
+    return is_idle or role_of(graph, node) is not NodeRole.MODEL
 
 
 def outline(graph: Graph, *, with_machinery: bool, fits: Callable[[str], bool]) -> Group:
@@ -55,7 +55,7 @@ def outline(graph: Graph, *, with_machinery: bool, fits: Callable[[str], bool]) 
 
 
 def _group_of(name: str, groups: dict[str, Group]) -> Group:
-    *parts, last = name.split("/", _MOST_LEVELS)
+    *parts, last = name.split("/", _MAX_LEVELS)
     if (known := groups.get(name[: len(name) - len(last)])) is not None:
         return known
     group, path = groups[""], ""
@@ -119,5 +119,5 @@ def consumers(placed: Placed) -> list[Placed]:
     graph, node = placed.scope.graph, placed.node
     found = {other.name: other for value in node.outputs for other in graph.consumers.get(value, ())}
     found |= {other.name: other for other in graph.nodes if node.name in other.control_inputs}
-    ranked = sorted(found.values(), key=lambda other: part_of(graph, other) is not Part.MODEL)
+    ranked = sorted(found.values(), key=lambda other: role_of(graph, other) is not NodeRole.MODEL)
     return [Placed(placed.scope, other) for other in ranked]

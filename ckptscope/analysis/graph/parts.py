@@ -8,11 +8,11 @@ import re
 from enum import StrEnum
 from functools import lru_cache
 
-from ckptscope.analysis.graph.wiring import Wiring, reach
+from ckptscope.analysis.graph.wiring import EdgeIndex, reach
 from ckptscope.model import Dialect, FunctionRef, Graph, Node
 
 
-class Part(StrEnum):
+class NodeRole(StrEnum):
     """A node that serves several parts belongs to the first of them."""
 
     MODEL = "model"
@@ -30,20 +30,20 @@ PLACEHOLDER_OPS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDef
 _SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
 _READ_OPS = frozenset({"Identity", "ReadVariableOp"})
 _ASSIGN_OPS = frozenset({"Assign", "AssignVariableOp"})
-_RANKS = {part: rank for rank, part in enumerate(Part)}
+_RANKS = {part: rank for rank, part in enumerate(NodeRole)}
 
 _BATCH_OP = re.compile(
     r"QueueDequeue|(MultiDevice)?IteratorGetNext|InfeedDequeue|Unstage|ReaderRead|DatasetToSingleElement"
 )
 _OP_PATTERNS = {
-    Part.SAVER: r"Save(V2|Slices)?|Restore(V2|Slice)?|MergeV2Checkpoints|ShardedFile(name|spec)",
-    Part.SUMMARY: r".*Summary.*",
-    Part.OPTIMIZER: r"(Resource)?(Sparse)?Apply[A-Z].*|Assign(Add|Sub)(VariableOp)?|CountUpTo"
+    NodeRole.SAVER: r"Save(V2|Slices)?|Restore(V2|Slice)?|MergeV2Checkpoints|ShardedFile(name|spec)",
+    NodeRole.SUMMARY: r".*Summary.*",
+    NodeRole.OPTIMIZER: r"(Resource)?(Sparse)?Apply[A-Z].*|Assign(Add|Sub)(VariableOp)?|CountUpTo"
     r"|(Resource)?Scatter(Nd)?(Add|Sub|Mul|Div|Update)",
     # The ...BackpropInput ops are not here, as they are transposed convolutions too.
-    Part.GRADIENT: r".*(Grad(V\d)?|BackpropFilter(V2)?)|BroadcastGradientArgs|SymbolicGradient",
-    Part.INITIALIZER: r"IsVariableInitialized|VarIsInitializedOp|InitializeTable.*|LookupTableImport(V2)?",
-    Part.INPUT_PIPELINE: rf".*(Queue|Dataset|Iterator|Reader).*|Stage|({_BATCH_OP.pattern}).*",
+    NodeRole.GRADIENT: r".*(Grad(V\d)?|BackpropFilter(V2)?)|BroadcastGradientArgs|SymbolicGradient",
+    NodeRole.INITIALIZER: r"IsVariableInitialized|VarIsInitializedOp|InitializeTable.*|LookupTableImport.*",
+    NodeRole.INPUT_PIPELINE: rf".*(Queue|Dataset|Iterator|Reader).*|Stage|({_BATCH_OP.pattern}).*",
 }
 _GRADIENT_SCOPE = re.compile(r"(?:^|/)(?:gradients(?:_\d+)?|gradient_tape)/")
 _SAVER_FUNCTION = re.compile(r"__inference__traced_(save|restore)_")
@@ -59,16 +59,16 @@ def is_source(node: Node) -> bool:
     return node.op in PLACEHOLDER_OPS or yields_batches(node)
 
 
-def node_parts(graph: Graph) -> dict[str, Part]:
+def node_roles(graph: Graph) -> dict[str, NodeRole]:
     """The part of each node, by name."""
-    return dict(zip(graph.by_name, Anatomy(graph).parts, strict=True))
+    return dict(zip(graph.by_name, NodeRoles(graph).parts, strict=True))
 
 
-class Anatomy:
+class NodeRoles:
     """The part of each node, by position, and which nodes compute from the inputs."""
 
     def __init__(self, graph: Graph) -> None:
-        self.wiring = Wiring(graph)
+        self.wiring = EdgeIndex(graph)
         self._nodes = graph.nodes
         self.live: set[int] = set()
         if graph.dialect is not Dialect.TENSORFLOW:
@@ -81,36 +81,38 @@ class Anatomy:
         self._mark_groups()
         self._spread_backward()
 
-    def _marked(self, part: Part) -> list[int]:
+    def _marked(self, part: NodeRole) -> list[int]:
         return [at for at, own in enumerate(self.parts) if own is part]
 
     def _spread_forward(self) -> None:
         wiring, parts, nodes = self.wiring, self.parts, self._nodes
-        after = [[*data, *control] for data, control in zip(wiring.readers, wiring.awaiters, strict=True)]
+        after = [
+            [*data, *control] for data, control in zip(wiring.readers, wiring.control_consumers, strict=True)
+        ]
         # A model may wait for a counter's update, or read its result, and is still the model.
-        applies = [at for at in self._marked(Part.OPTIMIZER) if "Apply" in nodes[at].op]
+        applies = [at for at in self._marked(NodeRole.OPTIMIZER) if "Apply" in nodes[at].op]
         for part, seeds, edges in (
-            (Part.SAVER, self._marked(Part.SAVER), after),
-            (Part.SUMMARY, self._marked(Part.SUMMARY), wiring.readers),
-            (Part.OPTIMIZER, applies, after),
-            (Part.GRADIENT, self._marked(Part.GRADIENT), wiring.readers),
-            (Part.INITIALIZER, self._marked(Part.INITIALIZER), wiring.readers),
+            (NodeRole.SAVER, self._marked(NodeRole.SAVER), after),
+            (NodeRole.SUMMARY, self._marked(NodeRole.SUMMARY), wiring.readers),
+            (NodeRole.OPTIMIZER, applies, after),
+            (NodeRole.GRADIENT, self._marked(NodeRole.GRADIENT), wiring.readers),
+            (NodeRole.INITIALIZER, self._marked(NodeRole.INITIALIZER), wiring.readers),
         ):
-            fed = reach(seeds, edges, lambda at: parts[at] is Part.MODEL)
-            if part is Part.INITIALIZER:  # Some models read a variable only once it is initialized.
+            fed = reach(seeds, edges, lambda at: parts[at] is NodeRole.MODEL)
+            if part is NodeRole.INITIALIZER:  # Some models read a variable only once it is initialized.
                 fed -= reach(wiring.where(is_source), wiring.readers)
             for at in fed:
                 parts[at] = part
-        for at in self._marked(Part.GRADIENT):
+        for at in self._marked(NodeRole.GRADIENT):
             if nodes[at].op in _ASSIGN_OPS:
-                parts[at] = Part.OPTIMIZER
+                parts[at] = NodeRole.OPTIMIZER
 
     def _find_live(self) -> set[int]:
         """The nodes whose values, and not just shapes, come from an input; with no input, from a variable."""
         wiring, nodes = self.wiring, self._nodes
 
         def carries_values(at: int) -> bool:
-            return self.parts[at] is Part.MODEL and nodes[at].op not in _SHAPE_OPS
+            return self.parts[at] is NodeRole.MODEL and nodes[at].op not in _SHAPE_OPS
 
         seeds = wiring.where(lambda node: is_source(node) and not _is_file_name(node))
         seeds = seeds or wiring.where(lambda node: node.op in VARIABLE_OPS)
@@ -118,18 +120,18 @@ class Anatomy:
 
     def _mark_assignments(self) -> None:
         nodes = self._nodes
-        for at in self._marked(Part.MODEL):
+        for at in self._marked(NodeRole.MODEL):
             if nodes[at].op in _ASSIGN_OPS:
                 values = self.wiring.reads[at][1:]
                 is_computed = any(v in self.live and not is_source(nodes[v]) for v in values)
-                self.parts[at] = Part.OPTIMIZER if is_computed else Part.INITIALIZER
+                self.parts[at] = NodeRole.OPTIMIZER if is_computed else NodeRole.INITIALIZER
 
     def _mark_groups(self) -> None:
         """A NoOp that groups machinery, such as `init`, is of that machinery."""
         parts, nodes = self.parts, self._nodes
-        for part in list(Part)[1:]:
+        for part in list(NodeRole)[1:]:
             seeds = self._marked(part)
-            for at in reach(seeds, self.wiring.awaiters, lambda at: _is_group(nodes[at], parts[at])):
+            for at in reach(seeds, self.wiring.control_consumers, lambda at: _is_group(nodes[at], parts[at])):
                 parts[at] = part
 
     def _spread_backward(self) -> None:
@@ -138,14 +140,14 @@ class Anatomy:
         idle = {at for at in idle if self._is_idle_read(at)}
         users = [
             [other for other in (*data, *control) if other not in idle]
-            for data, control in zip(wiring.readers, wiring.awaiters, strict=True)
+            for data, control in zip(wiring.readers, wiring.control_consumers, strict=True)
         ]
         undecided = [len(others) for others in users]
-        machinery = [at for at, part in enumerate(parts) if part is not Part.MODEL]
+        machinery = [at for at, part in enumerate(parts) if part is not NodeRole.MODEL]
         for at in machinery:
-            for other in (*wiring.reads[at], *wiring.awaits[at]):
+            for other in (*wiring.reads[at], *wiring.control_inputs[at]):
                 undecided[other] -= 1
-                if not undecided[other] and parts[other] is Part.MODEL:
+                if not undecided[other] and parts[other] is NodeRole.MODEL:
                     part = min((parts[user] for user in users[other]), key=_RANKS.__getitem__)
                     if self._may_join(other, part):
                         parts[other] = part
@@ -156,19 +158,19 @@ class Anatomy:
     def _is_idle_read(self, at: int) -> bool:
         """Every variable gets a `read` node, which often nothing uses."""
         wiring = self.wiring
-        if wiring.readers[at] or self.parts[at] is not Part.MODEL or not wiring.reads[at]:
+        if wiring.readers[at] or self.parts[at] is not NodeRole.MODEL or not wiring.reads[at]:
             return False
         return self._nodes[wiring.reads[at][0]].op in VARIABLE_OPS
 
-    def _may_join(self, at: int, part: Part) -> bool:
+    def _may_join(self, at: int, part: NodeRole) -> bool:
         node = self._nodes[at]
         if node.op in VARIABLE_OPS:
-            return part is Part.OPTIMIZER and at not in self.live
-        return at not in self.live or part is Part.INPUT_PIPELINE or is_source(node)
+            return part is NodeRole.OPTIMIZER and at not in self.live
+        return at not in self.live or part is NodeRole.INPUT_PIPELINE or is_source(node)
 
 
-def _is_group(node: Node, part: Part) -> bool:
-    return node.op == "NoOp" and part is Part.MODEL
+def _is_group(node: Node, part: NodeRole) -> bool:
+    return node.op == "NoOp" and part is NodeRole.MODEL
 
 
 def _is_file_name(node: Node) -> bool:
@@ -176,23 +178,23 @@ def _is_file_name(node: Node) -> bool:
     return node.op == "PlaceholderWithDefault" and node.name.endswith(("/Const", "/filename"))
 
 
-def _declared_part(node: Node) -> Part:
+def _declared_part(node: Node) -> NodeRole:
     if node.domain != _ONNX_TRAINING_DOMAIN:
-        return Part.MODEL
-    return Part.GRADIENT if node.op == "Gradient" else Part.OPTIMIZER
+        return NodeRole.MODEL
+    return NodeRole.GRADIENT if node.op == "Gradient" else NodeRole.OPTIMIZER
 
 
-def _own_part(node: Node) -> Part:
+def _own_part(node: Node) -> NodeRole:
     part = _part_of_op(node.op)
-    if part is Part.MODEL and _GRADIENT_SCOPE.search(node.name):
-        return Part.GRADIENT
+    if part is NodeRole.MODEL and _GRADIENT_SCOPE.search(node.name):
+        return NodeRole.GRADIENT
     if node.op.endswith("PartitionedCall"):
         called = node.attributes.get("f")
         if isinstance(called, FunctionRef) and _SAVER_FUNCTION.match(called.name):
-            return Part.SAVER
+            return NodeRole.SAVER
     return part
 
 
 @lru_cache(maxsize=4096)
-def _part_of_op(op: str) -> Part:
-    return next((part for part, pattern in _OP_PATTERNS.items() if re.fullmatch(pattern, op)), Part.MODEL)
+def _part_of_op(op: str) -> NodeRole:
+    return next((part for part, pattern in _OP_PATTERNS.items() if re.fullmatch(pattern, op)), NodeRole.MODEL)

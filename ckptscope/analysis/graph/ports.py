@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ckptscope.analysis.graph.parts import Anatomy, Part, yields_batches
+from ckptscope.analysis.graph.parts import NodeRole, NodeRoles, yields_batches
 from ckptscope.analysis.graph.ranking import rank_outputs
 from ckptscope.model import Dialect, Graph, Model, ValueType
 from ckptscope.model.model import DEFAULT_SIGNATURE
 
-MOST_LIKELY_OUTPUTS = 10
+MAX_LIKELY_OUTPUTS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,32 +21,32 @@ class Port:
     """False for an output that is a guess."""
 
 
-def model_inputs(graph: Graph, anatomy: Anatomy | None = None) -> list[Port]:
+def model_inputs(graph: Graph, roles: NodeRoles | None = None) -> list[Port]:
     """Declared inputs and placeholders, and the outputs of queues and iterators that the model reads."""
     if graph.dialect is not Dialect.TENSORFLOW:
         return [Port(name, graph.type_of(name)) for name in graph.inputs if name not in graph.initializers]
-    anatomy = anatomy or Anatomy(graph)
-    own, others = list(_batches(graph, anatomy)), []
+    roles = roles or NodeRoles(graph)
+    own, others = list(_batches(graph, roles)), []
     for name in graph.inputs:
-        at = anatomy.wiring.maker[name]
-        part, node = anatomy.parts[at], graph.nodes[at]
-        if part is Part.MODEL:
+        at = roles.wiring.maker[name]
+        part, node = roles.parts[at], graph.nodes[at]
+        if part is NodeRole.MODEL:
             own.append(Port(name, graph.type_of(name), "has a default" if node.inputs else ""))
-        elif part not in (Part.SAVER, Part.INITIALIZER):
+        elif part not in (NodeRole.SAVER, NodeRole.INITIALIZER):
             others.append(Port(name, graph.type_of(name), f"only for the {part}"))
     return own + others
 
 
-def _batches(graph: Graph, anatomy: Anatomy) -> Iterator[Port]:
-    wiring = anatomy.wiring
-    for at in wiring.where(yields_batches):
+def _batches(graph: Graph, roles: NodeRoles) -> Iterator[Port]:
+    edges = roles.wiring
+    for at in edges.where(yields_batches):
         node = graph.nodes[at]
-        readers = {other for other in wiring.readers[at] if anatomy.parts[other] is Part.MODEL}
+        readers = {other for other in edges.readers[at] if roles.parts[other] is NodeRole.MODEL}
         read = {value for other in readers for value in graph.nodes[other].inputs}
         yield from (Port(v, graph.type_of(v), f"from {node.op}") for v in node.outputs if v in read)
 
 
-def likely_outputs(model: Model, anatomy: Anatomy | None = None) -> list[Port]:
+def likely_outputs(model: Model, roles: NodeRoles | None = None) -> list[Port]:
     """The outputs that the graph or its signatures declare; failing those, guesses, the likeliest first."""
     graph = model.require_graph()
     if graph.outputs:
@@ -59,5 +59,5 @@ def likely_outputs(model: Model, anatomy: Anatomy | None = None) -> list[Port]:
                 declared.setdefault(name, Port(name, stated, f"{key} of {title}"))
     if declared:
         return list(declared.values())
-    ranked = rank_outputs(graph, anatomy or Anatomy(graph))[:MOST_LIKELY_OUTPUTS]
+    ranked = rank_outputs(graph, roles or NodeRoles(graph))[:MAX_LIKELY_OUTPUTS]
     return [Port(name, graph.type_of(name), reason, is_declared=False) for name, reason in ranked]

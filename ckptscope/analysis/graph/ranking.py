@@ -6,7 +6,7 @@ A prediction is at the end of the model's layers. Nothing reads it, or only a lo
 import re
 from collections.abc import Iterator
 
-from ckptscope.analysis.graph.parts import VARIABLE_OPS, Anatomy, Part, is_source
+from ckptscope.analysis.graph.parts import VARIABLE_OPS, NodeRole, NodeRoles, is_source
 from ckptscope.analysis.graph.wiring import in_order, reach
 from ckptscope.model import Graph, Kind, Node
 
@@ -35,22 +35,22 @@ GENERATED = "the generator's result"
 LOSS = "a loss or metric"
 
 
-def rank_outputs(graph: Graph, anatomy: Anatomy) -> list[tuple[str, str]]:
+def rank_outputs(graph: Graph, roles: NodeRoles) -> list[tuple[str, str]]:
     """Values with the reason for each, the likeliest first."""
-    return _Ranking(graph, anatomy).ranked()
+    return _Ranking(graph, roles).ranked()
 
 
 class _Ranking:
-    def __init__(self, graph: Graph, anatomy: Anatomy) -> None:
-        self._graph, self._nodes, self._wiring = graph, graph.nodes, anatomy.wiring
-        self._model = {at for at, part in enumerate(anatomy.parts) if part is Part.MODEL}
-        self._parts = anatomy.parts
-        self._sources = {at for at in anatomy.live if is_source(graph.nodes[at])}
-        self._live = (anatomy.live & self._model) | self._sources
-        self._updates = {at for at, part in enumerate(anatomy.parts) if part is Part.OPTIMIZER}
+    def __init__(self, graph: Graph, roles: NodeRoles) -> None:
+        self._graph, self._nodes, self._edges = graph, graph.nodes, roles.wiring
+        self._model = {at for at, part in enumerate(roles.parts) if part is NodeRole.MODEL}
+        self._parts = roles.parts
+        self._sources = {at for at in roles.live if is_source(graph.nodes[at])}
+        self._live = (roles.live & self._model) | self._sources
+        self._updates = {at for at, part in enumerate(roles.parts) if part is NodeRole.OPTIMIZER}
         self._layers = self._find_layers()
         self._hidden = reach(
-            (at for layer in self._layers for at in self._wiring.reads[layer]), self._wiring.reads
+            (at for layer in self._layers for at in self._edges.reads[layer]), self._edges.reads
         )
         self._depths, self._lengths = self._measure()
         self._losses = self._find_losses()
@@ -60,7 +60,7 @@ class _Ranking:
         found: dict[str, str] = {}
         for value, reason in self._predictions(ends):
             found.setdefault(value, reason)
-        deepest = max((self._depths[self._wiring.maker[value]] for value in found), default=0)
+        deepest = max((self._depths[self._edges.maker[value]] for value in found), default=0)
         ranked = sorted(found.items(), key=lambda item: self._score(item[0], item[1], deepest), reverse=True)
         losses = [at for at in ends if at in self._losses]
         losses.sort(key=lambda at: (not _LOSS_NAME.search(self._nodes[at].name), -self._lengths[at]))
@@ -73,47 +73,53 @@ class _Ranking:
         return sorted(ends, key=lambda at: (self._nodes[at].op == "Const", -self._lengths[at]))
 
     def _variables(self) -> list[int]:
-        return self._wiring.where(lambda node: node.op in VARIABLE_OPS and node.outputs)
+        return self._edges.where(lambda node: node.op in VARIABLE_OPS and node.outputs)
 
     def _is_side_effect(self, at: int) -> bool:
         """Whether the value is there to update a variable, to log an input, or to be waited for."""
-        wiring = self._wiring
-        updates = any(other in self._updates for other in wiring.readers[at])
-        is_logged_input = self._layers and wiring.readers[at] and not self._depths[at]
-        return updates or bool(is_logged_input) or any(other in self._model for other in wiring.awaiters[at])
+        edges = self._edges
+        updates = any(other in self._updates for other in edges.readers[at])
+        is_logged_input = self._layers and edges.readers[at] and not self._depths[at]
+        return (
+            updates
+            or bool(is_logged_input)
+            or any(other in self._model for other in edges.control_consumers[at])
+        )
 
     def _is_end(self, at: int) -> bool:
-        node, reads = self._nodes[at], self._wiring.reads[at]
+        node, reads = self._nodes[at], self._edges.reads[at]
         if not node.outputs or node.op in _NO_RESULTS:
             return False
         if node.op == "Identity" and reads and self._nodes[reads[0]].op in _NO_RESULTS:
             return False
         readers = self._live if at in self._live else self._model
-        return not any(other in readers for other in self._wiring.readers[at])
+        return not any(other in readers for other in self._edges.readers[at])
 
     def _find_layers(self) -> set[int]:
         """The nodes that apply weights to values that come from an input."""
-        wiring, nodes = self._wiring, self._nodes
+        edges, nodes = self._edges, self._nodes
         # Weights are updated from gradients; counters, moving averages and metrics are not.
-        setters = (wiring.reads[at] for at in self._updates if nodes[at].op.startswith("Assign"))
-        averages = {reads[0] for reads in setters if reads and self._parts[reads[-1]] is not Part.GRADIENT}
-        stored = self._variables() or wiring.where(_is_frozen_weight)
+        setters = (edges.reads[at] for at in self._updates if nodes[at].op.startswith("Assign"))
+        averages = {
+            reads[0] for reads in setters if reads and self._parts[reads[-1]] is not NodeRole.GRADIENT
+        }
+        stored = self._variables() or edges.where(_is_frozen_weight)
         weights = reach(
             (at for at in stored if at in self._model and at not in averages and self._is_float(at)),
-            wiring.readers,
+            edges.readers,
             lambda at: at in self._model and at not in self._live and nodes[at].op not in _REDUCTIONS,
         )
-        return {at for at in self._live if any(other in weights for other in wiring.reads[at])}
+        return {at for at in self._live if any(other in weights for other in edges.reads[at])}
 
     def _is_float(self, at: int) -> bool:
         return getattr(self._nodes[at].attributes.get("dtype"), "kind", Kind.FLOAT) is Kind.FLOAT
 
     def _measure(self) -> tuple[list[int], list[int]]:
         """The most layers, and the most nodes, on a path to each node. A loop's body counts once."""
-        nodes, reads = self._nodes, self._wiring.reads
+        nodes, reads = self._nodes, self._edges.reads
         back = {at for at, node in enumerate(nodes) if node.op.endswith("NextIteration")}
         earlier = [[other for other in others if other not in back] for others in reads]
-        for at in self._wiring.where(lambda node: node.op in ("Exit", "RefExit")):
+        for at in self._edges.where(lambda node: node.op in ("Exit", "RefExit")):
             merges = [merge for switch in reads[at] for merge in reads[switch][:1]]
             earlier[at] += [other for merge in merges for other in reads[merge][:2] if other in back]
         depths, lengths = [0] * len(nodes), [0] * len(nodes)
@@ -125,10 +131,10 @@ class _Ranking:
 
     def _find_losses(self) -> set[int]:
         """The nodes after the last layer that score the result, and all that follow from them."""
-        wiring, nodes, live = self._wiring, self._nodes, self._live
+        edges, nodes, live = self._edges, self._nodes, self._live
         tail = live - self._layers - self._hidden
-        reduced = reach((at for at in tail if nodes[at].op in _REDUCTIONS), wiring.reads, tail.__contains__)
-        labels = reach(self._sources & tail, wiring.readers, lambda at: at in live and not self._depths[at])
+        reduced = reach((at for at in tail if nodes[at].op in _REDUCTIONS), edges.reads, tail.__contains__)
+        labels = reach(self._sources & tail, edges.readers, lambda at: at in live and not self._depths[at])
 
         def is_loss(at: int) -> bool:
             node = nodes[at]
@@ -136,12 +142,12 @@ class _Ranking:
                 return True
             if at not in reduced or not self._depths[at]:
                 return False
-            given = [other for other in wiring.reads[at] if other in live and not self._depths[other]]
+            given = [other for other in edges.reads[at] if other in live and not self._depths[other]]
             if node.op in _COMPARISONS:
                 return bool(given)
             return (node.op not in _JOINS and any(other in labels for other in given)) or self._is_total(node)
 
-        return reach(filter(is_loss, tail - self._sources), wiring.readers, live.__contains__)
+        return reach(filter(is_loss, tail - self._sources), edges.readers, live.__contains__)
 
     def _is_total(self, node: Node) -> bool:
         return (
@@ -149,7 +155,7 @@ class _Ranking:
         )
 
     def _predictions(self, ends: list[int]) -> Iterator[tuple[str, str]]:
-        nodes, maker = self._nodes, self._wiring.maker
+        nodes, maker = self._nodes, self._edges.maker
         ends = [at for at in ends if at in self._live and at not in self._losses and at not in self._sources]
         yield from ((nodes[at].outputs[0], UNREAD) for at in ends if not self._is_side_effect(at))
         traced: set[str] = set()
@@ -165,7 +171,7 @@ class _Ranking:
 
     def _before_plumbing(self, value: str, traced: set[str]) -> Iterator[str]:
         """What `value` was before a loss took its logarithm, clipped or reshaped it."""
-        maker = self._wiring.maker
+        maker = self._edges.maker
         while value not in traced:
             traced.add(value)
             at = maker[value]
@@ -183,12 +189,12 @@ class _Ranking:
         for at in sorted(self._live - self._losses):
             node = self._nodes[at]
             if self._depths[at] and (scope := _GENERATOR_SCOPE.match(node.name)):
-                readers = (self._nodes[other] for other in self._wiring.readers[at] if other in self._live)
+                readers = (self._nodes[other] for other in self._edges.readers[at] if other in self._live)
                 if any(not reader.name.startswith(scope[0]) for reader in readers):
                     yield node.outputs[0]
 
     def _score(self, value: str, reason: str, deepest: int) -> tuple[float, int]:
-        at = self._wiring.maker[value]
+        at = self._edges.maker[value]
         node = self._nodes[at]
         score = 4 * self._depths[at] / max(deepest, 1) + 8 * (reason == GENERATED) + (reason == SCORED) / 2
         score += (node.op in _PROBABILITIES) + _is_named_as_output(node) - 2 * (node.op in _DECISIONS)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from ckptscope.analysis.graph.parts import Part, node_parts
+from ckptscope.analysis.graph.parts import NodeRole, node_roles
 from ckptscope.model import Graph, Model, Node, Tensor, Variable
 
 _READ_OPS = frozenset({"Identity", "ReadVariableOp"})
@@ -13,13 +13,13 @@ _READ_OPS = frozenset({"Identity", "ReadVariableOp"})
 @dataclass(frozen=True, slots=True)
 class References:
     collections: list[str]
-    users: list[tuple[Node, Part]]
+    users: list[tuple[Node, NodeRole]]
     """The model's own first. A node that only reads the variable gives way to those that it serves."""
 
 
 @lru_cache(maxsize=4)
-def parts_of(graph: Graph) -> Mapping[str, Part]:
-    return node_parts(graph)
+def roles_of(graph: Graph) -> Mapping[str, NodeRole]:
+    return node_roles(graph)
 
 
 def references_to(model: Model, tensor: Tensor) -> References:
@@ -38,7 +38,7 @@ def references_to(model: Model, tensor: Tensor) -> References:
         users.update(
             (node.name, node) for node in (served if reader.op in _READ_OPS and served else [reader])
         )
-    parts, order = parts_of(graph), list(Part)
+    parts, order = roles_of(graph), list(NodeRole)
     found = [(node, parts[node.name]) for node in users.values()]
     return References(keys, sorted(found, key=lambda user: order.index(user[1])))
 

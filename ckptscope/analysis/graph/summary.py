@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
-from ckptscope.analysis.graph.parts import Anatomy, Part
+from ckptscope.analysis.graph.parts import NodeRole, NodeRoles
 from ckptscope.analysis.graph.ports import Port, likely_outputs, model_inputs
 from ckptscope.model import Dialect, Graph, Model, Signature
 from ckptscope.model.nesting import scopes
 
-_MOST_BODIES = 1000
+_MAX_BODIES = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +40,7 @@ class Overview:
     ops: Mapping[str, int]
     """The commonest first, as are `devices`."""
     devices: Mapping[str, int]
-    parts: Mapping[Part, int]
+    parts: Mapping[NodeRole, int]
     inputs: list[Port]
     outputs: list[Port]
     signatures: Mapping[str, SignaturePorts]
@@ -51,20 +51,20 @@ class Overview:
 
 def overview(model: Model) -> Overview:
     graph = model.require_graph()
-    anatomy = Anatomy(graph)
-    parts = Counter(anatomy.parts)
+    roles = NodeRoles(graph)
+    parts = Counter(roles.parts)
     return Overview(
         graph.dialect,
         graph.opsets,
         len(graph.nodes),
         _counts(node.op for node in graph.nodes),
         _counts(node.device for node in graph.nodes if node.device),
-        {part: parts[part] for part in Part if parts[part]},
-        model_inputs(graph, anatomy),
-        likely_outputs(model, anatomy),
+        {part: parts[part] for part in NodeRole if parts[part]},
+        model_inputs(graph, roles),
+        likely_outputs(model, roles),
         {name: _signature_ports(graph, signature) for name, signature in model.signatures.items()},
         [_function_name(*key) for key in graph.functions],
-        [body_of(scope.graph, scope.prefix) for scope in islice(scopes(graph), 1, _MOST_BODIES + 1)],
+        [body_of(scope.graph, scope.prefix) for scope in islice(scopes(graph), 1, _MAX_BODIES + 1)],
     )
 
 

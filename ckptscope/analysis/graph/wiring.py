@@ -7,16 +7,18 @@ from ckptscope.model import Graph, Node
 Edges = Sequence[Sequence[int]]
 
 
-class Wiring:
+class EdgeIndex:
     def __init__(self, graph: Graph) -> None:
         self.nodes = graph.nodes
         self.position = {node.name: at for at, node in enumerate(graph.nodes)}
         self.maker = {value: at for at, node in enumerate(graph.nodes) for value in node.outputs}
         maker, position = self.maker, self.position
         self.reads = [[maker[v] for v in graph.reads(node) if v in maker] for node in graph.nodes]
-        self.awaits = [[position[n] for n in node.control_inputs if n in position] for node in graph.nodes]
+        self.control_inputs = [
+            [position[n] for n in node.control_inputs if n in position] for node in graph.nodes
+        ]
         self.readers = reverse(self.reads)
-        self.awaiters = reverse(self.awaits)
+        self.control_consumers = reverse(self.control_inputs)
 
     def where(self, test: Callable[[Node], object]) -> list[int]:
         return [at for at, node in enumerate(self.nodes) if test(node)]

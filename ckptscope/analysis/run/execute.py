@@ -9,7 +9,7 @@ from typing import Any
 
 from ckptscope.analysis.run.expectation import Comparison, compare
 from ckptscope.analysis.run.movement import Movement, movement_of
-from ckptscope.analysis.run.non_finite import NonFinite, NonFiniteHunter
+from ckptscope.analysis.run.non_finite import NonFinite, NonFiniteFinder
 from ckptscope.analysis.run.outputs import Output, outputs_of
 from ckptscope.analysis.run.random_inputs import RandomInput, with_random_inputs
 from ckptscope.analysis.run.request import Fetch, RunRequest, chosen_signature, resolve_feeds, resolve_fetch
@@ -144,17 +144,17 @@ class _Runner:
         before = dict(_values_now(session, variables)) if has_effects else {}
 
         tracer = Tracer() if request.trace else None
-        hunter = NonFiniteHunter(self.model, feeds) if request.first_nan else None
-        report.non_finite = None if hunter is None else hunter.result
-        observers = [tracer, hunter, self._progress(report.node_count * request.steps)]
+        finder = NonFiniteFinder(self.model, feeds) if request.first_nan else None
+        report.non_finite = None if finder is None else finder.result
+        observers = [tracer, finder, self._progress(report.node_count * request.steps)]
         observer = _all_of([each for each in observers if each is not None])
         started = perf_counter()
         try:
             while report.steps < request.steps:
                 report.steps += 1
                 values = session.run(self.names, feeds, observer=observer)
-                if hunter is not None:
-                    hunter.end_step(fetch.tensor for fetch in self.fetches)
+                if finder is not None:
+                    finder.end_step(fetch.tensor for fetch in self.fetches)
                 if report.steps == 1 and request.steps > 1:
                     report.first_outputs = self._outputs(values, [])
         finally:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ckptscope.analysis.stats import position_of
+from ckptscope.analysis.stats.describe import position_of
 from ckptscope.model import Kind, Tensor
 from ckptscope.runtime.arrays import HostArray
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ckptscope.analysis.stats import stats
+from ckptscope.analysis.stats.describe import stats
 from ckptscope.model import Role, Variable
 from ckptscope.runtime.arrays import HostArray
 

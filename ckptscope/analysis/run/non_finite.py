@@ -13,7 +13,7 @@ from typing import Literal
 
 import numpy as np
 
-from ckptscope.analysis.stats import Stats, stats
+from ckptscope.analysis.stats.describe import Stats, stats
 from ckptscope.model import Model
 from ckptscope.model.nesting import scopes
 from ckptscope.runtime.arrays import HostArray, is_float
@@ -72,7 +72,7 @@ class NonFinite:
         return self.first_inf is not None or self.first_nan is not None
 
 
-class NonFiniteHunter:
+class NonFiniteFinder:
     """An observer. Call `end_step` after each run, with the names of what was fetched."""
 
     def __init__(self, model: Model, fed: Collection[str]) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ckptscope.analysis.run.request import Fetch
-from ckptscope.analysis.selection import select_part
-from ckptscope.analysis.stats import Stats, stats
+from ckptscope.analysis.stats.describe import Stats, stats
+from ckptscope.analysis.values.selection import select_part
 from ckptscope.model import Tensor
 from ckptscope.runtime.session import Iterations
 

@@ -24,7 +24,7 @@ from ckptscope.runtime.plan import MissingFeed
 _T = TypeVar("_T")
 _BATCH = "batch"
 _USUAL_SIZES = (2, 8, 16, 32, 64, 28, 128, 224, 227, 256, 299, 512)
-_MOST_TRIAL_ELEMENTS = 1 << 23
+_MAX_TRIAL_ELEMENTS = 1 << 23
 _SCALARS_BY_NAME = (
     (r"keep", 1.0, "keeps every unit"),
     (r"drop", 0.0, "drops no unit"),
@@ -72,7 +72,7 @@ def with_random_inputs(
     for guess in _guesses(model, inputs, free):
         sizes = guess | fixed
         shapes = [tuple(_size(dim, sizes, fixed) for dim in item.dims) for item in inputs]
-        if first_failure is not None and sum(map(math.prod, shapes)) > _MOST_TRIAL_ELEMENTS:
+        if first_failure is not None and sum(map(math.prod, shapes)) > _MAX_TRIAL_ELEMENTS:
             continue
         try:
             return attempt([_draw(item, shape, seed) for item, shape in zip(inputs, shapes, strict=True)])

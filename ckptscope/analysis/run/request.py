@@ -8,7 +8,7 @@ from typing import Any
 
 from ckptscope.analysis.run.expectation import DEFAULT_ATOL, DEFAULT_RTOL
 from ckptscope.analysis.run.feed_values import parse_feed
-from ckptscope.analysis.selection import parse_index, split_index
+from ckptscope.analysis.values.selection import parse_index, split_index
 from ckptscope.errors import UnknownNameError, UsageError
 from ckptscope.model import Model, Signature
 from ckptscope.model.model import DEFAULT_SIGNATURE

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ckptscope.analysis.moments import Moments, measure, real_values
+from ckptscope.analysis.stats.moments import Moments, measure, real_values
 from ckptscope.model import Tensor
 from ckptscope.runtime.arrays import HostArray
 from ckptscope.runtime.observer import NodeEvent

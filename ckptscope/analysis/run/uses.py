@@ -17,7 +17,7 @@ _SAME_ELEMENTS = _SAME_VALUE | {
     *("Reshape", "Flatten", "ExpandDims", "Unsqueeze", "Squeeze", "Transpose"),
     *("Slice", "StridedSlice", "Unpack", "Split"),
 }
-_MOST_USES = 200
+_MAX_USES = 200
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class InputUses:
     def _uses(self, through: frozenset[str]) -> Iterator[_Use]:
         """The nearest readers of the input, going on through calls and the ops in `through`."""
         queue = deque([(*self._start, False)])
-        for _ in range(_MOST_USES):
+        for _ in range(_MAX_USES):
             if not queue:
                 return
             place, value, is_complement = queue.popleft()
@@ -128,7 +128,7 @@ class InputUses:
     def _origin(self, use: _Use, position: int) -> tuple[Graph, str]:
         """Where another input of the same node comes from."""
         place, value = use.place, use.node.inputs[position] if position < len(use.node.inputs) else ""
-        for _ in range(_MOST_USES):
+        for _ in range(_MAX_USES):
             node = place.graph.producers.get(value)
             if node is not None and node.op in _SAME_VALUE and node.inputs:
                 value = node.inputs[0]

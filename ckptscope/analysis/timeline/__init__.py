@@ -1,6 +1,6 @@
 """A training run across its steps: the logged scalars, each tensor's history, and when it went wrong."""
 
-from ckptscope.analysis.timeline.following import Follower, timeline_of
 from ckptscope.analysis.timeline.history import BlowUp, NonFinite, Point, Series, Timeline, Track
+from ckptscope.analysis.timeline.watcher import Watcher, timeline_of
 
-__all__ = ["BlowUp", "Follower", "NonFinite", "Point", "Series", "Timeline", "Track", "timeline_of"]
+__all__ = ["BlowUp", "NonFinite", "Point", "Series", "Timeline", "Track", "Watcher", "timeline_of"]

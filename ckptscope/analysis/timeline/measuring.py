@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ckptscope.analysis.distance import Distance, DistanceReducer
-from ckptscope.analysis.moments import Moments, measure, real_values
-from ckptscope.analysis.scan import Blocks, Job, Reducer, Scanner
+from ckptscope.analysis.scan.scanner import Blocks, Job, Reducer, Scanner
+from ckptscope.analysis.stats.distance import Distance, DistanceReducer
+from ckptscope.analysis.stats.moments import Moments, measure, real_values
 from ckptscope.analysis.timeline.history import Point
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Tensor

@@ -7,12 +7,19 @@ from dataclasses import replace
 
 from ckptscope.errors import CkptscopeError, CorruptFileError
 from ckptscope.model import Kind, Model, Problem, RawStorage, Role, Storage, Tensor, TensorMap, Usage
-from ckptscope.readers.diagnose import AGAIN, Diagnosis, explain, lost_storage, wrong_size, zero_tail_among
+from ckptscope.readers.common.diagnose import (
+    AGAIN,
+    Diagnosis,
+    explain,
+    lost_storage,
+    wrong_size,
+    zero_tail_among,
+)
+from ckptscope.readers.common.options import OpenOptions
+from ckptscope.readers.common.roles import guess_usage
+from ckptscope.readers.common.shards import read_with_siblings
 from ckptscope.readers.gguf.header import Header, read_header
 from ckptscope.readers.gguf.types import BlockStorage, dtype_of
-from ckptscope.readers.options import OpenOptions
-from ckptscope.readers.roles import guess_usage
-from ckptscope.readers.shards import read_with_siblings
 from ckptscope.sources import Location, Source, Span
 
 

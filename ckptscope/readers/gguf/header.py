@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 from ckptscope.errors import CorruptFileError, UnsupportedError
 from ckptscope.limits import MAX_HEADER_NBYTES, MAX_NESTING, check_limit
 from ckptscope.model.tensor import checked_shape
-from ckptscope.readers.diagnose import AGAIN
-from ckptscope.readers.signatures import GGUF_MAGIC
+from ckptscope.readers.common.diagnose import AGAIN
+from ckptscope.readers.locating.signatures import GGUF_MAGIC
 from ckptscope.sources import Source, Span
 
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}

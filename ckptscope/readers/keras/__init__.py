@@ -9,14 +9,21 @@ from typing import Any
 from ckptscope.errors import CkptscopeError, CorruptFileError, UnsupportedError, quote_names
 from ckptscope.model import Model, Problem, RawStorage, Tensor, TensorMap
 from ckptscope.model.dtypes import DTYPES
-from ckptscope.readers.diagnose import AGAIN, Diagnosis, damage, explain, lost_storage, zero_tail_warning
+from ckptscope.readers.common.diagnose import (
+    AGAIN,
+    Diagnosis,
+    damage,
+    explain,
+    lost_storage,
+    zero_tail_warning,
+)
+from ckptscope.readers.common.options import OpenOptions
+from ckptscope.readers.common.text import parse_json_object
+from ckptscope.readers.common.zipped import sound_members
 from ckptscope.readers.keras.hdf5 import Listing, list_file, stated_size
 from ckptscope.readers.keras.naming import aliases_of, step_counter, usage_of
-from ckptscope.readers.options import OpenOptions
-from ckptscope.readers.signatures import HDF5_MAGIC
-from ckptscope.readers.text import parse_json_object
+from ckptscope.readers.locating.signatures import HDF5_MAGIC
 from ckptscope.readers.views import Elements
-from ckptscope.readers.zipped import sound_members
 from ckptscope.sources import Location, Source, Span
 from ckptscope.sources.checksum import Digest
 

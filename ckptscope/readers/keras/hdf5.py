@@ -15,10 +15,10 @@ from ckptscope.model import Kind, MissingStorage, RawStorage, Storage, Tensor
 from ckptscope.model.dtypes import DTYPES, DType, from_numpy, opaque
 from ckptscope.model.storage import Values
 from ckptscope.model.tensor import checked_shape
-from ckptscope.readers.diagnose import AGAIN
+from ckptscope.readers.common.diagnose import AGAIN
 from ckptscope.readers.keras.heaps import GuardedStream
 from ckptscope.readers.keras.strings import check_lengths, is_variable, stored_values
-from ckptscope.readers.signatures import HDF5_MAGIC
+from ckptscope.readers.locating.signatures import HDF5_MAGIC
 from ckptscope.readers.views import boxes
 from ckptscope.sources import Source, Span
 from ckptscope.sources.checksum import Digest

@@ -14,7 +14,7 @@ from typing import Any
 
 from ckptscope.limits import MAX_NESTING
 from ckptscope.model import Kind, Role, Tensor, Usage
-from ckptscope.readers.roles import guess_role
+from ckptscope.readers.common.roles import guess_role
 
 _Attributes = Mapping[str, Mapping[str, Any]]
 _KERNEL = {1: ("kernel",), 2: ("kernel", "bias")}

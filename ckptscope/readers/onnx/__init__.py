@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ckptscope.errors import LimitError
 from ckptscope.model import Checker, Function, Graph, Model, Problem, TensorMap, ValueType
 from ckptscope.model.nesting import check_calls
+from ckptscope.readers.common.options import OpenOptions
 from ckptscope.readers.onnx.checker import NAME, check
 from ckptscope.readers.onnx.external import ExternalData
 from ckptscope.readers.onnx.graphs import GraphReader, opsets_of, stated_types
@@ -17,7 +18,6 @@ from ckptscope.readers.onnx.loading import load
 from ckptscope.readers.onnx.schema import text
 from ckptscope.readers.onnx.tensors import TensorReader
 from ckptscope.readers.onnx.usage import usage_of
-from ckptscope.readers.options import OpenOptions
 from ckptscope.sources import Location, Source
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 from ckptscope.errors import LimitError
 from ckptscope.model import Graph, Problem
 from ckptscope.model.nesting import check_calls
+from ckptscope.readers.common.wire import Outline, length_header
 from ckptscope.readers.onnx.external import all_tensors, is_external
 from ckptscope.readers.onnx.schema import DATA_FIELDS
-from ckptscope.readers.wire import Outline, length_header
 
 if TYPE_CHECKING:
     from onnx import ModelProto, TensorProto

@@ -11,7 +11,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from ckptscope.errors import AccessError, CkptscopeError, CorruptFileError, NotFoundError, quote_names
 from ckptscope.model import DType, MissingStorage, Problem, RawStorage, Storage, Tensor
 from ckptscope.model.tensor import checked_shape
-from ckptscope.readers.diagnose import diagnose, impostor, problem_of, text_mode, zero_tail_warning
+from ckptscope.readers.common.diagnose import (
+    diagnose,
+    problem_of,
+    text_mode,
+    wrong_file_type,
+    zero_tail_warning,
+)
 from ckptscope.readers.onnx.schema import text
 from ckptscope.readers.onnx.storage import damaged
 from ckptscope.readers.onnx.types import element_type
@@ -123,7 +129,7 @@ class ExternalData:
         cause = None
         if source.size < needed:
             cause = diagnose(source, needed)
-        elif source.size > needed and not (cause := impostor(source) or text_mode(source, needed)):
+        elif source.size > needed and not (cause := wrong_file_type(source) or text_mode(source, needed)):
             message = (
                 f"{source.path}: has {source.size:,} bytes, of which the model uses the first {needed:,}"
             )

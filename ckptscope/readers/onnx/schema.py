@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from google.protobuf import descriptor_pool, message_factory
 
-from ckptscope.readers.wire import Paths
+from ckptscope.readers.common.wire import Paths
 
 if TYPE_CHECKING:
     from onnx import ModelProto

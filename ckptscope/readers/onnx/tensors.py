@@ -9,11 +9,11 @@ from ckptscope.errors import CkptscopeError, UnsupportedError
 from ckptscope.limits import MAX_EXPANDED_NBYTES, check_limit
 from ckptscope.model import DecodedStorage, DType, Kind, MissingStorage, Problem, RawStorage, Storage, Tensor
 from ckptscope.model.tensor import checked_shape
+from ckptscope.readers.common.wire import Outline
 from ckptscope.readers.onnx.external import ExternalData, is_external
 from ckptscope.readers.onnx.schema import DATA_FIELDS, text
 from ckptscope.readers.onnx.storage import Integers, Listed, Sparse, damaged, entry_count
 from ckptscope.readers.onnx.types import element_type
-from ckptscope.readers.wire import Outline
 from ckptscope.sources import MemorySource, Span
 
 if TYPE_CHECKING:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from ckptscope.errors import UnsupportedError, quote_names
 from ckptscope.limits import MAX_NESTING
 from ckptscope.model import Model, Problem, TensorMap
-from ckptscope.readers.diagnose import problem_of, zero_tail_warning
-from ckptscope.readers.options import OpenOptions
+from ckptscope.readers.common.diagnose import problem_of, zero_tail_warning
+from ckptscope.readers.common.options import OpenOptions
+from ckptscope.readers.common.shards import read_with_siblings
 from ckptscope.readers.pytorch.containers import Container, read_container
 from ckptscope.readers.pytorch.contents import Contents
 from ckptscope.readers.pytorch.usage import stored_step, usage_of
-from ckptscope.readers.shards import read_with_siblings
 from ckptscope.sources import Location, Source
 
 

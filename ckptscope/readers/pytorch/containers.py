@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ckptscope.errors import CkptscopeError, CorruptFileError, UnsupportedError
-from ckptscope.readers.diagnose import AGAIN, Diagnosis, damage, explain, wrong_size
+from ckptscope.readers.common.diagnose import AGAIN, Diagnosis, damage, explain, wrong_size
+from ckptscope.readers.common.zipped import sound_members
+from ckptscope.readers.locating.signatures import is_legacy_pytorch, is_tar_pytorch
 from ckptscope.readers.pytorch.pickles import Pickle, read_pickle
 from ckptscope.readers.pytorch.storages import storage_reference
-from ckptscope.readers.signatures import is_legacy_pytorch, is_tar_pytorch
-from ckptscope.readers.zipped import sound_members
 from ckptscope.sources import MemorySource, Source, Span
 from ckptscope.sources.checksum import Checksum
 from ckptscope.sources.zip import ZipMember, walk_members

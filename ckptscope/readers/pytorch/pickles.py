@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from ckptscope.errors import CorruptFileError
 from ckptscope.limits import MAX_HEADER_NBYTES, MAX_PICKLE_STEPS, check_limit
-from ckptscope.readers.diagnose import AGAIN
+from ckptscope.readers.common.diagnose import AGAIN
 from ckptscope.sources import Source
 from ckptscope.sources.stream import SourceStream
 

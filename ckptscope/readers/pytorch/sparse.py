@@ -8,7 +8,7 @@ from ckptscope.errors import CorruptFileError
 from ckptscope.limits import MAX_EXPANDED_NBYTES, check_limit
 from ckptscope.model import Tensor
 from ckptscope.model.storage import Values
-from ckptscope.readers.diagnose import AGAIN
+from ckptscope.readers.common.diagnose import AGAIN
 
 
 def densify(layout: str, parts: list[Tensor], shape: tuple[int, ...], where: str) -> Values:

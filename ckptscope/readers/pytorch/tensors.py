@@ -22,8 +22,8 @@ from ckptscope.model import (
 from ckptscope.model.dtypes import opaque
 from ckptscope.model.storage import Values
 from ckptscope.model.tensor import checked_shape
+from ckptscope.readers.common.diagnose import AGAIN, Diagnosis, lost_storage
 from ckptscope.readers.converted import ConvertedStorage
-from ckptscope.readers.diagnose import AGAIN, Diagnosis, lost_storage
 from ckptscope.readers.pytorch.containers import Container
 from ckptscope.readers.pytorch.pickles import Global, Instance, Persistent
 from ckptscope.readers.pytorch.sparse import densify

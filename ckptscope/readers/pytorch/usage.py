@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from ckptscope.model import Role, Tensor, Usage
+from ckptscope.readers.common.roles import guess_usage
 from ckptscope.readers.pytorch.contents import Contents
-from ckptscope.readers.roles import guess_usage
 
 _SLOT = re.compile(r"(?:(.*)\.)?state\.([0-9]+)\.[^.]+")
 """An optimizer's state dict numbers its parameters, where the model's names them."""

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ckptscope.model import AttributeRef, FunctionRef, Shape, Tensor
+from ckptscope.readers.common.wire import Outline
 from ckptscope.readers.tensorflow.dtypes import dtype_of
 from ckptscope.readers.tensorflow.schema import Message, text
 from ckptscope.readers.tensorflow.tensor_proto import dims_of, tensor_from_proto
-from ckptscope.readers.wire import Outline
 
 _LIST_FIELDS = ("i", "s", "type", "shape", "f", "b", "func", "tensor")
 

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from ckptscope.errors import CkptscopeError, CorruptFileError, UnsupportedError
 from ckptscope.model import DType, Kind, MissingStorage, Model, Problem, Storage, Tensor, TensorMap
 from ckptscope.model.tensor import checked_shape
-from ckptscope.readers.diagnose import AGAIN, Diagnosis, explain, problem_of
+from ckptscope.readers.common.diagnose import AGAIN, Diagnosis, explain, problem_of
 from ckptscope.readers.tensorflow.dtypes import dtype_of
 from ckptscope.readers.tensorflow.files import Checkpoint
 from ckptscope.readers.tensorflow.schema import Message, parse, parse_each
@@ -24,7 +24,7 @@ from ckptscope.readers.tensorflow.shards import (
     Shard,
     StringStorage,
     open_shard,
-    pick_witnesses,
+    pick_probe_extents,
 )
 from ckptscope.readers.tensorflow.slices import Part, assemble, box_of, shape_of, slice_key
 from ckptscope.readers.tensorflow.table import read_blocks, unmask
@@ -161,7 +161,7 @@ class _Bundle:
             nbytes = max(0, max([offset + nbytes for offset, nbytes, _ in extents]))
             try:
                 shard = open_shard(
-                    self._checkpoint, self._index, suffix, nbytes, pick_witnesses(plain[number])
+                    self._checkpoint, self._index, suffix, nbytes, pick_probe_extents(plain[number])
                 )
                 self._admit(number, shard, *shard.inspect())
             except CkptscopeError as error:

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 from ckptscope.errors import CkptscopeError, NotFoundError, UsageError
 from ckptscope.model import Model, Problem, Role, Tensor, Variable
-from ckptscope.readers.candidates import SavedModel
-from ckptscope.readers.detect import read_file
-from ckptscope.readers.diagnose import problem_of
-from ckptscope.readers.folder import Folder
-from ckptscope.readers.options import OpenOptions
-from ckptscope.readers.roles import guess_usage
+from ckptscope.readers.common.diagnose import problem_of
+from ckptscope.readers.common.options import OpenOptions
+from ckptscope.readers.common.roles import guess_usage
+from ckptscope.readers.locating.candidates import SavedModel
+from ckptscope.readers.locating.detect import read_file
+from ckptscope.readers.locating.folder import Folder
 from ckptscope.readers.tensorflow.bundle import read_bundle
 from ckptscope.readers.tensorflow.files import Checkpoint, checkpoint_named, without_copy_mark
 from ckptscope.readers.tensorflow.object_graph import OBJECT_GRAPH_KEY, describe_objects

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ckptscope.errors import CkptscopeError, FileChangedError
 from ckptscope.model import Kind, Problem
-from ckptscope.readers.diagnose import diagnose, problem_of
+from ckptscope.readers.common.diagnose import diagnose, problem_of
 from ckptscope.readers.tensorflow.schema import Message, parse, text
 from ckptscope.readers.tensorflow.table import unmask
 from ckptscope.readers.tensorflow.tensor_proto import tensor_from_proto

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ckptscope.errors import CkptscopeError
-from ckptscope.readers.folder import Folder
+from ckptscope.readers.locating.folder import Folder
 from ckptscope.readers.tensorflow.table import is_table
 from ckptscope.sources import Location
 

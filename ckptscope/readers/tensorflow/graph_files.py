@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ckptscope.model import Graph, Model, Role, Tensor, TensorMap, Usage
-from ckptscope.readers.options import OpenOptions
-from ckptscope.readers.protobuf_signatures import GRAPH_DEF, SAVED_MODEL
-from ckptscope.readers.roles import guess_usage
+from ckptscope.readers.common.options import OpenOptions
+from ckptscope.readers.common.roles import guess_usage
+from ckptscope.readers.locating.protobuf_signatures import GRAPH_DEF, SAVED_MODEL
 from ckptscope.readers.tensorflow.binding import attach
 from ckptscope.readers.tensorflow.graph_def import build_graph
 from ckptscope.readers.tensorflow.graph_messages import load

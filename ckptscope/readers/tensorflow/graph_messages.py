@@ -7,13 +7,18 @@ from typing import NamedTuple
 
 from ckptscope.errors import CorruptFileError
 from ckptscope.model import Problem
-from ckptscope.readers import wire
-from ckptscope.readers.diagnose import Diagnosis, diagnose, explain, impostor, zeros_from
-from ckptscope.readers.protobuf_signatures import GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL, graph_message_of
+from ckptscope.readers.common import wire
+from ckptscope.readers.common.diagnose import Diagnosis, diagnose, explain, wrong_file_type, zeros_from
+from ckptscope.readers.common.text import leading_text
+from ckptscope.readers.locating.protobuf_signatures import (
+    GRAPH_DEF,
+    META_GRAPH_DEF,
+    SAVED_MODEL,
+    graph_message_of,
+)
 from ckptscope.readers.tensorflow.attributes import Origin
 from ckptscope.readers.tensorflow.schema import Message, message_class, parse
 from ckptscope.readers.tensorflow.tensor_proto import PACKED_FIELDS, TENSOR_CONTENT
-from ckptscope.readers.text import leading_text
 from ckptscope.sources import MemorySource, Source
 
 # NodeDef.attr -> map entry's value -> AttrValue.tensor
@@ -40,7 +45,7 @@ class GraphFile(NamedTuple):
 
 def load(source: Source, name: str) -> GraphFile:
     """Of a file that is cut short, the whole nodes are kept."""
-    if found := impostor(source):
+    if found := wrong_file_type(source):
         raise found.error(source.path)
     if kind := _text_kind(source, name):
         from ckptscope.readers.tensorflow.text_format import text_to_binary

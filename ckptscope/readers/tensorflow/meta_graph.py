@@ -7,7 +7,7 @@ from itertools import chain
 
 from ckptscope.errors import AccessError, CorruptFileError
 from ckptscope.model import CollectionItem, Graph, Problem, Reference, Signature, ValueType, Variable
-from ckptscope.readers.diagnose import problem_of
+from ckptscope.readers.common.diagnose import problem_of
 from ckptscope.readers.tensorflow.dtypes import dtype_of
 from ckptscope.readers.tensorflow.graph_def import node_name, value_name
 from ckptscope.readers.tensorflow.schema import Message, parse, text

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Model, Role, Tensor, TensorMap, Usage
-from ckptscope.readers.roles import guess_role
+from ckptscope.readers.common.roles import guess_role
 from ckptscope.readers.tensorflow.schema import Message, parse, text
 from ckptscope.readers.tensorflow.shards import StringStorage
 

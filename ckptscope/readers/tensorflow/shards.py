@@ -14,26 +14,26 @@ from typing import Literal, TypeAlias
 from ckptscope.errors import ChecksumError, CkptscopeError, CorruptFileError, NotFoundError
 from ckptscope.model import DType, RawStorage, Storage
 from ckptscope.model.storage import Values
-from ckptscope.readers.diagnose import (
+from ckptscope.readers.common.diagnose import (
     AGAIN,
     Diagnosis,
     ExplainedChecksumError,
     diagnose,
-    impostor,
     text_mode,
+    wrong_file_type,
     zero_tail,
     zeros_from,
 )
-from ckptscope.readers.folder import Folder
+from ckptscope.readers.common.wire import WireError, read_varint
+from ckptscope.readers.locating.folder import Folder
 from ckptscope.readers.tensorflow.files import Checkpoint, prefix_of, without_copy_mark
 from ckptscope.readers.tensorflow.schema import Message, parse
 from ckptscope.readers.tensorflow.table import crc_of, read_blocks, unmask
-from ckptscope.readers.wire import WireError, read_varint
 from ckptscope.sources import Location, Source, Span
 from ckptscope.sources.checksum import Checksum, Crc, Digest
 
-_WITNESSES = 8
-_MAX_WITNESS_NBYTES = 16 << 20
+_MAX_PROBES = 8
+_MAX_PROBE_NBYTES = 16 << 20
 _MAX_PADDING_NBYTES = 4096
 _MAX_SIBLINGS = 32
 
@@ -50,17 +50,17 @@ def index_entries(index: Source) -> Iterator[tuple[bytes, Message]]:
                 yield key, parse("BundleEntryProto", value, where=index.path)
 
 
-def pick_witnesses(extents: Sequence[Extent]) -> tuple[Extent, ...]:
+def pick_probe_extents(extents: Sequence[Extent]) -> tuple[Extent, ...]:
     """A few tensors that tell whether a file is the right one: large ones, since small ones seldom change."""
-    cheap = [extent for extent in extents if extent[0] >= 0 and 0 < extent[1] <= _MAX_WITNESS_NBYTES]
-    return tuple(heapq.nlargest(_WITNESSES, cheap, key=itemgetter(1)))
+    cheap = [extent for extent in extents if extent[0] >= 0 and 0 < extent[1] <= _MAX_PROBE_NBYTES]
+    return tuple(heapq.nlargest(_MAX_PROBES, cheap, key=itemgetter(1)))
 
 
 @dataclass
 class Shard:
     source: Source
     expected_nbytes: int
-    witnesses: tuple[Extent, ...]
+    probe_extents: tuple[Extent, ...]
     index: Location
 
     def inspect(self) -> tuple[Diagnosis | None, int]:
@@ -100,8 +100,8 @@ class Shard:
     @cached_property
     def _cause(self) -> Diagnosis | None:
         found = self.as_found()
-        failed = len(set(found) - set(self.witnesses))
-        if 2 * failed > len(found) and (cause := impostor(self.source) or text_mode(self.source)):
+        failed = len(set(found) - set(self.probe_extents))
+        if 2 * failed > len(found) and (cause := wrong_file_type(self.source) or text_mode(self.source)):
             return cause
         if failed and (other := self._fitting_index(found)):
             message = f"is from another save: it fits {other.name}, not {self.index.name}"
@@ -112,8 +112,8 @@ class Shard:
         return None
 
     def as_found(self) -> tuple[Extent, ...]:
-        """The witnesses, with the CRCs that their bytes have."""
-        present = [(at, nbytes) for at, nbytes, _ in self.witnesses if at + nbytes <= self.source.size]
+        """The probe extents, with the CRCs that their bytes have."""
+        present = [(at, nbytes) for at, nbytes, _ in self.probe_extents if at + nbytes <= self.source.size]
         return tuple((at, nbytes, crc_of(Span(self.source, at, nbytes))) for at, nbytes in present)
 
     def _fitting_index(self, found: tuple[Extent, ...]) -> Location | None:
@@ -128,16 +128,16 @@ class Shard:
 
 
 def open_shard(
-    checkpoint: Checkpoint, index: Location, suffix: str, nbytes: int, witnesses: tuple[Extent, ...]
+    checkpoint: Checkpoint, index: Location, suffix: str, nbytes: int, probe_extents: tuple[Extent, ...]
 ) -> Shard:
     """The shard whose name ends in `suffix`, or else a renamed file whose size and checksums fit."""
     name = checkpoint.name + suffix
     if file := checkpoint.folder.file(name):
-        return Shard(file.open(), nbytes, witnesses, index)
-    for other in _strays(checkpoint, suffix) if witnesses else ():
+        return Shard(file.open(), nbytes, probe_extents, index)
+    for other in _strays(checkpoint, suffix) if probe_extents else ():
         with suppress(CkptscopeError):
-            shard = Shard((checkpoint.folder.location / other).open(), nbytes, witnesses, index)
-            if shard.source.size == nbytes and shard.as_found() == witnesses:
+            shard = Shard((checkpoint.folder.location / other).open(), nbytes, probe_extents, index)
+            if shard.source.size == nbytes and shard.as_found() == probe_extents:
                 return shard
             shard.source.close()
     checkpoint.folder.check_access(name)

@@ -8,8 +8,8 @@ from contextlib import closing
 from typing import NamedTuple
 
 from ckptscope.errors import CkptscopeError
-from ckptscope.readers.folder import Folder
-from ckptscope.readers.text import leading_text
+from ckptscope.readers.common.text import leading_text
+from ckptscope.readers.locating.folder import Folder
 from ckptscope.sources import Location
 
 _NAMES = ("checkpoint", "checkpoint.txt")

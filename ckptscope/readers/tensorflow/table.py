@@ -11,8 +11,8 @@ from functools import cached_property
 
 from ckptscope.errors import ChecksumError, CkptscopeError, CorruptFileError, UnsupportedError
 from ckptscope.limits import MAX_HEADER_NBYTES, check_limit
-from ckptscope.readers.diagnose import AGAIN, explain
-from ckptscope.readers.wire import WireError, read_varint
+from ckptscope.readers.common.diagnose import AGAIN, explain
+from ckptscope.readers.common.wire import WireError, read_varint
 from ckptscope.sources import MemorySource, Source, Span
 from ckptscope.sources.checksum import Crc
 

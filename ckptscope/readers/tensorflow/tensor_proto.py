@@ -12,9 +12,9 @@ from ckptscope.limits import MAX_EXPANDED_NBYTES
 from ckptscope.model import DType, Kind, MissingStorage, RawStorage, Storage, Tensor
 from ckptscope.model.storage import Values
 from ckptscope.model.tensor import checked_shape
+from ckptscope.readers.common.wire import length_header
 from ckptscope.readers.tensorflow.dtypes import dtype_of
 from ckptscope.readers.tensorflow.schema import Message, message_class, parse
-from ckptscope.readers.wire import length_header
 from ckptscope.sources import MemorySource, Span
 from ckptscope.sources.checksum import Digest
 

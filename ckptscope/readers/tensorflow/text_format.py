@@ -11,9 +11,9 @@ import re
 from typing import Any, NamedTuple, TypeAlias
 
 from ckptscope.errors import CorruptFileError
+from ckptscope.readers.common.text import read_text
+from ckptscope.readers.common.wire import LENGTH, encode_varint, length_header
 from ckptscope.readers.tensorflow.text_values import STRING, encode_scalar
-from ckptscope.readers.text import read_text
-from ckptscope.readers.wire import LENGTH, encode_varint, length_header
 from ckptscope.sources import Source
 
 _MAX_DEPTH = 100

@@ -10,8 +10,8 @@ from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor as Field
 
+from ckptscope.readers.common.wire import FIXED32, FIXED64, VARINT, encode_varint, length_header
 from ckptscope.readers.tensorflow.dtypes import UNKNOWN_CODE
-from ckptscope.readers.wire import FIXED32, FIXED64, VARINT, encode_varint, length_header
 
 # With possessive repeats, the matcher needs no memory for each escape of a string of many megabytes.
 STRING = r""" (?:"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"|'[^'\\\n]*+(?:\\.[^'\\\n]*+)*+') """.strip()

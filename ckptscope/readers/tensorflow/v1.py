@@ -16,8 +16,8 @@ from ckptscope.limits import MAX_HEADER_NBYTES, check_limit
 from ckptscope.model import DType, MissingStorage, Model, Problem, RawStorage, Storage, Tensor, TensorMap
 from ckptscope.model.storage import Values
 from ckptscope.model.tensor import checked_shape
-from ckptscope.readers import wire
-from ckptscope.readers.diagnose import AGAIN, explain, problem_of
+from ckptscope.readers.common import wire
+from ckptscope.readers.common.diagnose import AGAIN, explain, problem_of
 from ckptscope.readers.tensorflow.dtypes import dtype_of
 from ckptscope.readers.tensorflow.files import Checkpoint, v1_shard_count
 from ckptscope.readers.tensorflow.schema import Message, parse, text

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from ckptscope.errors import CorruptFileError
 from ckptscope.model import DType, Graph, Node, Role, Shape, Variable
-from ckptscope.readers.roles import guess_role
+from ckptscope.readers.common.roles import guess_role
 from ckptscope.readers.tensorflow.graph_def import META_GRAPH, node_name
 from ckptscope.readers.tensorflow.graph_roles import Evidence
 from ckptscope.readers.tensorflow.saver import ASSIGN_OPS, VARIABLE_OPS, Part, Stored, called_function, savers

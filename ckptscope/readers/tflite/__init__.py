@@ -7,9 +7,9 @@ from typing import Any
 
 from ckptscope.errors import CkptscopeError, CorruptFileError
 from ckptscope.model import Function, Kind, Model, Role, Signature, TensorMap, Usage
-from ckptscope.readers.diagnose import AGAIN, explain, problem_of, zero_tail_warning
-from ckptscope.readers.options import OpenOptions
-from ckptscope.readers.signatures import is_tflite
+from ckptscope.readers.common.diagnose import AGAIN, explain, problem_of, zero_tail_warning
+from ckptscope.readers.common.options import OpenOptions
+from ckptscope.readers.locating.signatures import is_tflite
 from ckptscope.readers.tflite.flatbuffer import FlatBuffer, Table
 from ckptscope.readers.tflite.graphs import GraphBuilder, operator_name
 from ckptscope.readers.tflite.values import NAME, Value, buffer_span, read_value

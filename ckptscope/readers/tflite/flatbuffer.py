@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from ckptscope.errors import CorruptFileError
 from ckptscope.limits import MAX_HEADER_NBYTES, check_limit
-from ckptscope.readers.diagnose import AGAIN
+from ckptscope.readers.common.diagnose import AGAIN
 from ckptscope.sources import Source, Span
 
 _PAGE_NBYTES = 1 << 12

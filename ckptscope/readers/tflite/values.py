@@ -23,7 +23,7 @@ from ckptscope.model import (
 from ckptscope.model.dtypes import DTYPES, opaque
 from ckptscope.model.storage import Values
 from ckptscope.model.tensor import checked_shape
-from ckptscope.readers.diagnose import AGAIN, Diagnosis, lost_storage
+from ckptscope.readers.common.diagnose import AGAIN, Diagnosis, lost_storage
 from ckptscope.readers.tflite.flatbuffer import Table
 from ckptscope.readers.tflite.schema import TYPE_NAMES
 from ckptscope.sources import Source, Span

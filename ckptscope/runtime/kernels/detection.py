@@ -11,7 +11,7 @@ from ckptscope.runtime.kernels.resizing import LINEAR, Stencil, filter_stencil, 
 Overlaps = Callable[[int, HostArray], HostArray]
 """How much one box overlaps each of some others, all given by index."""
 
-_MOST_SAMPLES = 1 << 16
+_MAX_SAMPLES = 1 << 16
 """Along one side of a region. More would come only from a box that is far larger than any image."""
 
 
@@ -101,7 +101,7 @@ def _bin_stencil(
     """Indices and weights `[bins, 2 * samples]`. A point more than a cell outside the image counts as 0."""
     step = extent / bins
     samples = samples if samples > 0 else max(0, math.ceil(step))
-    if bins * samples > _MOST_SAMPLES:
+    if bins * samples > _MAX_SAMPLES:
         raise OpError(f"a region would need {bins * samples:,} samples along one side")
     dtype = np.asarray(start).dtype
     within = (np.arange(samples, dtype=dtype) + 0.5) * step / samples

@@ -9,7 +9,7 @@ from ckptscope.runtime.arrays import Array, ArrayModule, HostArray
 from ckptscope.runtime.kernels.indexing import scatter_rows
 from ckptscope.runtime.kernels.windows import Shape, Slide, Window, count_positions, patches, taps
 
-_MOST_PASSES = 16
+_MAX_PASSES = 16
 """A longer window is reduced in one call, which is slower for each cell than a pass for each tap."""
 
 
@@ -43,7 +43,7 @@ def _pool(xp: ArrayModule, x: Array, window: Window, ufunc: str, neutral: float)
     for axis, slide in enumerate(window, x.ndim - len(window)):
         if slide.is_identity:
             continue
-        if slide.size > _MOST_PASSES:
+        if slide.size > _MAX_PASSES:
             cells = patches(xp, x.swapaxes(axis, -1), (slide,), neutral)
             x = (cells.sum(axis=-2) if ufunc == "add" else cells.max(axis=-2)).swapaxes(axis, -1)
         else:

@@ -9,8 +9,8 @@ from collections.abc import Callable, Hashable
 BLOCK_NBYTES = 16 << 10
 _DIRECT_NBYTES = 2 << 20
 """A read of this size is worth a request of its own."""
-_MOST_AHEAD_BLOCKS = (8 << 20) // BLOCK_NBYTES
-_MOST_BLOCKS = (64 << 20) // BLOCK_NBYTES
+_MAX_AHEAD_BLOCKS = (8 << 20) // BLOCK_NBYTES
+_MAX_BLOCKS = (64 << 20) // BLOCK_NBYTES
 
 _blocks: OrderedDict[tuple[Hashable, int], bytes] = OrderedDict()
 """Of all files together, the least recently used first."""
@@ -49,7 +49,7 @@ class BlockReader:
         with _lock:
             for number, at in enumerate(range(0, len(data), BLOCK_NBYTES), first):
                 _blocks[self._key, number] = bytes(view[at : at + BLOCK_NBYTES])
-            while len(_blocks) > _MOST_BLOCKS:
+            while len(_blocks) > _MAX_BLOCKS:
                 _blocks.popitem(last=False)
 
     def _cached(self, number: int) -> bytes | None:
@@ -61,7 +61,7 @@ class BlockReader:
     def _fetch(self, first: int, needed: int) -> bytearray:
         """The blocks from `first` up to `needed`, and perhaps some more."""
         is_continued = (self._key, first - 1) in _blocks
-        ahead = min(self._credit_nbytes // BLOCK_NBYTES, _MOST_AHEAD_BLOCKS) if is_continued else 0
+        ahead = min(self._credit_nbytes // BLOCK_NBYTES, _MAX_AHEAD_BLOCKS) if is_continued else 0
         stop = next((n for n in range(needed, needed + ahead) if (self._key, n) in _blocks), needed + ahead)
         self._credit_nbytes = max(self._credit_nbytes - (stop - needed) * BLOCK_NBYTES, 0)
         data = bytearray(min(stop * BLOCK_NBYTES, self._size) - first * BLOCK_NBYTES)

@@ -18,7 +18,7 @@ from ckptscope.sources.remote.url import Url
 from ckptscope.sources.sharing import shared_when_unpickled
 from ckptscope.sources.spool import Spool
 
-_MOST_REQUEST_NBYTES = 64 << 20
+_MAX_REQUEST_NBYTES = 64 << 20
 """What a dropped connection can cost."""
 
 
@@ -50,7 +50,7 @@ class RemoteSource(Source):
         done = 0
 
         def attempt() -> int:
-            return self._fetch_some(offset + done, buffer[done : done + _MOST_REQUEST_NBYTES])
+            return self._fetch_some(offset + done, buffer[done : done + _MAX_REQUEST_NBYTES])
 
         while done < len(buffer):
             done += with_retries(attempt)

@@ -10,10 +10,10 @@ from textual.widgets import Input, Static
 
 from ckptscope.analysis.run.feed_values import parse_feed
 from ckptscope.errors import CkptscopeError
-from ckptscope.render.graph import type_name
-from ckptscope.render.lines import bold, dim, to_rich
-from ckptscope.render.numbers import format_shape
-from ckptscope.render.rows import error_lines
+from ckptscope.render.graph.overview import type_name
+from ckptscope.render.layout.lines import bold, dim, to_rich
+from ckptscope.render.layout.numbers import format_shape
+from ckptscope.render.layout.rows import error_lines
 from ckptscope.runtime.plan import MissingFeed
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.dialogs.prompt import Dialog

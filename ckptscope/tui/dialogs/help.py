@@ -8,7 +8,7 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from ckptscope.render.lines import Line, accent, sections, titled
+from ckptscope.render.layout.lines import Line, accent, sections, titled
 from ckptscope.tui.dialogs.prompt import Dialog
 from ckptscope.tui.widgets.report import Report
 

@@ -12,8 +12,8 @@ from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
 from ckptscope.errors import CkptscopeError
-from ckptscope.render.lines import dim, to_rich
-from ckptscope.render.rows import error_lines
+from ckptscope.render.layout.lines import dim, to_rich
+from ckptscope.render.layout.rows import error_lines
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.widgets.strips import literal
 

@@ -12,8 +12,8 @@ from ckptscope.analysis.graph.references import graph_values, stored_tensor
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import CollectionItem, Reference, Tensor, Variable
 from ckptscope.render.collections import item_cells, plain_item
-from ckptscope.render.lines import Line, dim, pieces
-from ckptscope.render.rows import spread
+from ckptscope.render.layout.lines import Line, dim, pieces
+from ckptscope.render.layout.rows import spread
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.views.base import View
 from ckptscope.tui.widgets.report import GoTo

@@ -12,13 +12,12 @@ from ckptscope.analysis.diff.overlay import shared_histograms
 from ckptscope.analysis.diff.pairs import Pair
 from ckptscope.analysis.diff.tree import DiffTree
 from ckptscope.analysis.diff.weights import diff_weights
-from ckptscope.analysis.scopes import Scope
-from ckptscope.analysis.search import Search
-from ckptscope.analysis.series import neighbour
-from ckptscope.analysis.summary import Entry
+from ckptscope.analysis.inspect.entries import Entry
+from ckptscope.analysis.inspect.scopes import Scope
+from ckptscope.analysis.inspect.search import Search
+from ckptscope.analysis.timeline.neighbours import neighbour
 from ckptscope.errors import CkptscopeError, NotFoundError
-from ckptscope.render.diff import conclusion, model_lines
-from ckptscope.render.diff_details import (
+from ckptscope.render.diff.details import (
     coloured,
     outcome_cell,
     pair_heading,
@@ -26,11 +25,12 @@ from ckptscope.render.diff_details import (
     tally_cell,
     tally_lines,
 )
-from ckptscope.render.diff_graph import graph_diff_lines
-from ckptscope.render.lines import Line, Styled, bold, dim, line_width, sections
-from ckptscope.render.rows import abridged, spread
-from ckptscope.render.tensor_details import Item, distribution_lines, entry_heading, entry_of
-from ckptscope.render.text import command_line
+from ckptscope.render.diff.graph import graph_diff_lines
+from ckptscope.render.diff.weights import conclusion, model_lines
+from ckptscope.render.inspect.details import Item, distribution_lines, entry_heading, entry_of
+from ckptscope.render.layout.lines import Line, Styled, bold, dim, line_width, sections
+from ckptscope.render.layout.rows import abridged, spread
+from ckptscope.render.layout.text import command_line
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.views.base import View
 from ckptscope.tui.widgets.report import GoTo, Link, Page, Report, failure_lines, link_section

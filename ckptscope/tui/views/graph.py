@@ -20,12 +20,12 @@ from ckptscope.analysis.graph.outline import (
     producers,
 )
 from ckptscope.analysis.graph.references import stored_tensor
-from ckptscope.analysis.search import name_test
+from ckptscope.analysis.inspect.search import name_test
 from ckptscope.errors import NotFoundError
 from ckptscope.model import Graph, Node
 from ckptscope.model.nesting import Scope, inner_graphs
-from ckptscope.render.lines import Line, Styled, accent, bold, dim, line_width
-from ckptscope.render.rows import abridged, cut, spread
+from ckptscope.render.layout.lines import Line, Styled, accent, bold, dim, line_width
+from ckptscope.render.layout.rows import abridged, cut, spread
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.views.base import View
 from ckptscope.tui.widgets.node_pages import OP_STYLE, group_page, node_page

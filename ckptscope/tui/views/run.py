@@ -17,13 +17,24 @@ from ckptscope.analysis.run.non_finite import Culprit
 from ckptscope.analysis.run.request import Inputs, RunRequest
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Tensor
-from ckptscope.render.lines import Line, accent, bad, bold, dim, good, line_width, sections, titled, warn
-from ckptscope.render.rows import abridged, compact_shape, error_lines, spread
-from ckptscope.render.run import random_input_text
-from ckptscope.render.run_watching import non_finite_lines
-from ckptscope.render.stats import non_finite_mark
-from ckptscope.render.tensor_details import distribution_lines, few_values, tensor_facts
-from ckptscope.render.text import plural
+from ckptscope.render.inspect.details import distribution_lines, few_values, tensor_facts
+from ckptscope.render.layout.lines import (
+    Line,
+    accent,
+    bad,
+    bold,
+    dim,
+    good,
+    line_width,
+    sections,
+    titled,
+    warn,
+)
+from ckptscope.render.layout.rows import abridged, compact_shape, error_lines, spread
+from ckptscope.render.layout.text import plural
+from ckptscope.render.run.observations import non_finite_lines
+from ckptscope.render.run.results import random_input_text
+from ckptscope.render.tensor.stats import non_finite_mark
 from ckptscope.runtime.plan import MissingFeed
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.dialogs.feeds import FeedsForm

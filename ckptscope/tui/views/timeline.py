@@ -9,26 +9,33 @@ from typing import ClassVar, NamedTuple
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from ckptscope.analysis.scopes import natural_key
-from ckptscope.analysis.search import name_test
-from ckptscope.analysis.summary import entries_of
+from ckptscope.analysis.inspect.entries import entries_of
+from ckptscope.analysis.inspect.scopes import natural_key
+from ckptscope.analysis.inspect.search import name_test
 from ckptscope.analysis.timeline import Series, Timeline, timeline_of
 from ckptscope.errors import CkptscopeError, NotFoundError
 from ckptscope.model import Model, Role, Tensor
-from ckptscope.readers.training_run import TrainingRun
-from ckptscope.render.lines import Line, bold, line_width, sections
-from ckptscope.render.rows import abridged, spread
-from ckptscope.render.summary import problem_lines
-from ckptscope.render.text import command_line
-from ckptscope.render.timeline import conclusion, extent, figure, scalar_plot, telling_first, tensor_notes
-from ckptscope.render.track import track_lines
+from ckptscope.readers.locating.training_run import TrainingRun
+from ckptscope.render.inspect.summary import problem_lines
+from ckptscope.render.layout.lines import Line, bold, line_width, sections
+from ckptscope.render.layout.rows import abridged, spread
+from ckptscope.render.layout.text import command_line
+from ckptscope.render.timeline.report import (
+    conclusion,
+    extent,
+    figure,
+    main_tags_first,
+    scalar_plot,
+    tensor_notes,
+)
+from ckptscope.render.timeline.track import track_lines
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.views.base import View
 from ckptscope.tui.widgets.report import GoTo, Page, Report
 from ckptscope.tui.widgets.search import TreePane
 from ckptscope.tui.workspace import Selected, Workspace
 
-_MOST_PLOTS = 6
+_MAX_PLOTS = 6
 _TALLEST_PLOT = 30
 _OVERVIEW, _SCALARS, _TENSORS = "overview", "logged scalars/", "tensors/"
 
@@ -170,7 +177,7 @@ def _topics(model: Model, scalars: Mapping[str, Series]) -> list[Topic]:
         entries_of(model), key=lambda each: (each.role is not Role.PARAMETER, natural_key(each.name))
     )
     headings = [
-        Topic(_SCALARS, [Topic(_SCALARS + tag, series=scalars[tag]) for tag in telling_first(scalars)]),
+        Topic(_SCALARS, [Topic(_SCALARS + tag, series=scalars[tag]) for tag in main_tags_first(scalars)]),
         Topic(_TENSORS, [Topic(_TENSORS + entry.name, tensor=entry.tensor) for entry in entries]),
     ]
     return [Topic(_OVERVIEW), *(heading for heading in headings if heading.children)]
@@ -188,6 +195,6 @@ def _plot_height(width: int) -> int:
 def _overview_lines(timeline: Timeline, step: int | None, width: int) -> Iterator[Line]:
     plots = (
         scalar_plot(tag, timeline.scalars[tag], width, _plot_height(width), mark=step)
-        for tag in telling_first(timeline.scalars)[:_MOST_PLOTS]
+        for tag in main_tags_first(timeline.scalars)[:_MAX_PLOTS]
     )
     return sections(conclusion(timeline, width), problem_lines(timeline.problems), *plots, [extent(timeline)])

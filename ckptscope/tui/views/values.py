@@ -11,17 +11,17 @@ from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.widgets import Static
 
-from ckptscope.analysis.filters import filter_axes
-from ckptscope.analysis.plane import held, parse_axes
-from ckptscope.analysis.selection import parse_index, select_part
-from ckptscope.analysis.stats import Position, Stats
+from ckptscope.analysis.stats.describe import Position, Stats
+from ckptscope.analysis.values.conv_kernels import filter_axes
+from ckptscope.analysis.values.plane import held, parse_axes
+from ckptscope.analysis.values.selection import parse_index, select_part
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Tensor
 from ckptscope.model.slicing import selected_shape
-from ckptscope.render.cells import full_value
-from ckptscope.render.lines import Line, Piece, Styled, accent, bold, dim, to_rich
-from ckptscope.render.numbers import format_shape
-from ckptscope.render.rows import spread, tail
+from ckptscope.render.layout.lines import Line, Piece, Styled, accent, bold, dim, to_rich
+from ckptscope.render.layout.numbers import format_shape
+from ckptscope.render.layout.rows import spread, tail
+from ckptscope.render.tensor.cells import full_value
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.dialogs.prompt import Prompt
 from ckptscope.tui.views.base import View

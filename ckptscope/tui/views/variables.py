@@ -9,16 +9,14 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from ckptscope.analysis.flaws import Flaws
-from ckptscope.analysis.scan import CancelledError
-from ckptscope.analysis.scopes import Leaf, Order, Scope, scope_tree
-from ckptscope.analysis.search import Search
-from ckptscope.analysis.summary import Entry, entries_of
+from ckptscope.analysis.inspect.entries import Entry, entries_of
+from ckptscope.analysis.inspect.flaws import Flaws
+from ckptscope.analysis.inspect.scopes import Leaf, Order, Scope, scope_tree
+from ckptscope.analysis.inspect.search import Search
+from ckptscope.analysis.scan.scanner import CancelledError
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Model, Tensor
-from ckptscope.render.lines import Line, bold, dim, sections
-from ckptscope.render.summary import about_lines, heading, problem_lines
-from ckptscope.render.tensor_details import (
+from ckptscope.render.inspect.details import (
     Item,
     distribution_lines,
     entry_heading,
@@ -27,7 +25,9 @@ from ckptscope.render.tensor_details import (
     item_row,
     scope_lines,
 )
-from ckptscope.render.text import plural
+from ckptscope.render.inspect.summary import about_lines, heading, problem_lines
+from ckptscope.render.layout.lines import Line, bold, dim, sections
+from ckptscope.render.layout.text import plural
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.views.base import View
 from ckptscope.tui.widgets.report import GoTo, Link, Page, Report, failure_lines, link_section

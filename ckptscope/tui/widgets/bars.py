@@ -12,9 +12,9 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from ckptscope.model import Model
-from ckptscope.render.lines import Line, Piece, Styled, bad, bold, dim, line_width, pieces, warn
-from ckptscope.render.rows import spread, tail
-from ckptscope.render.text import plural
+from ckptscope.render.layout.lines import Line, Piece, Styled, bad, bold, dim, line_width, pieces, warn
+from ckptscope.render.layout.rows import spread, tail
+from ckptscope.render.layout.text import plural
 from ckptscope.tui.widgets.strips import to_strip
 
 _NAME = Styled(" ckptscope  ", "bold cyan")

@@ -11,12 +11,12 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
-from ckptscope.analysis.filters import FilterAxes
-from ckptscope.analysis.plane import Plane, default_axes
-from ckptscope.analysis.stats import Position
+from ckptscope.analysis.stats.describe import Position
+from ckptscope.analysis.values.conv_kernels import FilterAxes
+from ckptscope.analysis.values.plane import Plane, default_axes
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Tensor
-from ckptscope.render.lines import Line, dim
+from ckptscope.render.layout.lines import Line, dim
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.widgets.rows import FAR, MOVES
 from ckptscope.tui.widgets.sheets import Filters, Frame, Heatmap, Numbers, Sheet

@@ -6,19 +6,19 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ckptscope.analysis.graph import Part, Port, likely_outputs, model_inputs
+from ckptscope.analysis.graph import NodeRole, Port, likely_outputs, model_inputs
 from ckptscope.analysis.graph.nodes import Placed
-from ckptscope.analysis.graph.outline import Group, bodies_of, consumers, maker_of, part_of, producers
+from ckptscope.analysis.graph.outline import Group, bodies_of, consumers, maker_of, producers, role_of
 from ckptscope.analysis.graph.references import stored_tensor
 from ckptscope.model import Model, ValueType
 from ckptscope.model.nesting import Scope
-from ckptscope.render.columns import flowed
-from ckptscope.render.graph import type_name
-from ckptscope.render.graph_nodes import attribute_text
-from ckptscope.render.lines import Line, Piece, Styled, bold, dim, indented, line_width
-from ckptscope.render.numbers import format_shape
-from ckptscope.render.rows import abridged
-from ckptscope.render.text import plural
+from ckptscope.render.graph.nodes import attribute_text
+from ckptscope.render.graph.overview import type_name
+from ckptscope.render.layout.columns import flowed
+from ckptscope.render.layout.lines import Line, Piece, Styled, bold, dim, indented, line_width
+from ckptscope.render.layout.numbers import format_shape
+from ckptscope.render.layout.rows import abridged
+from ckptscope.render.layout.text import plural
 from ckptscope.tui.widgets.report import Link, Page, link_section
 
 OP_STYLE = "magenta"
@@ -35,10 +35,10 @@ class _Mention(NamedTuple):
 
 def node_page(model: Model, placed: Placed) -> Page:
     top, graph, node = model.require_graph(), placed.scope.graph, placed.node
-    part = part_of(graph, node)
+    part = role_of(graph, node)
     heading: list[Line] = [
         bold(placed.name),
-        [Styled(node.qualified_op, OP_STYLE), dim("" if part is Part.MODEL else f"  {part}")],
+        [Styled(node.qualified_op, OP_STYLE), dim("" if part is NodeRole.MODEL else f"  {part}")],
     ]
     if node.device:
         heading.append([dim("on "), node.device])
@@ -99,7 +99,7 @@ def _value(value: str, maker: Placed | None) -> _Mention:
 
 
 def _node(name: str, about: str, placed: Placed) -> _Mention:
-    return _Mention(name, about, placed, part_of(placed.scope.graph, placed.node) is not Part.MODEL)
+    return _Mention(name, about, placed, role_of(placed.scope.graph, placed.node) is not NodeRole.MODEL)
 
 
 def _type_text(declared: ValueType) -> str:

@@ -14,14 +14,14 @@ from textual.message import Message
 from textual.timer import Timer
 
 from ckptscope.errors import CkptscopeError, FileChangedError
-from ckptscope.render.bars import bar
-from ckptscope.render.lines import Line, Styled, accent, bold, dim, line_width, to_rich
-from ckptscope.render.rows import cut, error_lines
+from ckptscope.render.layout.lines import Line, Styled, accent, bold, dim, line_width, to_rich
+from ckptscope.render.layout.rows import cut, error_lines
+from ckptscope.render.plots.bars import bar
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.widgets.rows import MOVES
 from ckptscope.tui.widgets.strips import LineView
 
-_LEAST_WIDTH = 20
+_MIN_WIDTH = 20
 _PATIENCE = 0.12
 """Seconds for which the old lines stay, so that quick work makes no flicker."""
 
@@ -62,7 +62,7 @@ class Report(LineView, can_focus=True):
         self.border_title = title
         self.lines: list[Line | Link] = []
         self._page: Page = lambda width: ()
-        self._width = _LEAST_WIDTH
+        self._width = _MIN_WIDTH
         self._cursor: int | None = None
         self._waiting: tuple[Page, Task] | None = None
         self._is_overdue = False
@@ -128,7 +128,7 @@ class Report(LineView, can_focus=True):
         return [Styled(part.text, str(part.style or "none")) for part in text.render(self.app.console)]
 
     def on_resize(self) -> None:
-        self._width = max(self.size.width - 2, _LEAST_WIDTH)  # Less the cursor's mark and the scrollbar.
+        self._width = max(self.size.width - 2, _MIN_WIDTH)  # Less the cursor's mark and the scrollbar.
         self._cursor = None
         self._lay_out()
 

@@ -10,7 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.geometry import Region, Size
 from textual.message import Message
 
-from ckptscope.render.lines import Line, dim
+from ckptscope.render.layout.lines import Line, dim
 from ckptscope.tui.widgets.strips import LineView
 
 _T = TypeVar("_T")

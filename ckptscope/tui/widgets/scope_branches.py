@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ckptscope.analysis.scopes import Leaf, Scope
-from ckptscope.analysis.summary import Entry
-from ckptscope.render.tensor_details import Item
+from ckptscope.analysis.inspect.entries import Entry
+from ckptscope.analysis.inspect.scopes import Leaf, Scope
+from ckptscope.render.inspect.details import Item
 
 
 class ScopeBranches:

@@ -8,15 +8,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from ckptscope.analysis.filters import FilterAxes, is_coloured, read_filters
-from ckptscope.analysis.plane import Plane
-from ckptscope.analysis.stats import Position
+from ckptscope.analysis.stats.describe import Position
+from ckptscope.analysis.values.conv_kernels import FilterAxes, is_coloured, read_filters
+from ckptscope.analysis.values.plane import Plane
 from ckptscope.model.storage import Values
 from ckptscope.progress import OnProgress
-from ckptscope.render.cells import grid_width, short_value
-from ckptscope.render.lines import Line, Piece, Styled, accent, dim, line_width, pieces, to_plain
-from ckptscope.render.pictures import Scale, enlarged, joined, picture_lines
-from ckptscope.render.rows import compact_shape
+from ckptscope.render.layout.lines import Line, Piece, Styled, accent, dim, line_width, pieces, to_plain
+from ckptscope.render.layout.rows import compact_shape
+from ckptscope.render.plots.pictures import Scale, enlarged, joined, picture_lines
+from ckptscope.render.tensor.cells import grid_width, short_value
 
 _CURSOR = "bold reverse cyan"
 _VECTOR_FOLDS = (20, 10, 5, 4, 2, 1)

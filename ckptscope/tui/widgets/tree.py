@@ -8,11 +8,11 @@ from typing import ClassVar, Generic, Protocol, TypeAlias, TypeVar
 
 from textual.binding import Binding, BindingType
 
-from ckptscope.render.lines import Line, dim, pieces
+from ckptscope.render.layout.lines import Line, dim, pieces
 from ckptscope.tui.widgets.rows import RowList
 
 _ROOM_FOR_INDENTS = 50
-_MOST_OPENED = 500
+_MAX_OPENED = 500
 """The groups that a filter unfolds. A result so long is narrowed further, not read."""
 _OPEN_ROWS = 60
 """A tree starts with as many levels open as fit in so many rows."""
@@ -65,9 +65,7 @@ class TreeList(RowList[Row[_T]]):
         is_group = self._branches.is_group
         if open_all:
             opened = count(1)
-            return self._flatten(
-                roots, 0, "", lambda item, _: is_group(item) and next(opened) <= _MOST_OPENED
-            )
+            return self._flatten(roots, 0, "", lambda item, _: is_group(item) and next(opened) <= _MAX_OPENED)
         levels = self._levels_that_fit(roots)
         self._chosen.update(dict.fromkeys(self._path_to(reveal, roots) or () if reveal else (), True))
         chosen = self._chosen

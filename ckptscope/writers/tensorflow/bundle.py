@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import BinaryIO
 
 from ckptscope.model import Kind, Tensor
+from ckptscope.readers.common.wire import encode_varint
 from ckptscope.readers.tensorflow.dtypes import code_of
 from ckptscope.readers.tensorflow.schema import message_class
-from ckptscope.readers.wire import encode_varint
 from ckptscope.sources.checksum import Crc
 from ckptscope.writers.payload import BlocksOf, payload
 from ckptscope.writers.tensorflow.table import mask, write_table

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import BinaryIO, TypeAlias
 
+from ckptscope.readers.common.wire import encode_varint
 from ckptscope.readers.tensorflow.table import FOOTER_NBYTES, MAGIC, MASK_DELTA
-from ckptscope.readers.wire import encode_varint
 from ckptscope.sources.checksum import Crc
 
 _Entry: TypeAlias = tuple[bytes, bytes]

@@ -9,12 +9,12 @@ import cramjam
 import ckptscope
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Tensor
-from ckptscope.readers.locate import locate
+from ckptscope.readers.common.wire import encode_varint
+from ckptscope.readers.locating.locate import locate
 from ckptscope.readers.tensorflow.events import EventFile
 from ckptscope.readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
 from ckptscope.readers.tensorflow.schema import message_class
 from ckptscope.readers.tensorflow.table import FOOTER_NBYTES, MAGIC, read_blocks
-from ckptscope.readers.wire import encode_varint
 from ckptscope.sources import MemorySource
 from ckptscope.sources.checksum import Crc
 from ckptscope.writers.tensorflow.bundle import DATA_SUFFIX, write_bundle

@@ -8,7 +8,7 @@ import onnx
 from google.protobuf import text_format
 
 from ckptscope.errors import CkptscopeError
-from ckptscope.readers import wire
+from ckptscope.readers.common import wire
 from ckptscope.readers.onnx.schema import MODEL_PATHS
 from ckptscope.readers.tensorflow.schema import message_class
 from ckptscope.sources import MemorySource

@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from ckptscope.analysis.run.feed_values import parse_feed
-from ckptscope.analysis.selection import select
+from ckptscope.analysis.values.selection import select
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Model, Tensor, TensorMap, ValueType
 from ckptscope.model.dtypes import from_numpy

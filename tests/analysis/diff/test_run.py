@@ -6,7 +6,7 @@ import pytest
 
 import ckptscope
 from ckptscope.analysis.diff.run import diff_run
-from ckptscope.analysis.diff.run.imprint import imprint_of
+from ckptscope.analysis.diff.run.count_sketch import count_sketch
 from ckptscope.analysis.run.request import Inputs
 from ckptscope.model import Tensor
 from tests.analysis.diff.edits import PAIR, TRUTH, Edited, folded_pair, normal, onnx_model
@@ -173,7 +173,7 @@ def test_an_imprint_measures_an_error_in_one_value_and_turns_with_its_array(shap
     values = normal(*shape)
     off = values.copy()
     off.reshape(-1)[12_345] += 1
-    ours, theirs = imprint_of(values), imprint_of(off)
+    ours, theirs = count_sketch(values), count_sketch(off)
     assert 0.3 < np.linalg.norm(ours.by_axis - theirs.by_axis) < 3
     assert 0.3 < np.linalg.norm(ours.in_order - theirs.in_order) < 3
-    np.testing.assert_allclose(imprint_of(values.T).by_axis, ours.by_axis.T, atol=1e-9)
+    np.testing.assert_allclose(count_sketch(values.T).by_axis, ours.by_axis.T, atol=1e-9)

@@ -6,7 +6,7 @@ import ckptscope
 from ckptscope.analysis.diff import axes
 from ckptscope.analysis.diff.pairs import Status
 from ckptscope.analysis.diff.weights import diff_weights
-from ckptscope.analysis.scan import Scanner
+from ckptscope.analysis.scan.scanner import Scanner
 from ckptscope.errors import ChecksumError
 from tests.analysis.diff.edits import PAIR, TRUTH, Edited, folded_pair, model_of, normal, onnx_model
 from tests.support import FIXTURES, copy_of, expected, path_of

@@ -1,6 +1,6 @@
 """Small graphs, spelled in TensorFlow's text format."""
 
-from ckptscope.readers.options import OpenOptions
+from ckptscope.readers.common.options import OpenOptions
 from ckptscope.readers.tensorflow import graph_files
 from ckptscope.sources import location_of
 

@@ -6,7 +6,7 @@ import pytest
 import ckptscope
 from ckptscope.errors import CorruptFileError
 from ckptscope.model import Model, Role, Tensor, TensorMap, Usage
-from ckptscope.readers.roles import guess_usage
+from ckptscope.readers.common.roles import guess_usage
 from ckptscope.readers.tensorflow.graph_files import attach
 from ckptscope.readers.tensorflow.schema import message_class
 from tests.readers.tensorflow.graph_text import node, read_text, saver, variable

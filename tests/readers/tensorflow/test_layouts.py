@@ -7,9 +7,9 @@ from ml_dtypes import bfloat16
 import ckptscope
 from ckptscope.errors import UnsupportedError
 from ckptscope.model import RawStorage
+from ckptscope.readers.common.wire import length_header
 from ckptscope.readers.tensorflow.schema import message_class
 from ckptscope.readers.tensorflow.tensor_proto import tensor_from_proto
-from ckptscope.readers.wire import length_header
 from ckptscope.sources.checksum import Crc
 from ckptscope.writers.tensorflow.table import mask, write_table
 

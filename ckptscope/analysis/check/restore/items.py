@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import dataclass, replace
 
-from ckptscope.analysis.scopes import natural_key
+from ckptscope.analysis.inspect.scopes import natural_key
 from ckptscope.errors import UsageError
 from ckptscope.model import DType, Kind, Model, Role
 

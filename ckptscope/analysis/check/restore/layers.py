@@ -21,7 +21,7 @@ BY_ORDER = "several have this shape, and only their order pairs them"
 RENUMBERED = "their numbers could be matched in another way"
 BY_SHAPE = "the shapes agree, but the names do not"
 _HALF_ALIKE = 0.5
-_MOST_COMPARED = 4_000_000
+_MAX_COMPARED = 4_000_000
 """Layers times families. Beyond it, only names and shapes that are the same pair layers."""
 
 T = TypeVar("T")
@@ -121,14 +121,14 @@ def _by_family(
 ) -> list[LayerPair]:
     """The families that are each other's best match, with no other as good."""
     ours, theirs = _families(stored), _families(wanted)
-    if len(ours) * len(wanted) + len(theirs) * len(stored) > _MOST_COMPARED:
+    if len(ours) * len(wanted) + len(theirs) * len(stored) > _MAX_COMPARED:
         return []
     proposals = []
     for a, first in ours.items():
         for b, second in theirs.items():
-            likeness = vocabulary.likeness(a, b)
-            if not vocabulary.conflict(a, b) and (pairs := _aligned(first, second, likeness, is_strict)):
-                proposals.append(_Proposal((likeness, _fitting(pairs) / len(pairs)), (a, b), pairs))
+            similarity = vocabulary.similarity(a, b)
+            if not vocabulary.conflict(a, b) and (pairs := _aligned(first, second, similarity, is_strict)):
+                proposals.append(_Proposal((similarity, _fitting(pairs) / len(pairs)), (a, b), pairs))
     mutual = set(_winners(proposals, 0)) & set(_winners(proposals, 1))
     return [pair for each in proposals if each.families in mutual for pair in each.pairs]
 
@@ -141,27 +141,29 @@ def _winners(proposals: list[_Proposal], side: int) -> Iterator[tuple[tuple[str,
             yield from winners
 
 
-def _aligned(ours: list[Layer], theirs: list[Layer], likeness: float, is_strict: bool) -> list[LayerPair]:
+def _aligned(ours: list[Layer], theirs: list[Layer], similarity: float, is_strict: bool) -> list[LayerPair]:
     """The pairs that two families would make, or none if that is not plausible."""
-    if ours[0].role is not theirs[0].role or (ours[0].role is Role.OPTIMIZER and likeness < 1):
+    if ours[0].role is not theirs[0].role or (ours[0].role is Role.OPTIMIZER and similarity < 1):
         return []
     align = _one_for_one if len(ours) == len(theirs) else _in_part
-    return align(ours, theirs, likeness, is_strict)
+    return align(ours, theirs, similarity, is_strict)
 
 
-def _one_for_one(ours: list[Layer], theirs: list[Layer], likeness: float, is_strict: bool) -> list[LayerPair]:
+def _one_for_one(
+    ours: list[Layer], theirs: list[Layer], similarity: float, is_strict: bool
+) -> list[LayerPair]:
     """Where the names agree, sizes may have been changed. Where they do not, one shape is no proof."""
     pairs = _by_rank(ours, theirs)
     if any(len(a.main.shape or ()) != len(b.main.shape or ()) for a, b, _ in pairs):
         return []
-    if likeness >= 1:
-        return pairs if _fitting(pairs) or likeness == RESCOPED or not is_strict else []
-    return pairs if 2 * _fitting(pairs) > len(pairs) and (likeness >= _HALF_ALIKE or pairs[1:]) else []
+    if similarity >= 1:
+        return pairs if _fitting(pairs) or similarity == RESCOPED or not is_strict else []
+    return pairs if 2 * _fitting(pairs) > len(pairs) and (similarity >= _HALF_ALIKE or pairs[1:]) else []
 
 
-def _in_part(ours: list[Layer], theirs: list[Layer], likeness: float, is_strict: bool) -> list[LayerPair]:
+def _in_part(ours: list[Layer], theirs: list[Layer], similarity: float, is_strict: bool) -> list[LayerPair]:
     """Layers were added or dropped: those that are left keep their numbers, or else their order."""
-    if likeness < _HALF_ALIKE and (is_strict or (likeness == 0 and min(len(ours), len(theirs)) == 1)):
+    if similarity < _HALF_ALIKE and (is_strict or (similarity == 0 and min(len(ours), len(theirs)) == 1)):
         return []
     ranked, by_number = _by_rank(ours, theirs), grouped(ours, _stated)
     numbered = [
@@ -175,14 +177,14 @@ def _in_part(ours: list[Layer], theirs: list[Layer], likeness: float, is_strict:
     )
     is_numbered = all(re.search(r"[0-9]", family[-1].name) for family in (ours, theirs))
     is_clear = (
-        is_numbered and likeness >= _HALF_ALIKE and (best == other or _fitting(best) > _fitting(other) + 1)
+        is_numbered and similarity >= _HALF_ALIKE and (best == other or _fitting(best) > _fitting(other) + 1)
     )
     if is_strict:
         return best if is_clear and best == other and _fitting(best) == len(best) else []
     fitting = [pair for pair in best if pair.stored.fits(pair.wanted)]
     if not is_clear:
         fitting = [pair._replace(doubt=RENUMBERED) for pair in fitting]
-    return fitting if likeness > 0 or fitting[1:] else []
+    return fitting if similarity > 0 or fitting[1:] else []
 
 
 def _stated(layer: Layer) -> tuple[int, ...]:

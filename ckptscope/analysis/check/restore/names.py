@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 SAME_WORDS = 2.0
 RESCOPED = 1.5
-"""The likeness of two names of which one is the other with scopes in front."""
+"""The similarity of two names of which one is the other with scopes in front."""
 _WORD = re.compile(r"(?:[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+)(?:[123][dD](?![a-z]))?|[0-9]{1,18}")
 _KIND_OF_NORM = re.compile(r"(batch|layer|group|instance)_?(?=norm)", re.IGNORECASE)
 _PARTS = {
@@ -29,7 +29,7 @@ _SYNONYMS = {
     **dict.fromkeys(("fc", "linear", "connected", "affine"), "dense"),
     **dict.fromkeys(("bn", "ln", "normalization"), "norm"),
 }
-_MOST_WORDS_COMPARED = 250_000
+_MAX_WORDS_COMPARED = 250_000
 
 
 class Name(NamedTuple):
@@ -75,14 +75,14 @@ class Vocabulary:
         ours, theirs = ({word for name in side for word in words_of(name)} for side in (stored, wanted))
         self._shared = {word: word for word in ours & theirs}
         ours, theirs = ours - theirs, theirs - ours
-        if len(ours) * len(theirs) <= _MOST_WORDS_COMPARED:
+        if len(ours) * len(theirs) <= _MAX_WORDS_COMPARED:
             pairs = [(a, b) for a in sorted(ours) for b in sorted(theirs) if _abbreviates(a, b)]
             uses = [word for pair in pairs for word in pair]
             for a, b in pairs:
                 if uses.count(a) == uses.count(b) == 1:
                     self._shared |= {a: a, b: a}
 
-    def likeness(self, stored: tuple[str, ...], wanted: tuple[str, ...]) -> float:
+    def similarity(self, stored: tuple[str, ...], wanted: tuple[str, ...]) -> float:
         """From 0 to 1 by the words that they share, or else `RESCOPED` or `SAME_WORDS`."""
         if stored == wanted:
             return SAME_WORDS

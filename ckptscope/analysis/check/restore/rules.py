@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 _SCOPE = re.compile(r"[^/.]*[/.]|[^/.]+")
 _NUMBER = re.compile(r"[0-9]+[/.]?$")
-_MOST_NAMES_TRIED = 2_000_000
+_MAX_NAMES_TRIED = 2_000_000
 """Rules times names. Beyond it, each name that is left gets a rule of its own."""
 _EXAMPLES = 3
-_MOST_EXCEPTIONS = 3
+_MAX_EXCEPTIONS = 3
 _ASIDE = "unused/"
 _PARKED = "~renamed"
 
@@ -55,7 +55,7 @@ class _Search:
         self._tried = 0
 
     def general_rules(self) -> Iterator[Rule]:
-        while self._tried < _MOST_NAMES_TRIED:
+        while self._tried < _MAX_NAMES_TRIED:
             left = [
                 (self.names[name], goal) for name, goal in self._goals.items() if self.names[name] != goal
             ]
@@ -81,7 +81,7 @@ class _Search:
         if harmed and may_except and rule.pattern == "^":
             starts = dict.fromkeys("".join(_SCOPE.findall(name)[:1]) for name in harmed)
             options = "|".join(_escape(each) + "$" * (each in harmed) for each in starts)
-            fits = len(starts) <= _MOST_EXCEPTIONS
+            fits = len(starts) <= _MAX_EXCEPTIONS
             return self._try(Rule(f"^(?!{options})", rule.text), may_except=False) if fits else None
         if harmed or not gains or len(set(after.values())) < len(after):
             return None

@@ -16,7 +16,7 @@ _EPSILONS = 16
 _NARROW_EPSILONS = 2
 _GROWTH = 4
 """How much larger than the error in its inputs that of an activation may be."""
-_MOST_INHERITED = 1e-4
+_MAX_INHERITED = 1e-4
 """Growth beyond it must be shown to be the model's own, lest a fault slip through in small steps."""
 
 
@@ -27,7 +27,7 @@ class Tolerance(NamedTuple):
     atol: float
 
 
-class Likeness(NamedTuple):
+class Similarity(NamedTuple):
     a: Activation
     b: Activation
     error: float
@@ -36,8 +36,8 @@ class Likeness(NamedTuple):
     """Of `a`, which is then reshaped to `b`. None where the sizes differ."""
 
 
-def likeness(a: Activation, b: Activation) -> Likeness:
-    return next(_Stack([a]).likenesses(b, math.inf), Likeness(a, b, math.inf, None))
+def similarity(a: Activation, b: Activation) -> Similarity:
+    return next(_Stack([a]).similarities(b, math.inf), Similarity(a, b, math.inf, None))
 
 
 def rounding_error(a: Activation, b: Activation) -> float:
@@ -48,7 +48,7 @@ def rounding_error(a: Activation, b: Activation) -> float:
 class Agreement:
     def __init__(self, a: Sequence[Activation], b: Sequence[Activation], tolerance: Tolerance | None) -> None:
         self.a, self.b = a, b
-        self.twins: dict[Activation, list[Likeness]] = {}
+        self.matches: dict[Activation, list[Similarity]] = {}
         """For each activation of either run that the other has too, its equals there, the closest first."""
         self._tolerance = tolerance
         self._excused: dict[Activation, float] = {}
@@ -56,13 +56,11 @@ class Agreement:
         self._widest = max((each.epsilon for each in (*a, *b)), default=0.0)
         groups: dict[int, dict[Dims, list[Activation]]] = {}
         for each in a:
-            groups.setdefault(math.prod(each.imprint.shape), {}).setdefault(each.imprint.shape, []).append(
-                each
-            )
+            groups.setdefault(math.prod(each.sketch.shape), {}).setdefault(each.sketch.shape, []).append(each)
         self._stacks = {size: list(map(_Stack, shapes.values())) for size, shapes in groups.items()}
         self._match(b)
 
-    def excuse(self, found: Likeness) -> None:
+    def excuse(self, found: Similarity) -> None:
         """Take an error to be rounding after all, and judge what comes after it anew."""
         self._excused[found.b] = found.error
         self._match(self.b[found.b.number :])
@@ -71,12 +69,12 @@ class Agreement:
         """The error in the last activations before `b` that agree."""
         return max((self._inherited[parent] for parent in b.parents), default=0.0)
 
-    def nearest(self, b: Activation, within: float) -> Likeness | None:
+    def nearest(self, b: Activation, within: float) -> Similarity | None:
         return min(self._alike(b, within), key=lambda found: found.error, default=None)
 
-    def _alike(self, b: Activation, within: float) -> Iterator[Likeness]:
-        for stack in self._stacks.get(math.prod(b.imprint.shape), ()):
-            yield from stack.likenesses(b, within)
+    def _alike(self, b: Activation, within: float) -> Iterator[Similarity]:
+        for stack in self._stacks.get(math.prod(b.sketch.shape), ()):
+            yield from stack.similarities(b, within)
 
     def _match(self, activations: Iterable[Activation]) -> None:
         for b in activations:
@@ -87,21 +85,22 @@ class Agreement:
                 for found in self._alike(b, reach)
                 if found.error <= (allowed if self._tolerance else max(allowed, rounding_error(found.a, b)))
             ]
-            if alike and b not in self.twins:
-                self.twins[b] = sorted(alike, key=lambda found: found.error)
+            if alike and b not in self.matches:
+                self.matches[b] = sorted(alike, key=lambda found: found.error)
                 for found in alike:
-                    self.twins.setdefault(found.a, []).append(found)
-            is_measured = b in self.twins and b.imprint.is_telling
+                    self.matches.setdefault(found.a, []).append(found)
+            is_measured = b in self.matches and b.sketch.is_informative
             self._inherited[b] = max(
-                self.twins[b][0].error if b in self.twins else 0.0, 0.0 if is_measured else self.inherited(b)
+                self.matches[b][0].error if b in self.matches else 0.0,
+                0.0 if is_measured else self.inherited(b),
             )
 
     def _allowed(self, b: Activation) -> float:
         if self._tolerance is not None:
-            slack = self._tolerance.atol * math.sqrt(math.prod(b.imprint.shape))
-            return self._tolerance.rtol + (slack / b.imprint.norm if b.imprint.norm else 2.0 * bool(slack))
+            slack = self._tolerance.atol * math.sqrt(math.prod(b.sketch.shape))
+            return self._tolerance.rtol + (slack / b.sketch.norm if b.sketch.norm else 2.0 * bool(slack))
         inherited = self.inherited(b)
-        grown = min(_GROWTH * inherited, max(_MOST_INHERITED, 8 * b.epsilon, inherited))
+        grown = min(_GROWTH * inherited, max(_MAX_INHERITED, 8 * b.epsilon, inherited))
         return max(grown, self._excused.get(b, 0.0) * 1.001)
 
 
@@ -110,11 +109,11 @@ class _Stack:
 
     def __init__(self, activations: Sequence[Activation]) -> None:
         self._activations = activations
-        self._shape = activations[0].imprint.shape
-        self._norms = np.array([each.imprint.norm for each in activations])
+        self._shape = activations[0].sketch.shape
+        self._norms = np.array([each.sketch.norm for each in activations])
 
-    def likenesses(self, b: Activation, within: float) -> Iterator[Likeness]:
-        theirs = b.imprint
+    def similarities(self, b: Activation, within: float) -> Iterator[Similarity]:
+        theirs = b.sketch
         if math.prod(theirs.shape) != math.prod(self._shape):
             return
         scales = np.maximum(np.maximum(self._norms, theirs.norm), np.finfo(np.float64).tiny)
@@ -122,7 +121,7 @@ class _Stack:
         near = np.flatnonzero(np.abs(self._norms - theirs.norm) / scales <= 2 * within).tolist()
         if not near:
             return
-        ours = [self._activations[at].imprint for at in near]
+        ours = [self._activations[at].sketch for at in near]
         turns = [way for way in ways_to(self._shape, theirs.shape) if not keeps_order(self._shape, way)]
         apart = [np.array([each.in_order for each in ours]) - theirs.in_order]
         for way in turns:
@@ -131,9 +130,9 @@ class _Stack:
         errors = np.array([np.linalg.norm(rows / scales[near, None], axis=1) for rows in apart])
         ways = [identity(len(self._shape)), *turns]
         usual = next((ways.index(way) for way in ways_to(self._shape, theirs.shape)[:1] if way in turns), 0)
-        for at, imprint, column in zip(near, ours, errors.T, strict=True):
+        for at, sketch, column in zip(near, ours, errors.T, strict=True):
             # Where no way is clearly right, the one that the shapes suggest is.
             best = int(column.argmin()) if column.min() < column[usual] / 2 else usual
-            error = float(column[best]) if imprint.flaws == theirs.flaws else math.inf
+            error = float(column[best]) if sketch.flaws == theirs.flaws else math.inf
             if error <= within:
-                yield Likeness(self._activations[at], b, error, ways[best])
+                yield Similarity(self._activations[at], b, error, ways[best])

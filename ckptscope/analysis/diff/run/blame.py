@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ckptscope.analysis.diff.axes import identity, layouts, moved_axes, shape_class
-from ckptscope.analysis.diff.run.agreement import Agreement, Likeness, likeness
+from ckptscope.analysis.diff.run.agreement import Agreement, Similarity, similarity
 from ckptscope.analysis.diff.run.recording import Activation
 
 _FAMILIES = {
@@ -55,10 +55,12 @@ class Trail(NamedTuple):
 
 
 def trail_of(outputs: Sequence[Activation], agreement: Agreement) -> Trail:
-    queue = [each for each in dict.fromkeys(outputs) if each not in agreement.twins]
+    queue = [each for each in dict.fromkeys(outputs) if each not in agreement.matches]
     seen = set(queue)
     for each in queue:
-        earlier = [parent for parent in each.parents if parent not in agreement.twins and parent not in seen]
+        earlier = [
+            parent for parent in each.parents if parent not in agreement.matches and parent not in seen
+        ]
         seen.update(earlier)
         queue += earlier
     trail = Trail({}, {}, {})
@@ -73,18 +75,20 @@ def trail_of(outputs: Sequence[Activation], agreement: Agreement) -> Trail:
     return trail
 
 
-def masked_faults(outputs: Sequence[Activation], agreement: Agreement) -> list[Likeness]:
+def masked_faults(outputs: Sequence[Activation], agreement: Agreement) -> list[Similarity]:
     """Near misses behind outputs of `b` that would agree in any case, as class numbers do."""
     queue, found = list(outputs), []
     for each in queue:
-        if each in agreement.twins and not each.imprint.is_telling:
+        if each in agreement.matches and not each.sketch.is_informative:
             queue += [parent for parent in each.parents if parent not in queue]
-        elif each not in agreement.twins and each not in outputs and (near := agreement.nearest(each, _NEAR)):
+        elif (
+            each not in agreement.matches and each not in outputs and (near := agreement.nearest(each, _NEAR))
+        ):
             found.append(near)
     return found
 
 
-def blame(agreement: Agreement, a: Trail, b: Trail) -> Likeness | None:
+def blame(agreement: Agreement, a: Trail, b: Trail) -> Similarity | None:
     """The first activation of `b` on its trail that stands for one of `a`, and should equal it."""
     return _Search(agreement, a, b).first()
 
@@ -93,49 +97,49 @@ class _Search:
     def __init__(self, agreement: Agreement, a: Trail, b: Trail) -> None:
         self._agreement, self._a, self._b = agreement, a, b
 
-    def first(self) -> Likeness | None:
+    def first(self) -> Similarity | None:
         for each in self._b.origins:
             found = self._counterpart(each)
             if found is not None and not self._is_coincidence(found):
                 return self._idle_step(found) or self._wrong_order(found) or self._with_fused_steps(found)
         return None
 
-    def _twins(self, activations: Iterable[Activation]) -> set[Activation]:
+    def _matches(self, activations: Iterable[Activation]) -> set[Activation]:
         """The equals in `a` of activations of `b`."""
-        return {found.a for each in activations for found in self._agreement.twins.get(each, ())}
+        return {found.a for each in activations for found in self._agreement.matches.get(each, ())}
 
-    def _counterpart(self, b: Activation) -> Likeness | None:
-        origins = self._twins(move for origin in self._b.origins[b] for move in _moves_to(origin))
+    def _counterpart(self, b: Activation) -> Similarity | None:
+        origins = self._matches(move for origin in self._b.origins[b] for move in _moves_to(origin))
         depth = self._b.layers[b]
         related = [
-            likeness(a, b)
+            similarity(a, b)
             for a, its in self._a.origins.items()
-            if (self._a.layers[a], a.imprint.is_float) == (depth, b.imprint.is_float)
+            if (self._a.layers[a], a.sketch.is_float) == (depth, b.sketch.is_float)
             and any(not origins.isdisjoint(_moves_to(origin)) for origin in its)
         ]
         closest = min(related, key=lambda found: found.error, default=None)
         alike = [found for found in related if family(found.a) == family(b)]
         if closest is not None and closest.error < _NEAR:
             return next((found for found in alike if found.error <= 2 * closest.error), closest)
-        if not b.imprint.is_telling and not any(found.a.imprint.is_telling for found in alike[:1]):
+        if not b.sketch.is_informative and not any(found.a.sketch.is_informative for found in alike[:1]):
             return None
         fitting = [found for found in related if _fits(found.a, b)]
         choices = [found for found in alike if found.permutation is not None] or fitting
         if not choices and family(b) in (*_LAYERS, *_SPATIAL):
             choices = alike
-        if not choices and not depth and len(b.parents) == 1 and b.parents[0] in self._agreement.twins:
+        if not choices and not depth and len(b.parents) == 1 and b.parents[0] in self._agreement.matches:
             # Only this model has the step.
-            choices = [likeness(a, b) for a in sorted(origins, key=lambda a: -a.number) if _fits(a, b)]
+            choices = [similarity(a, b) for a in sorted(origins, key=lambda a: -a.number) if _fits(a, b)]
             choices = choices if family(b) not in _MOVING else []
         return next(iter(choices), None)
 
-    def _is_coincidence(self, found: Likeness) -> bool:
+    def _is_coincidence(self, found: Similarity) -> bool:
         """Whether the models only take different routes, and come much closer again within the layer."""
         if family(found.a) == family(found.b) and family(found.b) in (*_LAYERS, *_SPATIAL, "activation"):
             return False
         within = min(found.error, 1.0) / _MUCH_CLOSER
         return any(
-            later.imprint.is_telling and self._agreement.nearest(later, within) is not None
+            later.sketch.is_informative and self._agreement.nearest(later, within) is not None
             for later in self._ahead(found.b)
         )
 
@@ -144,33 +148,35 @@ class _Search:
         queue = [start]
         for each in queue:
             for reader in self._b.readers.get(each, ()) if len(queue) <= _HORIZON else ():
-                is_sum = family(reader) == "add" and any(p in self._agreement.twins for p in reader.parents)
+                is_sum = family(reader) == "add" and any(p in self._agreement.matches for p in reader.parents)
                 if not (reader in queue or is_sum or self._b.layers[reader] > self._b.layers[start] + 1):
                     queue.append(reader)
         return queue[1:]
 
-    def _idle_step(self, found: Likeness) -> Likeness | None:
+    def _idle_step(self, found: Similarity) -> Similarity | None:
         """A step of `b` just before that changes nothing, where `a` has one that does."""
         is_skipped = family(found.a) == family(found.b)
         for theirs in found.b.parents:
-            while family(theirs) in _MOVING and theirs in self._agreement.twins:
+            while family(theirs) in _MOVING and theirs in self._agreement.matches:
                 theirs = theirs.parents[0]
-            before = self._twins(theirs.parents) & self._twins([theirs]) if theirs.op in _MAY_IDLE else set()
+            before = (
+                self._matches(theirs.parents) & self._matches([theirs]) if theirs.op in _MAY_IDLE else set()
+            )
             for ours in self._a.origins if before else ():
                 is_step = family(ours) not in (*_MOVING, *_LAYERS) and before.issuperset(ours.parents)
                 is_alike = (is_skipped and ours.number < found.a.number) or family(ours) == family(theirs)
                 if is_step and is_alike and _fits(ours, theirs):
-                    return likeness(ours, theirs)
+                    return similarity(ours, theirs)
         return None
 
-    def _wrong_order(self, found: Likeness) -> Likeness | None:
+    def _wrong_order(self, found: Similarity) -> Similarity | None:
         """Values that were only moved have an equal in `a` in any order; the next op shows a wrong one."""
         a, b = found.a, found.b
         if family(a) != family(b) or len(a.parents) != len(b.parents) or found.error < _NEAR:
             return None
         for ours, theirs in zip(a.parents, b.parents, strict=True):
             moves_a, moves_b = _moves_to(ours), _moves_to(theirs)
-            if moves_a[-1] not in self._twins(moves_b[-1:]) or self._lies_right(ours, theirs, b):
+            if moves_a[-1] not in self._matches(moves_b[-1:]) or self._lies_right(ours, theirs, b):
                 continue
             moved_a, moved_b = moves_a[:-1] or moves_a, moves_b[:-1]
             if culprit := next(
@@ -179,12 +185,15 @@ class _Search:
                 other = min(
                     moved_a, key=lambda each: (family(each) != family(culprit), not _fits(each, culprit))
                 )
-                return Likeness(other, culprit, math.inf, identity(len(other.imprint.shape)))
+                return Similarity(other, culprit, math.inf, identity(len(other.sketch.shape)))
         return None
 
     def _lies_right(self, ours: Activation, theirs: Activation, reader: Activation) -> bool:
-        twins = self._agreement.twins.get(theirs, ())
-        shape, way = ours.imprint.shape, next((twin.permutation for twin in twins if twin.a is ours), None)
+        matches = self._agreement.matches.get(theirs, ())
+        shape, way = (
+            ours.sketch.shape,
+            next((match.permutation for match in matches if match.a is ours), None),
+        )
         fine = list(layouts(len(shape))) if family(reader) in _SPATIAL else [identity(len(shape))]
         if reader.op == "Gemm" or (family(reader) == "product" and ours.op != theirs.op):
             return way is not None  # An attribute may do the transposing.
@@ -192,11 +201,11 @@ class _Search:
             return way is not None  # Most ops take any layout.
         return way is not None and moved_axes(shape, way) in [moved_axes(shape, each) for each in fine]
 
-    def _with_fused_steps(self, found: Likeness) -> Likeness:
+    def _with_fused_steps(self, found: Similarity) -> Similarity:
         """Where one model does in one node what the other does in several, the end of those."""
         options = [
-            *((likeness(a, found.b), weights - found.b.weights) for a, weights in _tail(found.a, self._a)),
-            *((likeness(found.a, b), weights - found.a.weights) for b, weights in _tail(found.b, self._b)),
+            *((similarity(a, found.b), weights - found.b.weights) for a, weights in _tail(found.a, self._a)),
+            *((similarity(found.a, b), weights - found.a.weights) for b, weights in _tail(found.b, self._b)),
         ]
         closest = min((option for option, _ in options), key=lambda option: option.error)
         if closest.error < min(found.error / 2, _NEAR):
@@ -229,7 +238,7 @@ def _is_fusable(activation: Activation) -> bool:
 
 
 def _fits(a: Activation, b: Activation) -> bool:
-    return shape_class(a.imprint.shape) == shape_class(b.imprint.shape)
+    return shape_class(a.sketch.shape) == shape_class(b.sketch.shape)
 
 
 def _tail(start: Activation, trail: Trail) -> Iterator[tuple[Activation, int]]:

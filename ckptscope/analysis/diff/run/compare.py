@@ -9,6 +9,7 @@ import numpy as np
 
 from ckptscope.analysis.diff.axes import Permutation
 from ckptscope.analysis.diff.run.agreement import Tolerance
+from ckptscope.analysis.diff.run.divergence import DivergenceSearch, RunDiff
 from ckptscope.analysis.diff.run.feeding import (
     LAYOUTS,
     Layout,
@@ -18,10 +19,9 @@ from ckptscope.analysis.diff.run.feeding import (
     signature_of,
 )
 from ckptscope.analysis.diff.run.runner import Runner
-from ckptscope.analysis.diff.run.verdict import RunDiff, Verdict
-from ckptscope.analysis.distance import check_tolerances
 from ckptscope.analysis.run.random_inputs import RandomInput, with_random_inputs
 from ckptscope.analysis.run.request import Inputs
+from ckptscope.analysis.stats.distance import check_tolerances
 from ckptscope.errors import NodeError, UnknownNameError, UsageError, quote_names
 from ckptscope.model import Model
 from ckptscope.progress import OnProgress
@@ -145,7 +145,7 @@ class _Comparison:
         feeds_a, feeds_b, shared = share_feeds(self._links, given_a, given_b, layout)
         self._done = 0
         traces = self._a.trace(feeds_a, self._count), self._b.trace(feeds_b, self._count)
-        result = Verdict(self._a, self._b, *traces, self._tolerance).result(shared)
+        result = DivergenceSearch(self._a, self._b, *traces, self._tolerance).result(shared)
         return replace(result, random_inputs=random_a + random_b)
 
     def _count(self) -> None:

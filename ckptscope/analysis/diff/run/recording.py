@@ -1,4 +1,4 @@
-"""What is kept of a run: each activation's imprint, and which others it was computed from."""
+"""What is kept of a run: each activation's sketch, and which others it was computed from."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ckptscope.analysis.diff.run.imprint import Imprint, imprint_of
+from ckptscope.analysis.diff.run.count_sketch import CountSketch, count_sketch
 from ckptscope.model import Graph, Node
 from ckptscope.model.nesting import inner_graphs, scopes
 from ckptscope.runtime.arrays import DEAD, is_array, is_float
@@ -16,7 +16,7 @@ from ckptscope.runtime.observer import NodeEvent
 
 _MEASURING = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
 """Their results do not depend on the values that they read."""
-_MOST_SHOWN = 8
+_MAX_SHOWN = 8
 FLOAT32_EPSILON = 2.0**-23
 _FLOAT64_EPSILON = 2.0**-52
 
@@ -28,7 +28,7 @@ class Activation:
     name: str
     number: int
     """Its place in the run."""
-    imprint: Imprint
+    sketch: CountSketch
     epsilon: float
     """Of the narrowest float type that went into it."""
     node: Node | None = None
@@ -59,7 +59,7 @@ class Recording:
     def include(self, name: str, value: Any) -> None:
         """Add a feed, or an output that does not depend on the feeds."""
         if is_array(value) and value.size and not self.behind([name]):
-            activation = Activation(name, len(self.activations), imprint_of(value), _epsilon(value.dtype))
+            activation = Activation(name, len(self.activations), count_sketch(value), _epsilon(value.dtype))
             self._live[name] = (self._add(activation),)
 
     def behind(self, names: Iterable[str]) -> tuple[Activation, ...]:
@@ -98,12 +98,12 @@ class Recording:
                 activation = Activation(
                     name,
                     len(self.activations),
-                    imprint_of(event.backend.to_host(value)),
+                    count_sketch(event.backend.to_host(value)),
                     epsilon,
                     node._replace(name=event.name),
                     parents,
                     sum(is_float(each.dtype) for each in stated.values()),
-                    {at: each.tolist() for at, each in stated.items() if each.size <= _MOST_SHOWN},
+                    {at: each.tolist() for at, each in stated.items() if each.size <= _MAX_SHOWN},
                 )
                 self._live[name] = (self._add(activation),)
             else:

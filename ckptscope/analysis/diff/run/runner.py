@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ckptscope.analysis.diff.run.agreement import likeness
-from ckptscope.analysis.diff.run.imprint import imprint_of
+from ckptscope.analysis.diff.run.agreement import similarity
+from ckptscope.analysis.diff.run.count_sketch import count_sketch
 from ckptscope.analysis.diff.run.recording import Activation, Recording
 from ckptscope.analysis.graph.ports import likely_outputs
 from ckptscope.analysis.graph.ranking import LOSS
@@ -89,7 +89,7 @@ class Runner:
             has_values = all(cell.has_value for cell in plan.cells)
             return (
                 has_values
-                and not plan.findings.obstacles
+                and not plan.findings.unsupported
                 and all(feed in needed for feed in plan.findings.missing_feeds)
             )
 
@@ -128,18 +128,18 @@ class Runner:
     ) -> float:
         """The relative error in an activation that an error of this size in its origins causes."""
         try:
-            shaken = {
-                each.name: _shaken(value, error, each.name)
+            perturbed = {
+                each.name: _perturbed(value, error, each.name)
                 for each, value in zip(origins, self.values(origins, feeds), strict=True)
                 if is_array(value) and is_float(value.dtype)
             }
-            (result,) = self.values([of], {**feeds, **shaken})
+            (result,) = self.values([of], {**feeds, **perturbed})
         except CkptscopeError:  # Not every value can be fed, such as one inside a loop.
             return 0.0
-        found = likeness(of, Activation(of.name, of.number, imprint_of(result), of.epsilon)).error
+        found = similarity(of, Activation(of.name, of.number, count_sketch(result), of.epsilon)).error
         return found if np.isfinite(found) else 0.0
 
 
-def _shaken(values: Values, error: float, name: str) -> Values:
+def _perturbed(values: Values, error: float, name: str) -> Values:
     noise = np.random.default_rng(zlib.crc32(ascii(name).encode())).standard_normal(values.shape, np.float32)
     return np.asarray(values + values * noise * error).astype(values.dtype)

@@ -13,12 +13,12 @@ from ckptscope.runtime.ops.onnx.type_codes import numpy_type
 from ckptscope.runtime.registry import onnx_op
 
 
-@onnx_op("Identity", raw=True)
+@onnx_op("Identity", passes_inputs_through=True)
 def identity(ctx: OpContext, x: Value) -> Value:
     return x
 
 
-@onnx_op("Constant", raw=True)
+@onnx_op("Constant", passes_inputs_through=True)
 def constant(
     ctx: OpContext,
     *,
@@ -58,7 +58,7 @@ def range_(
     return creation.arange(start, limit, delta, count_in_float64=True)
 
 
-@onnx_op("EyeLike", raw=True)
+@onnx_op("EyeLike", passes_inputs_through=True)
 def eye_like(ctx: OpContext, x: Array, *, dtype: int | None = None, k: int = 0) -> HostArray:
     if x.ndim != 2:
         raise OpError("its input must be a matrix")

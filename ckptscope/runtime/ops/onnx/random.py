@@ -16,7 +16,7 @@ from ckptscope.runtime.registry import onnx_op
 _FLOAT = 1
 
 
-@onnx_op("RandomNormalLike", raw=True)
+@onnx_op("RandomNormalLike", passes_inputs_through=True)
 @onnx_op("RandomNormal")
 def random_normal(
     ctx: OpContext,
@@ -31,7 +31,7 @@ def random_normal(
     return _stream(ctx, seed).normal(mean, scale, _shape(like, shape)).astype(_type(like, dtype))
 
 
-@onnx_op("RandomUniformLike", raw=True)
+@onnx_op("RandomUniformLike", passes_inputs_through=True)
 @onnx_op("RandomUniform")
 def random_uniform(
     ctx: OpContext,

@@ -12,24 +12,24 @@ from ckptscope.runtime.registry import onnx_op
 
 
 @onnx_op("SequenceEmpty", since=11, ignore=("dtype",))
-@onnx_op("SequenceConstruct", since=11, raw=True)
+@onnx_op("SequenceConstruct", since=11, passes_inputs_through=True)
 def construct(ctx: OpContext, *items: Array) -> list[Array]:
     if len({item.dtype for item in items}) > 1:
         raise OpError("its inputs differ in type")
     return list(items)
 
 
-@onnx_op("SequenceLength", since=11, raw=True)
+@onnx_op("SequenceLength", since=11, passes_inputs_through=True)
 def length(ctx: OpContext, sequence: list[Array]) -> HostArray:
     return np.array(len(sequence), np.int64)
 
 
-@onnx_op("SequenceAt", since=11, raw=True, host=("position",))
+@onnx_op("SequenceAt", since=11, passes_inputs_through=True, host=("position",))
 def item_at(ctx: OpContext, sequence: list[Array], position: HostArray) -> Array:
     return sequence[_index(position, len(sequence), len(sequence) - 1)]
 
 
-@onnx_op("SequenceInsert", since=11, raw=True, host=("position",))
+@onnx_op("SequenceInsert", since=11, passes_inputs_through=True, host=("position",))
 def insert(
     ctx: OpContext, sequence: list[Array], item: Array, position: HostArray | None = None
 ) -> list[Array]:
@@ -39,7 +39,7 @@ def insert(
     return [*sequence[:at], item, *sequence[at:]]
 
 
-@onnx_op("SequenceErase", since=11, raw=True, host=("position",))
+@onnx_op("SequenceErase", since=11, passes_inputs_through=True, host=("position",))
 def erase(ctx: OpContext, sequence: list[Array], position: HostArray | None = None) -> list[Array]:
     at = _index(np.array(-1) if position is None else position, len(sequence), len(sequence) - 1)
     return [*sequence[:at], *sequence[at + 1 :]]
@@ -52,7 +52,7 @@ def _index(position: HostArray, count: int, last: int) -> int:
     return at + count if at < 0 else at
 
 
-@onnx_op("SplitToSequence", since=11, raw=True, host=("split",))
+@onnx_op("SplitToSequence", since=11, passes_inputs_through=True, host=("split",))
 def split_to_sequence(
     ctx: OpContext, x: Array, split: HostArray | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> list[Array]:
@@ -79,17 +79,17 @@ def concat_from_sequence(
     return (ctx.xp.stack if new_axis else ctx.xp.concatenate)(sequence, axis)
 
 
-@onnx_op("Optional", since=15, raw=True, ignore=("type",))
+@onnx_op("Optional", since=15, passes_inputs_through=True, ignore=("type",))
 def optional(ctx: OpContext, value: Value = None) -> Value:
     return value
 
 
-@onnx_op("OptionalHasElement", since=15, raw=True)
+@onnx_op("OptionalHasElement", since=15, passes_inputs_through=True)
 def has_element(ctx: OpContext, value: Value = None) -> HostArray:
     return np.array(value is not None)
 
 
-@onnx_op("OptionalGetElement", since=15, raw=True)
+@onnx_op("OptionalGetElement", since=15, passes_inputs_through=True)
 def get_element(ctx: OpContext, value: Value) -> Value:
     if value is None:
         raise OpError("the optional is empty")

@@ -11,17 +11,17 @@ from ckptscope.runtime.kernels.axes import integers, normalize_axes, normalize_a
 from ckptscope.runtime.registry import onnx_op
 
 
-@onnx_op("Shape", raw=True)
+@onnx_op("Shape", passes_inputs_through=True)
 def shape_(ctx: OpContext, x: Array, *, start: int = 0, end: int | None = None) -> HostArray:
     return np.array(x.shape[start:end], np.int64)
 
 
-@onnx_op("Size", raw=True)
+@onnx_op("Size", passes_inputs_through=True)
 def size(ctx: OpContext, x: Array) -> HostArray:
     return np.array(x.size, np.int64)
 
 
-@onnx_op("Reshape", since=5, host=("shape",), raw=True)
+@onnx_op("Reshape", since=5, host=("shape",), passes_inputs_through=True)
 def reshape(ctx: OpContext, x: Array, shape: HostArray, *, allowzero: int = 0) -> Array:
     wanted = integers(shape)
     if 0 in wanted and not allowzero:
@@ -31,19 +31,19 @@ def reshape(ctx: OpContext, x: Array, shape: HostArray, *, allowzero: int = 0) -
     return shaping.reshape(x, wanted)
 
 
-@onnx_op("Flatten", raw=True)
+@onnx_op("Flatten", passes_inputs_through=True)
 def flatten(ctx: OpContext, x: Array, *, axis: int = 1) -> Array:
     if axis != x.ndim:
         axis = normalize_axis(axis, x.ndim)
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
-@onnx_op("Squeeze", raw=True)
+@onnx_op("Squeeze", passes_inputs_through=True)
 def squeeze_v1(ctx: OpContext, x: Array, *, axes: tuple[int, ...] = ()) -> Array:
     return shaping.squeeze(x, axes)
 
 
-@onnx_op("Squeeze", since=13, host=("axes",), raw=True)
+@onnx_op("Squeeze", since=13, host=("axes",), passes_inputs_through=True)
 def squeeze_v13(ctx: OpContext, x: Array, axes: HostArray | None = None) -> Array:
     return shaping.squeeze(x, () if axes is None else integers(axes))
 
@@ -58,7 +58,7 @@ def unsqueeze_v13(ctx: OpContext, x: Array, axes: HostArray) -> Array:
     return unsqueeze_v1(ctx, x, axes=integers(axes))
 
 
-@onnx_op("Transpose", raw=True)
+@onnx_op("Transpose", passes_inputs_through=True)
 def transpose(ctx: OpContext, x: Array, *, perm: tuple[int, ...] | None = None) -> Array:
     return x.T if perm is None else shaping.transpose(x, perm)
 
@@ -81,7 +81,7 @@ def concat(ctx: OpContext, first: Array, *others: Array, axis: int) -> Array:
     return shaping.concatenate(ctx.xp, parts or [first], axis)
 
 
-@onnx_op("Split", since=2, raw=True)
+@onnx_op("Split", since=2, passes_inputs_through=True)
 def split_v2(ctx: OpContext, x: Array, *, axis: int = 0, split: tuple[int, ...] = ()) -> tuple[Array, ...]:
     if not split:
         return shaping.split_evenly(x, ctx.output_count, axis)
@@ -90,7 +90,7 @@ def split_v2(ctx: OpContext, x: Array, *, axis: int = 0, split: tuple[int, ...] 
     return shaping.split(x, split, axis)
 
 
-@onnx_op("Split", since=13, host=("split",), raw=True)
+@onnx_op("Split", since=13, host=("split",), passes_inputs_through=True)
 def split_v13(
     ctx: OpContext, x: Array, split: HostArray | None = None, *, axis: int = 0, num_outputs: int = 0
 ) -> tuple[Array, ...]:

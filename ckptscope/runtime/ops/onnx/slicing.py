@@ -14,7 +14,7 @@ _NO_END = (2**31 - 1, 2**63 - 1)
 """onnxruntime takes these ends to mean as far as possible, even when the step is negative."""
 
 
-@onnx_op("Slice", raw=True)
+@onnx_op("Slice", passes_inputs_through=True)
 def slice_v1(
     ctx: OpContext,
     x: Array,
@@ -26,7 +26,7 @@ def slice_v1(
     return _slice(x, starts, ends, axes, ())
 
 
-@onnx_op("Slice", since=10, host=("starts", "ends", "axes", "steps"), raw=True)
+@onnx_op("Slice", since=10, host=("starts", "ends", "axes", "steps"), passes_inputs_through=True)
 def slice_v10(
     ctx: OpContext,
     x: Array,

@@ -13,7 +13,7 @@ def _preview(values: HostArray, most: int) -> str:
     return f"[{' '.join(words)}{'...' if len(words) < values.size else ''}]"
 
 
-@tf_op("Assert", raw=True, host=("condition",))
+@tf_op("Assert", passes_inputs_through=True, host=("condition",))
 def assert_(ctx: OpContext, condition: HostArray, *data: Value, summarize: int = 3) -> tuple[()]:
     if not condition:
         shown = " ".join(_preview(ctx.host(value), summarize) for value in data)
@@ -28,14 +28,14 @@ def check_numerics(ctx: OpContext, x: Array, *, message: str) -> Array:
     return x
 
 
-@tf_op("Print", raw=True, ignore=("U", "message", "first_n", "summarize"))
-@tf_op("PrintV2", raw=True, ignore=("output_stream", "end"))
+@tf_op("Print", passes_inputs_through=True, ignore=("U", "message", "first_n", "summarize"))
+@tf_op("PrintV2", passes_inputs_through=True, ignore=("output_stream", "end"))
 def print_(ctx: OpContext, x: Value, *data: Value) -> Value:
     """A model may not write to the user's terminal or files. What it would print can be fetched."""
     return x
 
 
-@tf_op("StringFormat", raw=True)
+@tf_op("StringFormat", passes_inputs_through=True)
 def string_format(
     ctx: OpContext, *inputs: Value, template: str = "%s", placeholder: str = "%s", summarize: int = 3
 ) -> HostArray:

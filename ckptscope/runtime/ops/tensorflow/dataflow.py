@@ -21,22 +21,22 @@ def outside_input(ctx: OpContext, *inputs: Value, **attributes: Any) -> NoReturn
     raise OpError("its outputs must be fed")
 
 
-@tf_op("Const", raw=True, ignore=("dtype",))
+@tf_op("Const", passes_inputs_through=True, ignore=("dtype",))
 def const(ctx: OpContext, *, value: Tensor) -> Array:
     return ctx.constant(value)
 
 
-@tf_op("Identity", "RefIdentity", "StopGradient", raw=True)
-@tf_op("PreventGradient", raw=True, ignore=("message",))
-@tf_op("PlaceholderWithDefault", raw=True, ignore=("dtype", "shape"))
-@tf_op("LoopCond", raw=True)
-@tf_op("Exit", "RefExit", raw=True, flow="exit")
-@tf_op("NextIteration", "RefNextIteration", raw=True, flow="next")
+@tf_op("Identity", "RefIdentity", "StopGradient", passes_inputs_through=True)
+@tf_op("PreventGradient", passes_inputs_through=True, ignore=("message",))
+@tf_op("PlaceholderWithDefault", passes_inputs_through=True, ignore=("dtype", "shape"))
+@tf_op("LoopCond", passes_inputs_through=True)
+@tf_op("Exit", "RefExit", passes_inputs_through=True, flow="exit")
+@tf_op("NextIteration", "RefNextIteration", passes_inputs_through=True, flow="next")
 def identity(ctx: OpContext, x: Value) -> Value:
     return x
 
 
-@tf_op("IdentityN", raw=True)
+@tf_op("IdentityN", passes_inputs_through=True)
 def identity_n(ctx: OpContext, *xs: Value) -> tuple[Value, ...]:
     return xs
 
@@ -47,18 +47,18 @@ def no_op(ctx: OpContext) -> tuple[()]:
     return ()
 
 
-@tf_op("Enter", "RefEnter", raw=True, flow="enter", ignore=("parallel_iterations",))
+@tf_op("Enter", "RefEnter", passes_inputs_through=True, flow="enter", ignore=("parallel_iterations",))
 def enter(ctx: OpContext, x: Value, *, frame_name: str, is_constant: bool = False) -> Value:
     """The scheduler acts on the attributes."""
     return x
 
 
-@tf_op("Switch", "RefSwitch", raw=True, host=("pred",), flow="switch")
+@tf_op("Switch", "RefSwitch", passes_inputs_through=True, host=("pred",), flow="switch")
 def switch(ctx: OpContext, x: Value, pred: HostArray) -> tuple[Value, Value]:
     return (DEAD, x) if pred else (x, DEAD)
 
 
-@tf_op("Merge", "RefMerge", raw=True, flow="merge")
+@tf_op("Merge", "RefMerge", passes_inputs_through=True, flow="merge")
 def merge(ctx: OpContext, *xs: Value) -> tuple[Value, HostArray]:
     index, *others = (at for at, x in enumerate(xs) if x is not DEAD)
     if others:

@@ -117,7 +117,7 @@ def concat(ctx: OpContext, axis: HostArray, first: Array, *others: Array) -> Arr
     return shaping.concatenate(ctx.xp, (first, *others), scalar(axis, "the axis"))
 
 
-@tf_op("ConcatV2", raw=True)
+@tf_op("ConcatV2", passes_inputs_through=True)
 def concat_v2(ctx: OpContext, first: Value, *others: Value) -> Array:
     """The axis comes last, where it has no name by which to keep it on the host."""
     parts = ctx.gather([first, *others[:-1]])

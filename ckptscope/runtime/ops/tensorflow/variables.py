@@ -35,8 +35,8 @@ def temporary_variable(ctx: OpContext, *, dtype: DType, shape: Shape) -> Cell:
     return cell
 
 
-@tf_op("ReadVariableOp", raw=True, ignore=("dtype",))
-@tf_op("DestroyTemporaryVariable", raw=True, ignore=("var_name",))
+@tf_op("ReadVariableOp", passes_inputs_through=True, ignore=("dtype",))
+@tf_op("DestroyTemporaryVariable", passes_inputs_through=True, ignore=("var_name",))
 def read_variable(ctx: OpContext, resource: Value) -> Array:
     return resource.read() if isinstance(resource, Cell) else resource
 
@@ -46,12 +46,18 @@ def variable_shape(ctx: OpContext, resource: Array, *, out_type: DType | None = 
     return np.array(resource.shape, out_type.to_numpy() if out_type else np.int32)
 
 
-@tf_op("IsVariableInitialized", "VarIsInitializedOp", raw=True, initializes=True, ignore=("dtype",))
+@tf_op(
+    "IsVariableInitialized",
+    "VarIsInitializedOp",
+    passes_inputs_through=True,
+    initializes=True,
+    ignore=("dtype",),
+)
 def is_initialized(ctx: OpContext, ref: Value) -> HostArray:
     return np.array(not isinstance(ref, Cell) or ref.has_value)
 
 
-@tf_op("DisableCopyOnRead", "ConsumeMutexLock", "MutexLock", raw=True)
+@tf_op("DisableCopyOnRead", "ConsumeMutexLock", "MutexLock", passes_inputs_through=True)
 @tf_op("MutexV2", ignore=("shared_name",))
 def coordinate(ctx: OpContext, *resources: Value) -> None:
     """Nodes run one at a time and never write in place, so there is nothing to arrange."""

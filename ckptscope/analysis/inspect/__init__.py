@@ -1,0 +1,1 @@
+"""What a model stores, listed and arranged by scope."""

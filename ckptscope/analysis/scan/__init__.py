@@ -1,0 +1,1 @@
+"""Reading values in blocks, on threads or on a cluster."""

@@ -1,0 +1,156 @@
+"""Statistics of a tensor, in one pass over its blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from ckptscope.analysis.scan.scanner import Blocks, Job, Reducer, Scanner
+from ckptscope.analysis.stats.distribution import Distribution, Histogram
+from ckptscope.analysis.stats.moments import Moments, measure, real_values
+from ckptscope.analysis.stats.quantile_sketch import Tally, tally_for
+from ckptscope.errors import CkptscopeError, UsageError
+from ckptscope.model import Kind, Tensor
+
+BINS = 20
+
+Position = tuple[int, ...]
+Measure = Literal["value", "magnitude", "length"]
+_MEASURES: dict[Kind, Measure] = {Kind.COMPLEX: "magnitude", Kind.STRING: "length"}
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """From `min` to `histogram`, figures cover the finite values, and are None if there are none."""
+
+    count: int
+    nan: int
+    inf: int
+    zeros: int
+    min: float | None
+    """Exact, and an `int` for an integer type; so is `max`."""
+    max: float | None
+    mean: float | None
+    std: float | None
+    """Divided by n."""
+    l2: float | None
+    quantiles: Mapping[float, float] | None
+    histogram: Histogram | None
+    argmin: Position | None
+    argmax: Position | None
+    first_nan: Position | None
+    first_inf: Position | None
+    approximate: tuple[str, ...]
+    """The fields that are estimates: `quantiles`, for over a million values of 32 bits or more."""
+    of: Measure
+    """What was measured: magnitudes for complex numbers, and lengths in bytes for strings."""
+
+    @property
+    def finite(self) -> int:
+        return self.count - self.nan - self.inf
+
+
+def stats(values: Any, *, distribution: bool = True, scanner: Scanner | None = None) -> Stats:
+    """The statistics of a stored tensor, whose checksum is verified on the way, or of an array.
+
+    Without `distribution` there are no quantiles and no histogram, and it takes half the time.
+    """
+    tensor = values if isinstance(values, Tensor) else _as_tensor(values)
+    (result,) = stats_of_each([tensor], distribution=distribution, scanner=scanner)
+    if isinstance(result, CkptscopeError):
+        raise result
+    return result
+
+
+def stats_of_each(
+    tensors: Iterable[Tensor], *, distribution: bool = True, scanner: Scanner | None = None
+) -> Iterator[Stats | CkptscopeError]:
+    """In order, each tensor's statistics, or why it cannot be read."""
+    jobs = [Job(_Describe(tensor, distribution), (tensor,)) for tensor in tensors]
+    for job, result in zip(jobs, (scanner or Scanner()).scan(jobs), strict=True):
+        yield result if isinstance(result, CkptscopeError) else _finished(job.tensors[0], result)
+
+
+def _as_tensor(values: Any) -> Tensor:
+    tensor = Tensor.from_array("array", values)
+    is_objects = tensor.dtype.kind is Kind.STRING
+    if is_objects and not all(isinstance(item, bytes) for item in tensor.numpy().flat):
+        raise UsageError("statistics need numbers or strings, not other Python objects")
+    return tensor
+
+
+@dataclass(slots=True)
+class _Partial:
+    moments: Moments
+    tally: Tally | None
+    distribution: Distribution | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Describe(Reducer[_Partial]):
+    tensor: Tensor
+    with_distribution: bool
+
+    def map(self, blocks: Blocks, start: int) -> _Partial:
+        moments = Moments()
+        tally = tally_for(self.tensor, start) if self.with_distribution else None
+        with np.errstate(all="ignore"):
+            for (block,) in blocks:
+                measured, finite = measure(real_values(block), start + moments.count)
+                moments.extend(measured)
+                if tally is not None and len(finite):
+                    tally.add(block, finite, moments)
+        return self._settled(_Partial(moments, tally))
+
+    def merge(self, earlier: _Partial, later: _Partial) -> _Partial:
+        earlier.moments.extend(later.moments)
+        if earlier.tally is not None and later.tally is not None:
+            with np.errstate(all="ignore"):
+                earlier.tally.extend(later.tally)
+        return self._settled(earlier)
+
+    def _settled(self, partial: _Partial) -> _Partial:
+        """Once a tally covers the whole tensor, it gives way to its far smaller result."""
+        moments = partial.moments
+        if partial.tally is None or moments.count < self.tensor.size:
+            return partial
+        with np.errstate(all="ignore"):
+            return _Partial(moments, None, partial.tally.distribution(BINS) if moments.finite else None)
+
+
+def _finished(tensor: Tensor, partial: _Partial) -> Stats:
+    moments, distribution = partial.moments, partial.distribution
+    some = moments.finite > 0
+    return Stats(
+        count=moments.count,
+        nan=moments.nan,
+        inf=moments.inf,
+        zeros=moments.zeros,
+        min=moments.low if some else None,
+        max=moments.high if some else None,
+        mean=moments.mean() if some else None,
+        std=moments.std() if some else None,
+        l2=moments.l2() if some else None,
+        quantiles=distribution.quantiles if distribution else None,
+        histogram=distribution.histogram if distribution else None,
+        argmin=position_of(moments.low_at, tensor.shape),
+        argmax=position_of(moments.high_at, tensor.shape),
+        first_nan=position_of(moments.first_nan, tensor.shape),
+        first_inf=position_of(moments.first_inf, tensor.shape),
+        approximate=("quantiles",) if distribution and not distribution.has_exact_quantiles else (),
+        of=_MEASURES.get(tensor.dtype.kind, "value"),
+    )
+
+
+def position_of(flat: int | None, shape: tuple[int, ...]) -> Position | None:
+    """The index, axis by axis, of a flat index in C order."""
+    if flat is None:
+        return None
+    position = []
+    for size in reversed(shape):
+        flat, at = divmod(flat, size)
+        position.append(at)
+    return tuple(reversed(position))

@@ -1,0 +1,1 @@
+"""Parts of one tensor: an index, a plane, the filters of a convolution."""

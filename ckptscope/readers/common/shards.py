@@ -1,0 +1,117 @@
+"""Models in numbered files, perhaps with a JSON index whose `weight_map` gives the file of each tensor."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from ckptscope.errors import CkptscopeError, CorruptFileError, quote_names
+from ckptscope.model import Model, Problem, Tensor, TensorMap, Usage
+from ckptscope.readers.common.diagnose import AGAIN, problem_of
+from ckptscope.readers.common.options import OpenOptions
+from ckptscope.readers.common.roles import guess_usage
+from ckptscope.readers.common.text import parse_json_object, read_text
+from ckptscope.readers.locating.folder import Folder
+from ckptscope.sources import Location, Source
+
+_SHARD_NAME = re.compile(r"(.+)-[0-9]{5}-of-(0?[0-9]{5})(\.(?:safetensors|bin|gguf))", re.I)
+ReadShard = Callable[[Source], Model]
+
+
+def read_with_siblings(
+    location: Location, source: Source, options: OpenOptions, read_shard: ReadShard
+) -> Model:
+    """The file, or the whole model if the file is one of its shards"""
+    if whole := _read_siblings(location, options, read_shard):
+        source.close()
+        return whole
+    return read_shard(source)
+
+
+def read_index(location: Location, source: Source, options: OpenOptions, read_shard: ReadShard) -> Model:
+    index = parse_json_object(read_text(source), where=source.path)
+    weight_map = index.get("weight_map")
+    if not isinstance(weight_map, dict) or set(map(type, weight_map.values())) != {str}:
+        raise CorruptFileError("has no weight_map from names to files", where=source.path, hint=AGAIN)
+    shards: dict[str, list[str]] = {}
+    for name, file in weight_map.items():
+        shards.setdefault(file.strip(), []).append(name)
+    model = _read_shards(location, dict(sorted(shards.items())), options, read_shard)
+    metadata = index["metadata"] if isinstance(index.get("metadata"), dict) else {}
+    return replace(model, metadata={**model.metadata, **metadata}, sources=(source, *model.sources))
+
+
+def _read_siblings(shard: Location, options: OpenOptions, read_shard: ReadShard) -> Model | None:
+    """The whole model, if `shard` is named as one of several and the index or another shard is there."""
+    found = _SHARD_NAME.fullmatch(shard.name)
+    if found is None:
+        return None
+    stem, count, suffix = found.groups()
+    folder = Folder(shard.parent)
+    index = folder.file(f"{stem.removesuffix(suffix)}{suffix}.index.json")
+    if index is not None and (model := _read_if_listed(index, shard, options, read_shard)):
+        return replace(model, notes=(f"opened {index}, since {shard.name} is one of its shards",))
+    names = [f"{stem}-{number:05}-of-{count}{suffix}" for number in range(int(count) + 1)]
+    if not folder.file(names[0]):
+        del names[0]
+    elif not folder.file(names[-1]):  # Those that count from 0 end with either the count or one less.
+        del names[-1]
+    if shard.name not in names or len(names) == 1:
+        return None
+    model = _read_shards(shard, dict.fromkeys(names, ()), options, read_shard)
+    return replace(model, notes=(f"opened {shard.name} together with the other shards of its {len(names)}",))
+
+
+def _read_if_listed(
+    index: Location, shard: Location, options: OpenOptions, read_shard: ReadShard
+) -> Model | None:
+    try:
+        model = read_index(index, index.open(), options, read_shard)
+    except CkptscopeError:
+        return None
+    if any(source.path == str(shard) for source in model.sources):
+        return model
+    model.close()
+    return None
+
+
+def _read_shards(
+    anchor: Location, shards: Mapping[str, list[str] | tuple[()]], options: OpenOptions, read_shard: ReadShard
+) -> Model:
+    """`shards` has the names that each file should hold, where these are known."""
+    tensors: dict[str, Tensor] = {}
+    usage: dict[str, Usage] = {}
+    problems: list[Problem] = []
+    errors, models = [], []
+    for file, expected in shards.items():
+        try:
+            model = read_shard(anchor.inside(file, follow_links=options.follow_links).open())
+        except CkptscopeError as error:
+            errors.append(error)
+            problem = problem_of(error, expected)
+            lost = f"; its {len(expected):,} tensors are not listed" if expected else ""
+            problems.append(replace(problem, message=problem.message + lost))
+            continue
+        models.append(model)
+        problems += model.problems
+        usage |= model.usage
+        if absent := [name for name in expected if name not in model.tensors]:
+            message = f"{model.path}: lacks {quote_names(absent)}, which the index places there"
+            problems.append(
+                Problem("mixed-saves", message, "The files may be from two saves.", tuple(absent))
+            )
+        # Of a name in two shards, the index says which counts.
+        wanted = set(expected)
+        tensors |= {name: t for name, t in model.tensors.items() if name in wanted or name not in tensors}
+    if not models:
+        raise errors[0]
+    return Model(
+        str(anchor),
+        models[0].format,
+        TensorMap(tensors.values()),
+        usage=guess_usage(tensors) | usage,
+        metadata=models[0].metadata,
+        problems=tuple(problems),
+        sources=tuple(source for model in models for source in model.sources),
+    )

@@ -1,0 +1,124 @@
+"""A check's verdict in a sentence, and then each fault."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+from ckptscope.analysis.check import Finding, Health
+from ckptscope.render.layout.columns import columns, wrapped
+from ckptscope.render.layout.lines import Line, Piece, bad, dim, good, indented, sections, warn
+from ckptscope.render.layout.numbers import format_bytes
+from ckptscope.render.layout.text import command_line, listed, plural
+
+if TYPE_CHECKING:
+    from ckptscope.analysis.check.restore import Restoration
+
+_FAULTS = (
+    ("lost", "cannot be read", "cannot be read"),
+    ("checksum", "fails its checksum", "fail their checksum"),
+    ("nan", "has NaN", "have NaN"),
+    ("inf", "has Inf", "have Inf"),
+    ("negative-variance", "has a negative variance", "have a negative variance"),
+)
+"""Each kind, with what to say of one tensor and of several."""
+_GRAPH_FAULTS = {
+    "invalid-graph": "its graph is invalid",
+    "graph-mismatch": "its graph does not fit its tensors",
+}
+
+
+def health_report(health: Health, width: int) -> Iterator[Line]:
+    faults = [each for each in health.findings if not each.is_warning]
+    warnings = [each for each in health.findings if each.is_warning]
+    head = chain(
+        wrapped(_verdict(health, faults, warnings), width, bad if faults else good),
+        *(wrapped(sentence, width, dim) for sentence in _evidence(health)),
+    )
+    return sections(head, _findings(faults, bad("problem:")), _findings(warnings, warn("warning:")))
+
+
+def _verdict(health: Health, faults: Sequence[Finding], warnings: Sequence[Finding]) -> str:
+    if not faults:
+        count = sum(each.cause is None for each in warnings)
+        but = f", but see {plural(count, 'warning')}" if count else ""
+        return f"No fault found in {health.path}{but}."
+    facts: list[str] = []
+    for kind, one, several in _FAULTS:
+        if count := sum(each.kind == kind for each in faults):
+            is_first = not facts and count <= health.tensors
+            subject = f"{count:,} of {plural(health.tensors, 'tensor')}" if is_first else f"{count:,}"
+            facts.append(f"{subject} {one if count == 1 else several}")
+    if count := sum(each.kind == "missing-variable" and each.tensor is not None for each in faults):
+        facts.append(f"it lacks {count:,} of its graph's variables")
+    facts += (fact for kind, fact in _GRAPH_FAULTS.items() if any(each.kind == kind for each in faults))
+    return f"{health.path} is not sound: {'; '.join(facts) or 'a file of it is missing or damaged'}."
+
+
+def _evidence(health: Health) -> Iterator[str]:
+    """What was tested, and what could not be."""
+    read = f"Read {plural(health.read, 'tensor')} ({format_bytes(health.nbytes)})"
+    if not health.tensors:
+        yield "There are no stored values to check."
+    elif health.read and health.verified == health.read:
+        yield f"{read} and verified {'its checksum' if health.read == 1 else 'their checksums'}."
+    elif health.verified:
+        yield f"{read}, of which {health.read - health.verified:,} have no checksum."
+    elif health.read:
+        yield f"{read}."
+        yield "There is no checksum to verify them by, so a changed value would go unnoticed."
+    if health.ok and health.read and not health.deliberate:
+        yield "No value is NaN or Inf."
+    if health.deliberate:
+        yield f"The NaN or Inf in {listed(health.deliberate, 3)} looks meant, as in a mask or a bound."
+    if health.unsaved:
+        yield f"The graph's saver leaves out {listed(health.unsaved, 2)}."
+    if health.accepted_by:
+        yield f"{health.accepted_by} accepts the graph."
+
+
+def _findings(findings: Sequence[Finding], label: Piece) -> Iterator[Line]:
+    """Each file's fault with the tensors that it has cost, and then the tensors with a fault of their own."""
+    caused: dict[str | None, list[Finding]] = {}
+    for each in findings:
+        if each.tensor is not None:
+            caused.setdefault(each.cause, []).append(each)
+    for each in findings:
+        if each.tensor is None:
+            yield [label, " ", each.message]
+            yield from (f"    {lost.tensor}" for lost in caused.pop(each.message, ()))
+            if each.hint:
+                yield ["  ", dim(each.hint)]
+    own = [each for group in caused.values() for each in group]
+    yield from columns([[label, " ", each.tensor or ""], each.message] for each in own)
+    yield from indented(dim(hint) for hint in dict.fromkeys(each.hint for each in own) if hint)
+
+
+def check_json(health: Health, plan: Restoration | None) -> dict[str, Any]:
+    described: dict[str, Any] = {
+        "ok": health.ok and (plan is None or plan.ok),
+        "path": health.path,
+        "findings": [*health.findings, *(plan.findings() if plan else ())],
+        "tensors": health.tensors,
+        "read": health.read,
+        "with_checksum": health.verified,
+        "deliberate": health.deliberate,
+        "unsaved": health.unsaved,
+        "accepted_by": health.accepted_by,
+    }
+    if plan is None:
+        return described
+    from ckptscope.render.check.restore import export_words
+
+    return described | {
+        "renames": {pair.stored.name: pair.wanted.name for pair in plan.renamed},
+        "guesses": {pair.stored.name: pair.doubt for pair in plan.renamed if pair.doubt},
+        "missing": [item.name for item in plan.missing],
+        "shape_mismatch": [pair.wanted.name for pair in plan.shape_mismatches],
+        "dtype_mismatch": [pair.wanted.name for pair in plan.dtype_mismatches],
+        "unused": [item.name for item in plan.unused],
+        "candidates": plan.candidates,
+        "rename_rules": plan.rules,
+        "command": command_line(*export_words(plan)) if plan.rules else None,
+    }

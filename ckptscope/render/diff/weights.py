@@ -1,0 +1,315 @@
+"""What differs between the weights of two models."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from ckptscope.analysis.diff.axes import Permutation, identity, ways_to
+from ckptscope.analysis.diff.pairs import Pair, Status
+from ckptscope.analysis.diff.side import is_weight, plain_name
+from ckptscope.analysis.diff.unpaired import Unpaired
+from ckptscope.analysis.diff.weights import WeightsDiff
+from ckptscope.analysis.inspect.scopes import Scope, scope_tree
+from ckptscope.analysis.stats.distance import Distance
+from ckptscope.model import Model, Role
+from ckptscope.render.diff.graph import graph_diff_lines, graph_phrase
+from ckptscope.render.layout.columns import columns, fields, flowed
+from ckptscope.render.layout.lines import (
+    Line,
+    Piece,
+    accent,
+    bad,
+    bold,
+    dim,
+    good,
+    indented,
+    line_width,
+    pieces,
+    sections,
+    warn,
+)
+from ckptscope.render.layout.numbers import digits_to_resolve, format_number, format_shape
+from ckptscope.render.layout.text import joined, plural
+
+FIGURES = ("max abs", "rel L2", "cosine")
+_DIGITS = 3
+_EXCUSES = {Status.CLOSE: "only within the tolerance", Status.FOLDED: "with a batch normalization folded in"}
+_ASIDES = {Role.OPTIMIZER: "optimizer state", Role.COUNTER: "counters"}
+
+
+def diff_lines(diff: WeightsDiff, width: int, *, is_fitted: bool = False) -> Iterator[Line]:
+    """`is_fitted` is for a terminal: where the table is too wide, names in B go below those in A."""
+    return sections(
+        [conclusion(diff), *map(dim, _advice(diff))],
+        model_lines(diff.a, diff.b),
+        _table(diff.pairs, width if is_fitted else None),
+        _unpaired_lines("A", diff.only_a, width),
+        _unpaired_lines("B", diff.only_b, width),
+        graph_diff_lines(diff.graph) if diff.graph else (),
+    )
+
+
+def model_lines(a: Model, b: Model) -> Iterator[Line]:
+    def about(model: Model) -> Line:
+        return [model.path, dim(f"  {model.format}" + ("" if model.step is None else f", step {model.step}"))]
+
+    return fields([("A", about(a)), ("B", about(b))])
+
+
+def conclusion(diff: WeightsDiff) -> Line:
+    if diff.equal:
+        return _agreement(diff)
+    findings = list(_findings(diff))
+    is_open = len(findings) == 1 and any(pair.error for pair in diff.pairs)
+    lead = "The comparison is incomplete: " if is_open else "The models differ: "
+    if diff.pairs and all(pair.equal for pair in diff.pairs):
+        findings.append(
+            f"the {plural(len(diff.pairs), 'paired tensor')} {_agreeing(len(diff.pairs), 'is')} equal"
+        )
+    rest = "; ".join(findings[1:])
+    return [bad(lead), findings[0], f". Also, {rest}." if rest else "."]
+
+
+def _agreement(diff: WeightsDiff) -> Line:
+    count = len(diff.pairs)
+    if not count:
+        return [good("The graphs are the same. "), "There are no stored values to compare."]
+    statuses = Counter(pair.status for pair in diff.pairs)
+    excuses = [
+        excuse if statuses[status] == count else f"{statuses[status]:,} of them {excuse}"
+        for status, excuse in _EXCUSES.items()
+        if statuses[status]
+    ]
+    how = ", ".join(["equal", *excuses]) if excuses else "identical"
+    tensors = "the 1 tensor is" if count == 1 else f"all {count:,} tensors are"
+    if _is_whole(diff):
+        return [good("The models match: "), f"{tensors} {how} and the graphs are the same."]
+    return [good("The weights match: "), f"{tensors} {how}."]
+
+
+def _is_whole(diff: WeightsDiff) -> bool:
+    """Whether the graphs were compared in full too."""
+    return diff.graph is not None and diff.a.format == diff.b.format
+
+
+def _agreeing(count: int, verb: str) -> str:
+    """The form of a verb that goes with the count."""
+    return verb if count == 1 else {"is": "are", "has": "have"}.get(verb, verb.removesuffix("s"))
+
+
+def _findings(diff: WeightsDiff) -> Iterator[str]:
+    groups: dict[Status, list[Pair]] = {status: [] for status in Status}
+    for pair in diff.pairs:
+        groups[pair.status].append(pair)
+    for status, verb, rest in (
+        (Status.UNREADABLE, "cannot", "be read"),
+        (Status.NON_FINITE, "became", "NaN or Inf"),
+        (Status.TRANSPOSED, "is", "stored the wrong way round"),
+        (Status.MISPLACED, "is", "in another tensor's place"),
+        (Status.SHAPE, "has", "another shape"),
+        (Status.REORDERED, "has", "the same values in another order"),
+        (Status.RESCALED, "has", "other scales or zero points"),
+        (Status.ROUNDED, "differs", "only by rounding to a narrower type"),
+    ):
+        if pairs := groups[status]:
+            subject = joined(p.a.name for p in pairs) if len(pairs) < 3 else plural(len(pairs), "tensor")
+            yield f"{subject} {_agreeing(len(pairs), verb)} {rest}"
+    changed = groups[Status.CHANGED]
+    # A step counter that moved is the least of the news.
+    remarks = [_change_phrase(changed, len(diff.pairs)), _one_sided_phrase(diff)]
+    yield from filter(None, remarks if any(is_weight(pair.a) for pair in changed) else remarks[::-1])
+    if diff.graph and not diff.graph.equal:
+        yield graph_phrase(diff.graph)
+
+
+def _change_phrase(changed: Sequence[Pair], total: int) -> str:
+    if len(changed) < 2:
+        return f"{changed[0].a.name} changed" if changed else ""
+    most = max(changed, key=_movement)
+    return f"{len(changed):,} of {plural(total, 'tensor')} changed, {most.a.name} the most"
+
+
+def _one_sided_phrase(diff: WeightsDiff) -> str:
+    in_a, in_b = (sum(item.matters for item in items) for items in (diff.only_a, diff.only_b))
+    if not (count := in_a or in_b):
+        return ""
+    phrase = f"{plural(count, 'tensor')} {_agreeing(count, 'is')} only in {'A' if in_a else 'B'}"
+    return f"{phrase} and {in_b:,} only in B" if in_a and in_b else phrase
+
+
+def _movement(pair: Pair) -> tuple[bool, bool, float]:
+    """Weights come first, and of those the ones that were not zero, from which any step is infinitely far."""
+    distance = pair.distance or Distance()
+    return is_weight(pair.a), bool(distance.squares_a), distance.rel_l2 or 0.0
+
+
+def _advice(diff: WeightsDiff) -> Iterator[str]:
+    is_stranded = all(any(item.matters for item in items) for items in (diff.only_a, diff.only_b))
+    is_stranded_anywhere = any(item.matters for item in (*diff.only_a, *diff.only_b))
+    is_turned = any(
+        p.status is Status.SHAPE and ways_to(p.a.tensor.shape, p.b.tensor.shape) for p in diff.pairs
+    )
+    if diff.pairing == "name" and (is_stranded or is_turned):
+        yield "--pair auto pairs tensors by their content, under other names and through transposes."
+    elif any(pair.status is Status.ROUNDED for pair in diff.pairs):
+        yield "--rtol and --atol set how much rounding to accept."
+    elif is_stranded_anywhere and diff.a.graph and diff.b.graph and diff.a.format != diff.b.format:
+        yield "Converters fold some layers into others; --run tells whether the models compute the same."
+    elif diff.equal and diff.a.graph and diff.b.graph and not _is_whole(diff):
+        yield "--run tells whether the graphs compute the same with them."
+
+
+def _table(pairs: Sequence[Pair], width: int | None) -> Iterator[Line]:
+    if not pairs:
+        return
+    by_key: dict[str, list[Pair]] = {}
+    for pair in pairs:
+        by_key.setdefault(pair.a.tensor.name, []).append(pair)
+    root = scope_tree([group[0].a for group in by_key.values()])
+    header = ["name", "in B" if any(map(_is_renamed, pairs)) else "", "shape", *FIGURES]
+    rows = list(_rows(root, by_key, ""))
+    lines = list(columns(rows, align="<<<>>>", header=header))
+    if width is None or not header[1] or max(map(line_width, lines)) <= width:
+        yield from lines
+        return
+    lines = list(columns(([row[0], *row[2:]] for row in rows), align="<<>>>", header=header[:1] + header[2:]))
+    yield lines[0]
+    for (name, other, *_), line in zip(rows, lines[1:], strict=True):
+        yield line
+        if other:
+            yield [pieces(name)[0], dim("  in B: "), *pieces(other)]
+
+
+def _is_renamed(pair: Pair) -> bool:
+    return plain_name(pair.a.name) != plain_name(pair.b.name)
+
+
+def _rows(scope: Scope, by_key: Mapping[str, list[Pair]], indent: str) -> Iterator[list[Line]]:
+    """A scope of which there is no more to say than that it is identical takes one row."""
+    for child in scope.children:
+        if not isinstance(child, Scope):
+            for entry in (child.entry, *child.slots):
+                for pair in by_key[entry.tensor.name]:
+                    yield _row(pair, indent if entry is child.entry else f"{indent}  ")
+            continue
+        pairs = [pair for entry in child.entries() for pair in by_key[entry.tensor.name]]
+        name: Line = [indent, bold(child.name)]
+        if all(p.status is Status.IDENTICAL and not _is_renamed(p) and not _how_stored(p) for p in pairs):
+            yield [name, "", "", "", "", "", dim(f"identical, {plural(len(pairs), 'tensor')}")]
+            continue
+        total, differing = Distance(), sum(not pair.equal for pair in pairs)
+        for pair in pairs:
+            if pair.distance is not None and is_weight(pair.a):
+                total.extend(pair.distance)
+        yield [
+            name,
+            "",
+            "",
+            *figures(total),
+            dim(f"{differing:,} of {len(pairs):,} differ") if differing else "",
+        ]
+        yield from _rows(child, by_key, f"{indent}  ")
+
+
+def _row(pair: Pair, indent: str) -> list[Line]:
+    remarks: list[Piece] = []
+    for remark in (pair_remark(pair), *map(dim, _how_stored(pair))):
+        remarks += [", " if remarks else "", remark]
+    other = accent(pair.b.name) if _is_renamed(pair) else ""
+    return [[indent, pair.a.name], other, format_shape(pair.a.tensor.shape), *figures(pair.distance), remarks]
+
+
+def figures(distance: Distance | None) -> list[Line]:
+    """The columns `FIGURES`, which are empty where nothing differs."""
+    if distance is None or not distance.largest:
+        return ["", "", ""]
+    cosine = distance.cosine
+    digits = min(digits_to_resolve(1, 1 - (cosine or 0), least=_DIGITS), 7)
+    return [
+        format_number(distance.max_abs, _DIGITS),
+        format_number(distance.rel_l2, _DIGITS),
+        format_number(cosine, digits),
+    ]
+
+
+def pair_remark(pair: Pair) -> Piece:
+    """What there is to say of a pair, beside its figures."""
+    distance = pair.distance or Distance()
+    match pair.status:
+        case Status.UNREADABLE:
+            return bad(f"unreadable: {pair.error.summary if pair.error else ''}")
+        case Status.NON_FINITE:
+            return bad(non_finite_text(distance))
+        case Status.TRANSPOSED:
+            rule = f"{pair.used_by} expects it" if pair.used_by else "the other matrices are"
+            return bad(f"matches {_way_text(pair.permutation)}, but {rule} {_way_text(pair.expected)}")
+        case Status.MISPLACED:
+            return bad(f"matches, but {pair.used_by} uses it in another place")
+        case Status.SHAPE:
+            return warn(f"{format_shape(pair.b.tensor.shape)} in B")
+        case Status.REORDERED:
+            return warn("the same values in another order")
+        case Status.RESCALED:
+            return warn("the same integers, with other scales or zero points")
+        case Status.CHANGED:
+            is_sparse = distance.changed < distance.count / 2 or not distance.finite
+            count = f"{distance.changed:,} of {plural(distance.count, 'value')} changed"
+            return warn(non_finite_text(distance) or (count if is_sparse else "changed"))
+        case Status.FOLDED:
+            return dim("equal with its batch normalization folded in")
+        case Status.ROUNDED:
+            return warn("rounded")
+    return dim("identical" if pair.status is Status.IDENTICAL else "within tolerance")
+
+
+def non_finite_text(distance: Distance) -> str:
+    counts = {"NaN": distance.became_nan, "Inf": distance.became_inf, "finite": distance.became_finite}
+    return ", ".join(f"{plural(count, 'value')} became {what}" for what, count in counts.items() if count)
+
+
+def _way_text(permutation: Permutation | None) -> str:
+    if not permutation or permutation == identity(len(permutation)):
+        return "untransposed"
+    return "transposed" if len(permutation) == 2 else f"transposed {format_shape(permutation)}"
+
+
+def transposition(permutation: Permutation | None) -> str:
+    """Empty where the axes keep their order."""
+    return "" if not permutation or permutation == identity(len(permutation)) else _way_text(permutation)
+
+
+def _how_stored(pair: Pair) -> list[str]:
+    ours, theirs = pair.a.tensor, pair.b.tensor
+    remarks = [
+        "" if pair.status is Status.TRANSPOSED else transposition(pair.permutation),
+        f"{format_shape(theirs.shape)} in B"
+        if pair.permutation is not None and ours.ndim != theirs.ndim
+        else "",
+        f"{ours.dtype} to {theirs.dtype}" if ours.dtype != theirs.dtype else "",
+        "paired by its place" if pair.by == "position" and not pair.equal else "",
+    ]
+    return list(filter(None, remarks))
+
+
+def _unpaired_lines(label: str, items: Sequence[Unpaired], width: int) -> Iterator[Line]:
+    weights = [item.entry for item in items if item.matters and is_weight(item.entry)]
+    rest = [item for item in items if not (item.matters and is_weight(item.entry))]
+    if items:
+        yield bold(f"Only in {label}")
+    rows = ([entry.name, str(entry.tensor.dtype), format_shape(entry.tensor.shape)] for entry in weights)
+    yield from indented(columns(rows))
+    kinds = list(map(_kind, rest))
+    for kind, count in Counter(kinds).items():
+        yield dim(
+            f"  {kind} ({count:,})"
+            + ("" if rest[kinds.index(kind)].matters else ", no difference between formats")
+        )
+        names = (item.entry.name for item, its in zip(rest, kinds, strict=True) if its == kind)
+        yield from indented(flowed(names, width - 4), 4)
+
+
+def _kind(item: Unpaired) -> str:
+    if item.is_folded:
+        return "folded normalizations and biases"
+    return "zero biases" if item.is_zero_bias else _ASIDES.get(item.entry.role, "constants")

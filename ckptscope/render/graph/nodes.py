@@ -1,0 +1,134 @@
+"""One node, or all nodes of an op, as text and as JSON."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from ckptscope.analysis.graph.nodes import Neighbour, NodeDetail, Placed
+from ckptscope.errors import CkptscopeError
+from ckptscope.model import AttributeRef, DType, FunctionRef, Graph, Shape, Tensor, ValueType
+from ckptscope.render.graph.overview import port_json, port_rows, type_name
+from ckptscope.render.layout.columns import columns, fields
+from ckptscope.render.layout.lines import Line, accent, dim, sections, titled
+from ckptscope.render.layout.numbers import format_number, format_shape
+from ckptscope.render.layout.text import listed, plural, shorten, text_of
+
+_MAX_VALUES = 16
+"""A larger tensor is shown by its type and shape, and a longer list is cut."""
+_MAX_CHARACTERS = 200
+
+
+def node_lines(detail: NodeDetail) -> Iterator[Line]:
+    node = detail.placed.node
+    facts: list[tuple[str, Line]] = [("node", accent(detail.placed.name)), ("op", node.qualified_op)]
+    if node.device:
+        facts.append(("device", node.device))
+    if node.control_inputs:
+        facts.append(("waits for", ", ".join(node.control_inputs)))
+    return sections(
+        fields(facts),
+        titled("Inputs", port_rows(detail.inputs)),
+        titled("Outputs", port_rows(detail.outputs)),
+        titled("Attributes", columns([key, attribute_text(value)] for key, value in node.attributes.items())),
+        titled("Before it", _neighbours(detail.before)),
+        titled("After it", _neighbours(detail.after)),
+        *(titled(f"Values in {body.prefix}", _values(inner)) for body, inner in detail.bodies),
+    )
+
+
+def _neighbours(neighbours: Iterable[Neighbour]) -> Iterator[Line]:
+    return columns(([dim(str(other.distance)), other.name, dim(other.op)] for other in neighbours), align=">")
+
+
+def _values(nodes: Iterable[Placed]) -> Iterator[Line]:
+    return columns([name, dim(placed.node.qualified_op)] for placed in nodes for name in placed.outputs)
+
+
+def op_lines(nodes: Sequence[Placed]) -> Iterator[Line]:
+    rows: Iterable[list[Line]] = (
+        [accent(placed.name), listed(filter(None, placed.node.inputs), 4), listed(placed.outputs, 4)]
+        for placed in nodes
+    )
+    title = plural(len(nodes), f"{nodes[0].node.qualified_op} node")
+    yield from titled(title, columns(rows, header=("node", "inputs", "outputs")))
+
+
+def attribute_text(value: Any) -> str:
+    match value:
+        case tuple():
+            rest = f", ... {len(value):,} in all" if len(value) > _MAX_VALUES else ""
+            return f"[{', '.join(map(attribute_text, value[:_MAX_VALUES]))}{rest}]"
+        case Tensor():
+            values = _small_values(value)
+            shown = "" if values is None else f" = {attribute_text(values)}"
+            return f"{value.dtype} {format_shape(value.shape)}{shown}"
+        case Shape():
+            return format_shape(value.dims)
+        case bytes():
+            return attribute_text(text_of(value))
+        case str():
+            return f'"{shorten(value, _MAX_CHARACTERS)}"'
+        case float():
+            return format_number(value, 7)
+        case Graph():
+            return f"a graph of {plural(len(value.nodes), 'node')}"
+        case ValueType():
+            return f"{type_name(value) or '?'} {format_shape(value.shape)}"
+        case FunctionRef():
+            return f"the function {value.name}"
+        case AttributeRef():
+            return f"the caller's {value.name}"
+    return str(value)
+
+
+def _small_values(tensor: Tensor) -> Any:
+    """A scalar, a flat tuple, or None for a tensor that is large or cannot be read."""
+    if tensor.size > _MAX_VALUES:
+        return None
+    try:
+        values = tuple(tensor.numpy().reshape(-1).tolist())
+    except CkptscopeError:
+        return None
+    return values if tensor.shape else values[0]
+
+
+def attribute_json(value: Any) -> Any:
+    match value:
+        case tuple():
+            return [attribute_json(item) for item in value]
+        case Tensor():
+            return {"dtype": value.dtype.name, "shape": value.shape, "values": _small_values(value)}
+        case Shape():
+            return value.dims
+        case DType():
+            return value.name
+        case Graph():
+            return {"graph": value.name, "nodes": len(value.nodes)}
+        case ValueType():
+            return {"dtype": type_name(value), "shape": value.shape}
+        case FunctionRef():
+            return {"function": value.name}
+        case AttributeRef():
+            return {"reference": value.name}
+    return value
+
+
+def placed_json(placed: Placed) -> dict[str, Any]:
+    node = placed.node
+    return {"name": placed.name, "op": node.op, "inputs": node.inputs, "outputs": placed.outputs}
+
+
+def node_json(detail: NodeDetail) -> dict[str, Any]:
+    node = detail.placed.node
+    return {
+        "name": detail.placed.name,
+        "op": node.op,
+        "domain": node.domain,
+        "device": node.device,
+        "inputs": [port_json(port) for port in detail.inputs],
+        "control_inputs": node.control_inputs,
+        "outputs": [port_json(port) for port in detail.outputs],
+        "attributes": {key: attribute_json(value) for key, value in node.attributes.items()},
+        "before": detail.before,
+        "after": detail.after,
+        "bodies": {body.prefix: [placed_json(placed) for placed in inner] for body, inner in detail.bodies},
+    }

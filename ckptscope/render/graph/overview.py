@@ -1,0 +1,123 @@
+"""The overview of a graph, as text and as JSON."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from ckptscope.analysis.graph import Overview, Port
+from ckptscope.analysis.graph.summary import Body
+from ckptscope.model import Dialect, ValueType
+from ckptscope.render.layout.columns import columns, fields, flowed
+from ckptscope.render.layout.lines import Line, accent, dim, sections, titled
+from ckptscope.render.layout.numbers import format_shape
+from ckptscope.render.layout.text import listed, plural
+
+_MAX_LISTED = 12
+
+
+def overview_lines(overview: Overview, width: int, *, fold: bool) -> Iterator[Line]:
+    """With `fold`, long lists are cut to fit a terminal."""
+    most = _MAX_LISTED if fold else None
+    is_guess = any(not port.is_declared for port in overview.outputs)
+    return sections(
+        fields(_facts(overview)),
+        titled("Inputs", _folded(port_rows(overview.inputs), most)),
+        titled("Likely outputs" if is_guess else "Outputs", _folded(port_rows(overview.outputs), most)),
+        *(_signature(name, ports.inputs, ports.outputs) for name, ports in overview.signatures.items()),
+        titled("Ops", _counts(overview.ops, width)),
+        titled("Devices", _counts(overview.devices, width)),
+        titled("Functions", _folded(flowed(overview.functions, width - 2), most)),
+        titled("Branches, loops and calls", _bodies(overview.bodies, most)),
+    )
+
+
+def port_rows(ports: Iterable[Port]) -> Iterator[Line]:
+    return columns([accent(port.name), *type_cells(port.type), dim(port.note)] for port in ports)
+
+
+def type_name(declared: ValueType) -> str | None:
+    """`float32`, or for a container such as `sequence<map<int64, float32>>`."""
+    dtype = declared.dtype.name if declared.dtype else None
+    if declared.container is None:
+        return dtype
+    parts = [dtype] if dtype else []
+    if declared.element:
+        parts.append(type_name(declared.element) or "?")
+    return f"{declared.container}<{', '.join(parts)}>"
+
+
+def type_cells(declared: ValueType) -> list[Line]:
+    return [type_name(declared) or "?", "" if declared.element else format_shape(declared.shape)]
+
+
+def _facts(overview: Overview) -> Iterator[tuple[str, Line]]:
+    yield (
+        "graph",
+        f"{overview.dialect}, {plural(overview.nodes, 'node')}, {plural(len(overview.ops), 'op type')}",
+    )
+    if overview.dialect is Dialect.ONNX and overview.opsets:
+        yield "opsets", ", ".join(f"{name or 'ai.onnx'} {number}" for name, number in overview.opsets.items())
+    if len(overview.parts) > 1:
+        yield "nodes", ", ".join(f"{count:,} {part}" for part, count in overview.parts.items())
+
+
+def _folded(lines: Iterable[Line], most: int | None) -> list[Line]:
+    lines = list(lines)
+    if most is None or len(lines) <= most + 1:
+        return lines
+    return [*lines[:most], dim(f"and {len(lines) - most:,} more lines; a pipe or --json shows all")]
+
+
+def _counts(counts: Mapping[str, int], width: int) -> Iterator[Line]:
+    return flowed(([name, " ", dim(f"{count:,}")] for name, count in counts.items()), width - 2)
+
+
+def _signature(name: str, inputs: Mapping[str, Port], outputs: Mapping[str, Port]) -> list[Line]:
+    rows = (
+        [dim(side), accent(key), *type_cells(port.type), dim(port.name)]
+        for side, ports in (("in", inputs), ("out", outputs))
+        for key, port in ports.items()
+    )
+    return titled(f"Signature {name}", columns(rows))
+
+
+def _bodies(bodies: Sequence[Body], most: int | None) -> Iterator[Line]:
+    if bodies:
+        rows: Iterable[list[Line]] = (
+            [
+                accent(body.prefix),
+                f"{body.nodes:,}",
+                listed((name.removeprefix(body.prefix) for name in body.outputs), 3),
+            ]
+            for body in bodies
+        )
+        yield from _folded(columns(rows, align="<>", header=("prefix", "nodes", "results")), most)
+        example = next((f", as in {body.outputs[0]}" for body in bodies if body.outputs), "")
+        yield dim(f"Fetch an inner value by its prefix and name{example}.")
+        yield dim("--node, on the node that runs a body, lists all of its values.")
+
+
+def port_json(port: Port) -> dict[str, Any]:
+    found = {"name": port.name, "dtype": type_name(port.type), "shape": port.type.shape}
+    return found | {"note": port.note} if port.note else found
+
+
+def overview_json(overview: Overview) -> dict[str, Any]:
+    return {
+        "dialect": overview.dialect,
+        "opsets": overview.opsets,
+        "nodes": overview.nodes,
+        "ops": overview.ops,
+        "devices": overview.devices,
+        "parts": overview.parts,
+        "inputs": [port_json(port) for port in overview.inputs],
+        "outputs": [port_json(port) | {"declared": port.is_declared} for port in overview.outputs],
+        "signatures": {
+            name: {
+                "inputs": {key: port_json(port) for key, port in ports.inputs.items()},
+                "outputs": {key: port_json(port) for key, port in ports.outputs.items()},
+            }
+            for name, ports in overview.signatures.items()
+        },
+        "functions": overview.functions,
+        "bodies": overview.bodies,
+    }

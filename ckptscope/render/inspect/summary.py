@@ -1,0 +1,139 @@
+"""The parts of a model's summary that stand around its list of tensors."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from ckptscope.analysis.inspect.entries import Totals, inner_constants
+from ckptscope.model import Graph, Model, Problem, Quantization, Role, Tensor
+from ckptscope.render.layout.columns import columns, flowed, wrapped
+from ckptscope.render.layout.lines import Line, bad, bold, dim, pieces, warn
+from ckptscope.render.layout.numbers import format_bytes, format_shape
+from ckptscope.render.layout.text import plural, shorten
+
+_ROLE_TITLES = {
+    Role.PARAMETER: "parameters",
+    Role.OPTIMIZER: "optimizer state",
+    Role.STATISTIC: "moving statistics",
+    Role.COUNTER: "counters",
+    Role.OTHER: "other",
+}
+_LABEL_WIDTH = len("likely outputs  ")
+_MAX_PORTS = 4
+_MAX_NODES_TO_RANK = 2000
+"""Finding the ends of a larger graph would slow a listing down; `ckptscope graph` does it."""
+_MAX_SCALES = 6
+_MAX_METADATA = 8
+
+
+def heading(model: Model) -> Iterator[Line]:
+    facts = [model.format]
+    if model.producer:
+        facts.append(model.producer)
+    if model.step is not None:
+        facts.append(f"step {model.step}")
+    if model.global_step not in (None, model.step):
+        facts.append(f"stored global step {model.global_step}")
+    yield bold(model.path)
+    yield ", ".join(facts)
+
+
+def tensor_heading(tensor: Tensor) -> Line:
+    facts = f"  {tensor.dtype}  {format_shape(tensor.shape)}"
+    return [bold(tensor.name), facts, dim(f"  {format_bytes(tensor.nbytes)}")]
+
+
+def quantization_lines(quantization: Quantization | None) -> Iterator[Line]:
+    if quantization is None:
+        return
+    along = "" if quantization.axis is None else f", with one of each along axis {quantization.axis}"
+    yield dim(f"quantized: a value stands for scale * (value - zero point){along}")
+    for label, numbers in (("scale", quantization.scales), ("zero point", quantization.zero_points)):
+        more = (
+            f" and {len(numbers) - _MAX_SCALES:,} more, which --json lists" if numbers[_MAX_SCALES:] else ""
+        )
+        yield [dim(f"{label} "), " ".join(f"{number:.8g}" for number in numbers[:_MAX_SCALES]), dim(more)]
+
+
+def totals_table(by_role: Mapping[Role, Totals], matched: Totals | None = None) -> Iterator[Line]:
+    titled = {_ROLE_TITLES[role]: totals for role, totals in by_role.items()}
+    if len(by_role) > 1:
+        titled["total"] = Totals.sum(by_role.values())
+    if matched is not None:
+        titled["matched"] = matched
+    rows: list[list[Line]] = []
+    for title, totals in titled.items():
+        count = f"{totals.elements:,}"
+        number, noun = plural(totals.tensors, "tensor").split()
+        emphasised = bold(count) if title == _ROLE_TITLES[Role.PARAMETER] else count
+        rows.append(
+            [[dim(title), " "], emphasised, f" {format_bytes(totals.nbytes)}", f" {number}", dim(noun)]
+        )
+    return columns(rows, align="<>>>", gap=1) if rows else iter([dim("No stored tensors.")])
+
+
+def constant_lines(model: Model, width: int) -> Iterator[Line]:
+    """Some exporters keep weights in the graph's nodes, where the totals do not count them."""
+    if tensors := [tensor for _, tensor in inner_constants(model)]:
+        values = plural(sum(tensor.size for tensor in tensors), "more float")
+        size = format_bytes(sum(tensor.nbytes for tensor in tensors))
+        holders = plural(len(tensors), "constant")
+        yield from wrapped(f"Nodes and subgraphs hold {values} ({size}), in {holders}.", width, dim)
+
+
+def about_lines(model: Model, width: int) -> Iterator[Line]:
+    """The graph, signatures, collections and metadata, in a line or two each."""
+    room = width - _LABEL_WIDTH
+    if model.graph is not None:
+        yield from _labelled("graph", flowed(_graph_facts(model.graph), room))
+        yield from _port_lines(model, model.graph, room)
+    yield from _labelled("signatures", flowed(model.signatures, room))
+    counts: list[Line] = [[key, dim(f" ({len(items):,})")] for key, items in model.collections.items()]
+    yield from _labelled("collections", flowed(counts, room))
+    yield from _labelled("metadata", _metadata_lines(model.metadata, room))
+
+
+def problem_lines(problems: Iterable[Problem]) -> Iterator[Line]:
+    for problem in problems:
+        yield [warn("warning:") if problem.is_warning else bad("problem:"), " ", problem.message]
+        if problem.hint:
+            yield ["  ", dim(problem.hint)]
+
+
+def _labelled(label: str, lines: Iterable[Line]) -> Iterator[Line]:
+    for at, line in enumerate(lines):
+        yield [dim(("" if at else label).ljust(_LABEL_WIDTH)), *pieces(line)]
+
+
+def _graph_facts(graph: Graph) -> Iterator[Line]:
+    ops = {node.qualified_op for node in graph.nodes}
+    yield f"{plural(len(graph.nodes), 'node')} of {plural(len(ops), 'op type')}"
+    if graph.functions:
+        yield plural(len(graph.functions), "function")
+
+
+def _port_lines(model: Model, graph: Graph, room: int) -> Iterator[Line]:
+    if len(graph.nodes) > _MAX_NODES_TO_RANK and not graph.outputs:
+        return
+    from ckptscope.analysis.graph.ports import likely_outputs, model_inputs
+
+    for label, ports in (("inputs", model_inputs(graph)), ("outputs", likely_outputs(model))):
+        items: list[Line] = [
+            [port.name, dim("" if port.type.shape is None else f" {format_shape(port.type.shape)}")]
+            for port in ports[:_MAX_PORTS]
+        ]
+        if len(ports) > len(items):
+            items.append(dim(f"and {len(ports) - len(items):,} more"))
+        is_guess = not all(port.is_declared for port in ports)
+        yield from _labelled("likely outputs" if is_guess else label, flowed(items, room))
+
+
+def _metadata_lines(metadata: Mapping[str, object], room: int) -> Iterator[Line]:
+    shown = list(metadata.items())[:_MAX_METADATA]
+    for key, value in shown:
+        text = (
+            f"{len(value):,} items"
+            if isinstance(value, list | tuple) and value[_MAX_METADATA:]
+            else str(value)
+        )
+        yield [key, dim(" = "), shorten(text, max(room - len(key) - 3, 20))]
+    if len(metadata) > len(shown):
+        yield dim(f"and {len(metadata) - len(shown):,} more, which --json lists")

@@ -1,0 +1,1 @@
+"""Styled lines, and the words, numbers and tables in them."""

@@ -1,0 +1,1 @@
+"""Bars, histograms, curves and pictures, drawn in text."""

@@ -1,0 +1,125 @@
+"""What the observers of a run saw: its trace, and its first Inf and NaN."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ckptscope.analysis.run.non_finite import Culprit, NonFinite, Operand
+from ckptscope.analysis.run.trace import TracedNode, TracedValue
+from ckptscope.render.layout.columns import columns
+from ckptscope.render.layout.lines import Line, bad, dim, good, indented, sections, warn
+from ckptscope.render.layout.numbers import format_number, format_shape
+from ckptscope.render.layout.text import plural
+from ckptscope.render.tensor.stats import STATS_TITLES, non_finite_mark, stats_cells
+
+_MAX_OVERFLOWS = 5
+
+
+def format_seconds(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.{0 if seconds >= 0.1 else 2}f} ms"
+
+
+def trace_lines(trace: Sequence[TracedNode]) -> Iterator[Line]:
+    header = ("tensor", "op", "dtype", "shape", *STATS_TITLES, "time")
+    return columns((row for node in trace for row in _trace_rows(node)), align="<<<<>>>>>", header=header)
+
+
+def _trace_rows(node: TracedNode) -> Iterator[list[Line]]:
+    time = format_seconds(node.seconds)
+    calls = [f"{node.calls:,} runs"] if node.calls > 1 else []
+    if not node.outputs:
+        yield [node.name, node.op, *[""] * 6, time, dim("".join(calls))]
+    for at, value in enumerate(node.outputs.values()):
+        figures = value.figures
+        cells = [format_number(figures[title], 4) for title in STATS_TITLES]
+        counts = ((value.moments.nan, "NaN"), (value.moments.inf, "Inf"))
+        damage = ", ".join(f"{count:,} {name}" for count, name in counts if count)
+        remarks: list[Line] = [dim("".join(calls)), bad(damage)]
+        yield [
+            value.name,
+            node.op,
+            value.dtype,
+            format_shape(value.shape),
+            *cells,
+            "" if at else time,
+            *remarks,
+        ]
+
+
+def trace_json(trace: Sequence[TracedNode]) -> list[dict[str, Any]]:
+    return [
+        {
+            "node": n.name,
+            "op": n.op,
+            "calls": n.calls,
+            "seconds": n.seconds,
+            "outputs": [*map(_value_json, n.outputs.values())],
+        }
+        for n in trace
+    ]
+
+
+def _value_json(value: TracedValue) -> dict[str, Any]:
+    return {"name": value.name, "dtype": value.dtype, "shape": value.shape, "stats": value.figures}
+
+
+def non_finite_lines(result: NonFinite, steps: int = 1) -> Iterator[Line]:
+    return sections(
+        () if result.found else [good("No node makes a NaN or an Inf.")],
+        _culprit_lines("Inf", result.first_inf, steps) if result.first_inf else (),
+        _culprit_lines("NaN", result.first_nan, steps) if result.first_nan else (),
+        [dim("No node makes a NaN.")] if result.found and result.first_nan is None else (),
+        _overflow_lines(result),
+    )
+
+
+def _culprit_lines(what: str, culprit: Culprit, steps: int) -> Iterator[Line]:
+    when = f", at step {culprit.step:,}" if steps > 1 else ""
+    when += f", in iteration {culprit.iteration:,} (from 0)" if culprit.iteration else ""
+    if culprit.origin == "computed":
+        yield bad(f"The first {what} is made by {culprit.node} ({culprit.op}){when}.")
+    else:
+        yield bad(
+            f"The first {what} is {'fed' if culprit.origin == 'fed' else 'stored'} in {culprit.tensor}{when}."
+        )
+    rows = [
+        *(_operand_row("input", operand) for operand in culprit.inputs),
+        _operand_row("output", culprit.output),
+    ]
+    yield from indented(
+        columns(rows, align="<<<<>>>>", header=("", "tensor", "dtype", "shape", *STATS_TITLES))
+    )
+
+
+def _operand_row(label: str, operand: Operand) -> list[Line]:
+    facts = [operand.name, operand.dtype, format_shape(operand.shape)]
+    return [dim(label), *facts, *stats_cells(operand.stats), non_finite_mark(operand.stats)]
+
+
+def _overflow_lines(result: NonFinite) -> Iterator[Line]:
+    overflows = list(result.float16_overflows.values())
+    if not overflows:
+        yield dim("No finite float32 value would overflow float16.")
+        return
+    yield warn(
+        f"{plural(len(overflows), 'float32 tensor')} would overflow float16, whose largest value is 65504:"
+    )
+    shown = overflows[:_MAX_OVERFLOWS]
+    yield from indented(
+        columns([each.tensor, f"reaches {format_number(each.magnitude, 4)}"] for each in shown)
+    )
+    if len(shown) < len(overflows):
+        yield dim(f"  and {len(overflows) - len(shown):,} more, which --json lists")
+
+
+def non_finite_json(result: NonFinite) -> dict[str, Any]:
+    return {
+        "first_inf": result.first_inf and _culprit_json(result.first_inf),
+        "first_nan": result.first_nan and _culprit_json(result.first_nan),
+        "float16_overflows": list(result.float16_overflows.values()),
+    }
+
+
+def _culprit_json(culprit: Culprit) -> dict[str, Any]:
+    return vars(culprit) | {"tensor": culprit.tensor}

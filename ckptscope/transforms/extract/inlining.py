@@ -1,0 +1,131 @@
+"""Putting a function's body in place of its call, so that a cut can pass through it."""
+
+import re
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, cast
+
+from ckptscope.errors import UnsupportedError, UsageError, quote_names
+from ckptscope.model import AttributeRef, Dialect, Function, Graph, Node
+from ckptscope.model.graph import Attributes
+from ckptscope.model.nesting import Address, inner_graphs
+from ckptscope.transforms.extract.nodes import graphs_within, tf_node
+
+CALL_OPS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+_WRITING_OP = re.compile("Assign|Apply|Scatter|CountUpTo|Insert|Import|Remove|Initialize(?!d)")
+_READING_OPS = CALL_OPS | {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "If", "While", "Case"}
+
+
+def with_calls_inlined(graph: Graph, addresses: Iterable[Address]) -> Graph:
+    """`graph`, with each address at its top level, under its full name."""
+    done = set()
+    for address in addresses:
+        prefix = ""
+        for local_name, _ in address.scope.path:
+            name = prefix + local_name
+            if name not in done:
+                node = graph.by_name[name]
+                inners = inner_graphs(node, graph.functions)
+                function = inners[0].function if node.op in CALL_OPS or not inners[0].label else None
+                if function is None:
+                    raise UsageError(
+                        f"{address.name!r} is inside the {node.op} {name!r}, where it has no single value",
+                        hint=f"Cut at that node's inputs or outputs, such as {quote_names(node.outputs, 2)}.",
+                    )
+                graph = _inline(graph, node, function)
+                done.add(name)
+            prefix = f"{name}/"
+    return graph
+
+
+def _inline(graph: Graph, call: Node, function: Function) -> Graph:
+    body, prefix = function.body, f"{call.name}/"
+    given = call.attributes["f"].attributes if call.op in CALL_OPS else call.attributes
+    passed = dict(zip(body.inputs, call.inputs, strict=False))
+
+    def rename(value: str) -> str:
+        is_omitted = not value or (value in body.inputs and not passed.get(value))
+        return "" if is_omitted else prefix + value
+
+    inner = _renamed(body, prefix, rename, {**function.attributes, **given})
+    splice = _splice_onnx if graph.dialect is Dialect.ONNX else _splice_tensorflow
+    nodes = list(splice(graph, call, function, inner))
+    if clashes := [node.name for node in nodes if node.name != call.name and node.name in graph.by_name]:
+        message = f"the call {call.name!r} cannot be opened up: there is another {quote_names(clashes)}"
+        raise UnsupportedError(message, hint="Cut at the call's inputs or outputs.")
+    empty_lists = {**graph.details.get("empty_lists", {}), **inner.details["empty_lists"]}
+    return replace(
+        graph,
+        nodes=tuple(new for node in graph.nodes for new in (nodes if node is call else [node])),
+        types=ChainMap(dict(inner.types), cast("dict[str, Any]", graph.types)),
+        opsets={**body.opsets, **graph.opsets},
+        details={**graph.details, "empty_lists": empty_lists},
+    )
+
+
+def _renamed(graph: Graph, prefix: str, rename: Callable[[str], str], given: Attributes) -> Graph:
+    """With the caller's attributes filled in. Subgraphs nest no deeper than protobuf's parser allows."""
+    empty_lists = {(prefix + n, key): kind for (n, key), kind in graph.details.get("empty_lists", {}).items()}
+
+    def attributes(node: Node) -> Iterator[tuple[str, Any]]:
+        for key, value in node.attributes.items():
+            if isinstance(value, Graph):
+                yield key, _renamed(value, prefix, rename, given)
+            elif not isinstance(value, AttributeRef):
+                yield key, value
+            elif given.get(value.name) is not None:
+                empty_lists[prefix + node.name, key] = value.kind
+                yield key, given[value.name]
+
+    nodes = [
+        node._replace(
+            name=prefix + node.name,
+            inputs=tuple(map(rename, node.inputs)),
+            outputs=tuple(map(rename, node.outputs)),
+            attributes=dict(attributes(node)),
+            control_inputs=tuple(prefix + name for name in node.control_inputs),
+        )
+        for node in graph.nodes
+    ]
+    return replace(
+        graph,
+        nodes=tuple(nodes),
+        inputs=tuple(map(rename, graph.inputs)),
+        outputs=tuple(map(rename, graph.outputs)),
+        initializers={rename(name): tensor for name, tensor in graph.initializers.items()},
+        types={rename(name): declared for name, declared in graph.types.items() if rename(name)},
+        details={"empty_lists": empty_lists},
+    )
+
+
+def _splice_onnx(graph: Graph, call: Node, function: Function, inner: Graph) -> Iterator[Node]:
+    for at, (passed, argument) in enumerate(zip(call.inputs, inner.inputs, strict=False)):
+        if passed:
+            yield Node(f"{call.name}/input:{at}", "Identity", (passed,), (argument,))
+    yield from inner.nodes
+    for at, (result, output) in enumerate(zip(inner.outputs, call.outputs, strict=False)):
+        if output:
+            yield Node(f"{call.name}/output:{at}", "Identity", (result,), (output,))
+
+
+def _splice_tensorflow(graph: Graph, call: Node, function: Function, inner: Graph) -> Iterator[Node]:
+    # TensorFlow makes a function's results wait for all its reads of variables. Where nothing writes,
+    # that order means nothing, and it would pull the whole body into every cut.
+    ops = {node.op for each in graphs_within(function.body, graph.functions) for node in each.nodes}
+    writes = any(map(_WRITING_OP.search, ops))
+    idle = set() if writes else {node.name for node in inner.nodes if node.op in _READING_OPS}
+    for passed, argument in zip(call.inputs, inner.inputs, strict=False):
+        node = tf_node(argument.removesuffix(":0"), "Identity", [passed], T=graph.type_of(passed).dtype)
+        yield node._replace(control_inputs=call.control_inputs)
+    for node in inner.nodes:
+        waits_for = tuple(name for name in node.control_inputs if name not in idle)
+        yield node._replace(control_inputs=waits_for if node.inputs else waits_for + call.control_inputs)
+    types = tuple(graph.type_of(value).dtype for value in call.outputs)
+    end = (
+        tf_node(call.name, "IdentityN", inner.outputs, len(types), T=types)
+        if types
+        else Node(call.name, "NoOp")
+    )
+    effects = (f"{call.name}/{name}" for name in function.control_outputs)
+    yield end._replace(control_inputs=tuple(name for name in effects if name not in idle))

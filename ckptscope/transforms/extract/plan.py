@@ -1,0 +1,116 @@
+"""From the names of inputs and outputs to the graph between them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from ckptscope.analysis.run.request import chosen_signature
+from ckptscope.errors import CorruptFileError, UnknownNameError, UsageError, quote_names
+from ckptscope.model import Dialect, Graph, Model, ValueType
+from ckptscope.model.nesting import Address, resolve
+from ckptscope.model.pruning import prune
+from ckptscope.runtime.session import Session, prepare
+from ckptscope.transforms.extract.inlining import with_calls_inlined
+from ckptscope.transforms.extract.onnx_part import onnx_part
+from ckptscope.transforms.extract.port_types import Port, find_ports
+from ckptscope.transforms.extract.tensorflow_part import tensorflow_part
+
+
+@dataclass(frozen=True)
+class Request:
+    """Names are those of tensors, or the signature's keys."""
+
+    outputs: Sequence[str]
+    inputs: Sequence[str] = ()
+    types: Mapping[str, ValueType] = field(default_factory=dict)
+    signature: str | None = None
+
+
+@dataclass(frozen=True)
+class Part:
+    graph: Graph
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    warnings: tuple[str, ...]
+
+
+def plan_extract(model: Model, request: Request) -> Part:
+    """The model's own inputs that the outputs still need become inputs of the part too."""
+    signature = chosen_signature(model, request.signature)
+    input_keys, output_keys = (signature.inputs, signature.outputs) if signature else ({}, {})
+    starts = [_address(model, name, input_keys) for name in request.inputs]
+    ends = [_address(model, name, output_keys) for name in request.outputs]
+    keys = {**output_keys, **input_keys}
+    given = {_address(model, name, keys).name: declared for name, declared in request.types.items()}
+    graph = with_calls_inlined(model.require_graph(), [*starts, *ends])
+    model = replace(model, graph=graph)
+    named, outputs = (list(dict.fromkeys(each.name for each in side)) for side in (starts, ends))
+    inputs, warnings = _all_inputs(model, named, outputs)
+    if strays := [name for name in given if name not in (*inputs, *outputs)]:
+        message = f"--type names {quote_names(strays)}, which is no input or output of the part"
+        raise UsageError(message, hint=f"They are {quote_names([*inputs, *outputs], 20)}.")
+    fed, fetched = _ports(model, inputs, outputs, given)
+    if graph.dialect is Dialect.ONNX:
+        return Part(onnx_part(graph, fed, fetched), fed, fetched, tuple(warnings))
+    part, cautions = tensorflow_part(model, fed, fetched)
+    return Part(part, fed, fetched, (*warnings, *cautions))
+
+
+def _address(model: Model, name: str, keys: Mapping[str, str]) -> Address:
+    try:
+        address = resolve(model.require_graph(), keys.get(name, name))
+    except UnknownNameError as error:
+        error.where = model.path
+        raise
+    if address.is_node:
+        raise UsageError(f"{name!r} is an operation with no output", hint="A graph is cut at tensors.")
+    return address
+
+
+def _all_inputs(model: Model, named: list[str], outputs: list[str]) -> tuple[list[str], list[str]]:
+    """With what else must be fed: the model's inputs, and the outputs of queues and iterators."""
+    graph, session = model.require_graph(), Session(model)
+    if looped := prepare(session, [*named, *outputs]).findings.looped:
+        message = f"{quote_names(sorted(looped))} is inside a loop, where it has no single value"
+        raise UsageError(message, where=model.path, hint="Cut before the loop's Enter or after its Exit.")
+    missing = prepare(session, outputs, named).findings.missing_feeds
+    needed = [feed.name for feed in missing if graph.defines(feed.name) and feed.name not in model.assets]
+    own = {name: at for at, name in enumerate(graph.inputs)}
+    added = sorted(dict.fromkeys(needed), key=lambda name: own.get(name, len(own)))
+    cut = prune(graph, outputs, fed={*named, *added})
+    if dangling := [name for name in cut.sources if not graph.defines(name)]:
+        message = f"the part reads {quote_names(dangling)}, which the graph does not have"
+        raise CorruptFileError(message, where=model.path, hint="The graph was cut short or edited.")
+    added += [name for name in cut.sources if name not in (*named, *added) and name not in graph.initializers]
+    warnings = []
+    if unused := [name for name in named if name not in cut.sources]:
+        warnings.append(f"the outputs do not depend on {quote_names(unused)}")
+    if named and added:
+        warnings.append(f"the outputs also need {quote_names(added)}, so the part takes that as input too")
+    return [*named, *added], warnings
+
+
+def _ports(
+    model: Model, inputs: list[str], outputs: list[str], given: Mapping[str, ValueType]
+) -> tuple[tuple[Port, ...], tuple[Port, ...]]:
+    """ONNX needs a type and a rank for each. TensorFlow needs only the element types of the inputs."""
+    graph = model.require_graph()
+    is_strict = graph.dialect is Dialect.ONNX
+    ports = find_ports(model, inputs, outputs, given, try_running=[*inputs, *(outputs if is_strict else ())])
+    if is_strict:
+        unknown = [name for name, port in ports.items() if not port.is_known]
+    else:
+        unknown = [name for name in inputs if ports[name].type.dtype is None]
+    if unknown:
+        raise UsageError(
+            f"neither the file, shape inference nor a trial run tells the type of {quote_names(unknown)}",
+            where=model.path,
+            hint=f"Give each one's element type and rank, like this: --type '{unknown[0]}=float32[batch,?]'.",
+        )
+    if not given.keys().isdisjoint(inputs):
+        ports |= {name: _without_sizes(ports[name]) for name in outputs if name not in (*given, *inputs)}
+    return tuple(ports[name] for name in inputs), tuple(ports[name] for name in outputs)
+
+
+def _without_sizes(port: Port) -> Port:
+    """Sizes that held for the model's own inputs may not hold for inputs of a given shape."""
+    return port._replace(type=replace(port.type, shape=port.type.shape and (None,) * len(port.type.shape)))
