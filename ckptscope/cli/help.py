@@ -1,11 +1,11 @@
-"""Help pages: plain text that ends in examples, and that says nothing in Python's words."""
+"""Typer's commands, with help that is plain text, ends in examples, and says nothing in Python's words."""
 
+import math
 import re
 from typing import Any
 
+from typer import BadParameter
 from typer.core import TyperArgument, TyperCommand, TyperGroup
-
-from ckptscope.cli.parsing import QuickParsing
 
 
 class _WithExamples:
@@ -18,14 +18,22 @@ class _WithExamples:
                 formatter.write(f"  {example}\n")
 
 
-class Program(_WithExamples, QuickParsing, TyperGroup):
+class Program(_WithExamples, TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         with formatter.section("Commands"):
             summaries = {name: (each.help or "").partition("\n\n")[0] for name, each in self.commands.items()}
             formatter.write_dl(list(summaries.items()))
 
 
-class Command(_WithExamples, QuickParsing, TyperCommand):
+class Command(_WithExamples, TyperCommand):
+    def invoke(self, ctx: Any) -> Any:
+        # NaN is outside no range, and as a tolerance or a bound it would let every value pass.
+        for parameter in self.params:
+            value = ctx.params.get(parameter.name)
+            if isinstance(value, float) and math.isnan(value):
+                raise BadParameter("nan is not a number.", param_hint=repr(parameter.opts[0]))
+        return super().invoke(ctx)
+
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return [*(_shown(each) for each in self.params if isinstance(each, TyperArgument)), "[OPTIONS]"]
 

@@ -4,10 +4,11 @@ import json
 import os
 import subprocess
 import sys
+from importlib import metadata
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
+from safetensors.numpy import save, save_file
 
 from ckptscope import __version__
 from ckptscope.cli import main as entry
@@ -38,6 +39,7 @@ def test_each_help_has_an_example(command, capsys):
         (["inspect", "--dept", "1"], "--depth"),
         (["inspect", ALEXNET, "--jobs", "0"], "--jobs"),
         (["inspect", ALEXNET, "--sort", "colour"], "--sort"),
+        (["diff", ALEXNET, ALEXNET, "--rtol", "nan"], "--rtol"),
         (["inspect", "no/such/model"], "no/such"),
         (["inspect", "caf\udce9"], r"caf\xe9"),
         (["inspect", __file__], "test_frame.py"),
@@ -133,4 +135,15 @@ def test_the_shell_completes_commands():
 def test_listing_a_checkpoint_imports_nothing_heavy():
     script = "import sys; from ckptscope.cli.main import main; main(sys.argv[1:]); print(*sys.modules)"
     *_, loaded = subprocess.check_output([sys.executable, "-c", script, "inspect", ALEXNET]).splitlines()
-    assert not {b"numpy", b"onnx", b"ml_dtypes", b"textual", b"rich", b"pydantic"} & set(loaded.split())
+    assert not {b"numpy", b"onnx", b"ml_dtypes", b"textual", b"rich"} & set(loaded.split())
+    assert b"pydantic" not in loaded.split() or any("pydantic" in each for each in metadata.requires("typer"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_file_names_need_not_be_utf8(tmp_path):
+    model, exported = tmp_path / "caf\udce9.safetensors", tmp_path / "th\udce9.npz"
+    model.write_bytes(save({"w": np.arange(3.0)}))
+    subprocess.run(
+        [*PROGRAM, "export", model, "-o", exported, "--match", "w", "--match", "\udce9"], check=True
+    )
+    assert np.load(exported)["w"].tolist() == [0, 1, 2]
