@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ast
+import os
 from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from google.protobuf import descriptor_pool, message_factory
@@ -42,7 +40,10 @@ MODEL_PATHS = _model_paths()
 
 
 def parse_model(data: bytes) -> ModelProto:
-    """The message, of a class that has the fields of `onnx.ModelProto` but is not that class."""
+    """The message, of a class that has the fields of `onnx.ModelProto` but is not that class.
+
+    A field that is newer than our descriptor is kept, and is written again when the message is serialized.
+    """
     model: ModelProto = _model_class().FromString(data)
     return model
 
@@ -54,32 +55,9 @@ def text(value: str | bytes) -> str:
 
 @cache
 def _model_class() -> Any:
+    """From `schema.binpb`, since importing `onnx` would bring numpy and ml_dtypes."""
     # A private pool cannot clash with the classes that a later `import onnx` makes.
     pool = descriptor_pool.DescriptorPool()
-    pool.AddSerializedFile(_descriptor_in_source() or _descriptor_by_import())
+    with open(os.path.join(os.path.dirname(__file__), "schema.binpb"), "rb") as file:
+        pool.AddSerializedFile(file.read())
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("onnx.ModelProto"))
-
-
-def _descriptor_in_source() -> bytes | None:
-    """The schema that protoc embedded in the `onnx` package, whose import would bring numpy and ml_dtypes."""
-    try:
-        spec = find_spec("onnx")
-        tree = ast.parse(Path((spec and spec.origin) or "").with_name("onnx_ml_pb2.py").read_bytes())
-    except (OSError, SyntaxError, ValueError):
-        return None
-    for statement in tree.body:
-        match statement:
-            case ast.Assign(
-                value=ast.Call(
-                    func=ast.Attribute(attr="AddSerializedFile"), args=[ast.Constant(bytes(found))]
-                )
-            ):
-                return found
-    return None
-
-
-def _descriptor_by_import() -> bytes:
-    import onnx
-
-    serialized: bytes = onnx.ModelProto.DESCRIPTOR.file.serialized_pb
-    return serialized
