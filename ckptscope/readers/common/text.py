@@ -1,6 +1,5 @@
 """Text files as people's editors and shells save them."""
 
-import codecs
 import json
 from typing import Any
 
@@ -9,30 +8,19 @@ from ckptscope.limits import MAX_HEADER_NBYTES, check_limit
 from ckptscope.sources import Source
 
 _AGAIN = "Copy or download the file again."
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 
 
 def read_text(source: Source) -> str:
     """A whole file's text, with no byte-order mark and with `\\n` for every line end."""
     check_limit("the size of the text", source.size, MAX_HEADER_NBYTES, where=source.path)
-    return decode_text(source.span(0, source.size, "text").read(), where=source.path)
-
-
-def decode_text(data: bytes, *, where: str) -> str:
-    encoding = _encoding_of(data)
+    data = source.span(0, source.size, "text").read()
+    encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
         raise CorruptFileError(
             f"is not {encoding.removesuffix('-sig').upper()} text at byte {error.start:,}",
-            where=where,
+            where=source.path,
             hint="If it was edited, save it again as UTF-8.",
         ) from None
     return _with_plain_line_ends(text)
@@ -65,17 +53,5 @@ def parse_json_object(text: str | bytes, *, where: str) -> dict[str, Any]:
 
 def leading_text(source: Source) -> str:
     """The start of a file as text, less leading spaces, to recognize it by. It never fails to decode."""
-    return _with_plain_line_ends(source.head.decode(_encoding_of(source.head), "replace")).lstrip()
-
-
-def _encoding_of(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    # With no mark, UTF-16 shows in the zero byte beside each of the ASCII characters that come first.
-    even, odd = data[0:16:2], data[1:16:2]
-    if len(odd) > 1 and all(even) and not any(odd):
-        return "utf-16-le"
-    if len(odd) > 1 and all(odd) and not any(even):
-        return "utf-16-be"
-    return "utf-8"
+    head = source.head
+    return _with_plain_line_ends(head.decode(json.detect_encoding(head), "replace")).lstrip()
