@@ -27,7 +27,7 @@ def stored(values, checksum=None):
     return Tensor("w", dtype, values.shape, RawStorage(source.span(1, values.nbytes, "w"), dtype, checksum))
 
 
-@settings(max_examples=400, deadline=None, derandomize=True)
+@settings(max_examples=400)
 @given(st.data())
 def test_any_index_selects_what_numpy_selects(data):
     shape = data.draw(npst.array_shapes(min_dims=1, max_dims=4, max_side=7))

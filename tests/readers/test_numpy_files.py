@@ -59,7 +59,7 @@ def test_a_deflated_array_streams_in_flat_memory(tmp_path):
     assert peak < tensor.nbytes / 4
 
 
-@settings(max_examples=150, deadline=None)
+@settings(max_examples=150)
 @given(st.lists(st.tuples(st.integers(1, 5), st.integers(0, 40)), min_size=1, max_size=4), st.data())
 def test_any_run_of_a_strided_view_is_as_in_numpy(axes, data):
     shape, strides = zip(*axes, strict=True)

@@ -129,7 +129,7 @@ def test_unused_tensors_are_no_obstacle_but_another_type_is():
 NAMES = st.lists(st.text("ab1/.=\\$", min_size=1, max_size=5), min_size=4, max_size=4, unique=True)
 
 
-@settings(deadline=None, max_examples=150)
+@settings(max_examples=150)
 @given(NAMES, st.data())
 def test_rules_make_exactly_the_renames_whatever_the_names(old, data):
     new = data.draw(NAMES | st.permutations(old))

@@ -60,7 +60,7 @@ def test_any_values_agree_with_exact_arithmetic(dtype, is_large, monkeypatch):
     if is_large:
         treat_as_large(monkeypatch, block=2)
 
-    @settings(max_examples=25, deadline=None, derandomize=True, database=None)
+    @settings(max_examples=25)
     @given(arrays.arrays(dtype, arrays.array_shapes(max_dims=1, max_side=14)))
     def check(values):
         assert_agrees_with_rationals(values)

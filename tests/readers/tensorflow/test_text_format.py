@@ -42,7 +42,7 @@ def test_a_printed_saved_model_reads_back(style):
     assert parsed("SavedModel", text_format.MessageToString(message, **style)) == message
 
 
-@settings(deadline=None, max_examples=50)
+@settings(max_examples=50)
 @given(st.binary())
 def test_any_bytes_read_back(data):
     assert parsed("AttrValue", text_format.MessageToString(message_class("AttrValue")(s=data))).s == data
