@@ -13,11 +13,11 @@ from importlib import import_module
 
 from ckptscope.model import Dialect
 from ckptscope.runtime.registry import registered_ops
+from scripts.strict_arrays import strict_backend
 from scripts.tf_differential import families
 from scripts.tf_differential.cases import GENERATORS
 from scripts.tf_differential.client import Oracle
 from scripts.tf_differential.comparison import difference, write_recording
-from tests.runtime.strict_arrays import strict_backend
 
 _FAMILIES = [module.name for module in pkgutil.iter_modules(families.__path__)]
 _NOT_RUN_BY_TENSORFLOW = {

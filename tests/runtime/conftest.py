@@ -3,7 +3,7 @@ import os
 import pytest
 
 from ckptscope.runtime.backend import CudaBackend
-from tests.runtime.strict_arrays import strict_backend
+from scripts.strict_arrays import strict_backend
 
 _GPU = [pytest.param("cuda", marks=pytest.mark.gpu)] if os.environ.get("CKPTSCOPE_TEST_GPU") else []
 

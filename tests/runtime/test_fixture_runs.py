@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ckptscope
-from tests.runtime.strict_arrays import strict_backend
+from scripts.strict_arrays import strict_backend
 from tests.support import FIXTURES, cases_with, expected, path_of
 
 

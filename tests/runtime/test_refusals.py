@@ -8,9 +8,9 @@ import ckptscope
 from ckptscope import Session
 from ckptscope.errors import LimitError, RunError
 from ckptscope.runtime import onnx_backend
+from scripts.strict_arrays import strict_backend
 from tests.runtime.graphs import tf_const, tf_model, tf_node
 from tests.runtime.ops.onnx.oracle import make_model, node_model
-from tests.runtime.strict_arrays import strict_backend
 from tests.runtime.test_scheduler import counting_loop
 
 

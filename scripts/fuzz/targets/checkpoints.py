@@ -19,10 +19,10 @@ from ckptscope.sources import MemorySource
 from ckptscope.sources.checksum import Crc
 from ckptscope.writers.tensorflow.bundle import DATA_SUFFIX, write_bundle
 from ckptscope.writers.tensorflow.table import mask, write_table
+from scripts import FIXTURES
 from scripts.fuzz.messages import Mutator, nested
 from scripts.fuzz.mutation import damage, mutate_bytes, mutate_text, saved_text
 from scripts.fuzz.targets import chooser, put, target, try_files
-from tests.support import FIXTURES, path_of
 
 
 def _entries(path):
@@ -151,7 +151,7 @@ def checkpoint_v1():
 def _object_graphs():
     """Small object graphs, each with the keys of its tensors, cut down to a few of the real objects."""
     for case in ("tf2-events-run", "tf2-object", "tf2-keras3-object"):
-        with ckptscope.open(path_of(case) if case != "tf2-events-run" else FIXTURES / case) as model:
+        with ckptscope.open(FIXTURES / case) as model:
             graph = message_class("TrackableObjectGraph").FromString(
                 model.tensors[OBJECT_GRAPH_KEY].numpy().item()
             )

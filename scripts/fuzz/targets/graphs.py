@@ -12,10 +12,10 @@ from ckptscope.readers.common import wire
 from ckptscope.readers.onnx.schema import MODEL_PATHS
 from ckptscope.readers.tensorflow.schema import message_class
 from ckptscope.sources import MemorySource
+from scripts import FIXTURES
 from scripts.fuzz.messages import Mutator, nested
 from scripts.fuzz.mutation import damage, mutate_text, saved_text
 from scripts.fuzz.targets import chooser, target, try_files
-from tests.support import FIXTURES
 
 _META_GRAPHS = (
     "saver-v1v2",

@@ -9,10 +9,10 @@ import zipfile
 from functools import cache
 from itertools import pairwise
 
+from scripts import FIXTURES
 from scripts.fuzz.mutation import NUMBERS, WORDS, damage, mutate_bytes, mutate_list, rounds
 from scripts.fuzz.targets import target, try_files
 from scripts.fuzz.zips import zipped
-from tests.support import FIXTURES
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _DATA = struct.pack("<6q", 0, 1, 1, 0, 1, 2)

@@ -9,10 +9,10 @@ import zipfile
 import h5py
 import numpy as np
 
+from scripts import FIXTURES
 from scripts.fuzz.mutation import NUMBERS, damage, mutate_json, mutate_text, rounds, saved_text
 from scripts.fuzz.targets import chooser, target, try_files
 from scripts.fuzz.zips import zipped
-from tests.support import FIXTURES
 
 
 def mutated_json(rng, value, words=()):
