@@ -80,14 +80,14 @@ class InflatedSource(Source):
             self._cursors.remove(nearest)
             return nearest
 
-    def _inflate(self, cursor: Cursor, most: int) -> bytes:
+    def _inflate(self, cursor: Cursor, max_nbytes: int) -> bytes:
         pending = cursor.state.unconsumed_tail
         if not pending:
             nbytes = min(_INPUT_NBYTES, self._deflated.size - cursor.fetched)
             pending = self._deflated.span(cursor.fetched, nbytes, "compressed data").read()
             cursor.fetched += nbytes
         try:
-            data = cursor.state.decompress(pending, min(most, _OUTPUT_NBYTES))
+            data = cursor.state.decompress(pending, min(max_nbytes, _OUTPUT_NBYTES))
         except zlib.error as error:
             raise CorruptFileError(f"cannot be decompressed: {error}", where=self.path, hint=_HINT) from None
         if not data and (cursor.state.eof or not pending):

@@ -118,13 +118,13 @@ class LocalPath(Location):
 
     @property
     def name(self) -> str:
-        return os.path.basename(self._spelled_out())
+        return os.path.basename(self._without_dots())
 
     @property
     def parent(self) -> LocalPath:
-        return LocalPath(os.path.dirname(self._spelled_out()) or os.curdir)
+        return LocalPath(os.path.dirname(self._without_dots()) or os.curdir)
 
-    def _spelled_out(self) -> str:
+    def _without_dots(self) -> str:
         dots = os.path.basename(self.path) in (os.curdir, os.pardir)
         return os.path.abspath(self.path) if dots else self.path
 

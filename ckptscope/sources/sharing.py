@@ -16,7 +16,7 @@ def shared_when_unpickled(make: Callable[..., Source], *arguments: Any) -> tuple
 
 
 @lru_cache(_MAX_SHARED)
-def _shared(recipe: bytes) -> Source:
-    make, arguments = pickle.loads(recipe)
+def _shared(pickled: bytes) -> Source:
+    make, arguments = pickle.loads(pickled)
     source: Source = make(*arguments)
     return source

@@ -144,9 +144,9 @@ def walk_members(archive: Source, size_of: Callable[[str], int] = lambda name: 0
         offset = end
 
 
-def _find_descriptor(archive: Source, start: int, least: int) -> tuple[int, int, int, int] | None:
+def _find_descriptor(archive: Source, start: int, min_nbytes: int) -> tuple[int, int, int, int] | None:
     """The CRC, stored size and size that follow the data at `start`, and where the next member begins."""
-    base, step = start + least, 256
+    base, step = start + min_nbytes, 256
     while base < archive.size:
         data = Span(archive, base, min(step + 32, archive.size - base)).read()
         at = -1

@@ -24,7 +24,7 @@ from ckptscope.tui.views.base import View
 from ckptscope.tui.widgets.bars import KeyBar, TabBar, TitleBar
 from ckptscope.tui.widgets.report import GoTo
 from ckptscope.tui.widgets.search import TreePane
-from ckptscope.tui.workspace import RunOrder, Workspace
+from ckptscope.tui.workspace import FetchRequest, Workspace
 
 VIEWS = ("variables", "values", "collections", "graph", "run", "timeline", "diff")
 """`graph` is `GraphView` in `views/graph.py`."""
@@ -65,10 +65,10 @@ class Browser(App[BaseException]):
         self.animation_level = "none"
         self._opening, self._after_listing = opening, on_listed
         self.views: dict[str, View] = {}
-        self._trail = [first_view]
+        self._view_history = [first_view]
         """The views that links led through, the present one last."""
         self._title_bar, self._tabs = TitleBar(), TabBar(VIEWS)
-        self._stage = Container(id="stage")
+        self._container = Container(id="views")
         self._steps_asked = 0
 
     @property
@@ -80,7 +80,7 @@ class Browser(App[BaseException]):
         return self.views[self._tabs.active]
 
     def compose(self) -> ComposeResult:
-        yield from (self._title_bar, self._tabs, self._stage, KeyBar())
+        yield from (self._title_bar, self._tabs, self._container, KeyBar())
 
     async def on_mount(self) -> None:
         if self._opening.done():
@@ -93,11 +93,11 @@ class Browser(App[BaseException]):
             self.exit(error)
             return
         self._title_bar.show(self.workspace.model)
-        self._stage.display = False  # Drawing empty panes would only delay the full ones.
-        await self._show(self._trail[-1])
+        self._container.display = False  # Drawing empty panes would only delay the full ones.
+        await self._show(self._view_history[-1])
         with suppress(TimeoutError):
             await asyncio.wait_for(self.view.query_one(TreePane).is_listed.wait(), _FIRST_ROWS_SECONDS)
-        self._stage.display = True
+        self._container.display = True
         self.view.focus_first()
         self.call_after_refresh(self._after_listing)
 
@@ -115,31 +115,31 @@ class Browser(App[BaseException]):
         for view in self.views.values():
             view.display = view is self.view
         if is_new:
-            await self._stage.mount(self.view)
+            await self._container.mount(self.view)
             self.view.load()
         self.view.enter()
         self.view.focus_first()
 
     async def action_view(self, name: str) -> None:
-        self._trail = list(dict.fromkeys([self._tabs.active, name]))
+        self._view_history = list(dict.fromkeys([self._tabs.active, name]))
         await self._show(name)
 
     async def on_go_to(self, link: GoTo) -> None:
         if link.view != self._tabs.active:
-            self._trail.append(link.view)
+            self._view_history.append(link.view)
             await self._show(link.view)
         if link.target is not None:
             self.view.reveal(link.target)
 
     async def action_back(self) -> None:
-        if not self.view.cancel() and len(self._trail) > 1:
-            self._trail.pop()
-            await self._show(self._trail[-1])
+        if not self.view.cancel() and len(self._view_history) > 1:
+            self._view_history.pop()
+            await self._show(self._view_history[-1])
 
     def action_run(self, first_nan: bool = False) -> None:
         """With nothing of the graph selected, the Run view offers the likely outputs."""
         fetch = selected.fetch if (selected := self.view.selected()) else None
-        self.post_message(GoTo("run", None if fetch is None else RunOrder(fetch, first_nan)))
+        self.post_message(GoTo("run", None if fetch is None else FetchRequest(fetch, first_nan)))
 
     def action_copy_name(self) -> None:
         self._copy(selected.name if (selected := self.view.selected()) else None)
@@ -150,17 +150,17 @@ class Browser(App[BaseException]):
     def _copy(self, text: str | None) -> None:
         if text is not None:
             self.copy_to_clipboard(text.encode(errors="backslashreplace").decode())
-        self.view.tell("Nothing is selected." if text is None else f"Copied {text}")
+        self.view.show_message("Nothing is selected." if text is None else f"Copied {text}")
 
     def action_save(self) -> None:
         from ckptscope.tui.dialogs.save import save_prompt
 
         selected = self.view.selected()
         if selected is None or selected.tensor is None:
-            self.view.tell("Select a stored tensor, or a run's result, to save it.")
+            self.view.show_message("Select a stored tensor, or a run's result, to save it.")
         else:
             prompt = save_prompt(self.workspace.model, selected.tensor)
-            self.push_screen(prompt, lambda saved: self.view.tell(saved) if saved else None)
+            self.push_screen(prompt, lambda saved: self.view.show_message(saved) if saved else None)
 
     def action_step(self, by: int) -> None:
         """Keys that come while a checkpoint is being opened add up."""
@@ -183,7 +183,7 @@ class Browser(App[BaseException]):
 
         def fail(error: CkptscopeError) -> None:
             self._steps_asked = 0
-            self.view.complain(error)
+            self.view.show_error(error)
 
         in_background(self, "open", opener, show, fail)
 

@@ -15,7 +15,7 @@ from ckptscope.analysis.scan.scanner import CancelledError, Scanner
 from ckptscope.errors import CkptscopeError, unexpected
 
 _T = TypeVar("_T")
-_QUICK_SECONDS = 0.3
+_WAIT_SECONDS = 0.3
 
 
 class Task:
@@ -57,7 +57,7 @@ def in_background(
     async def run() -> None:
         try:
             await asyncio.sleep(delay)
-            result = await asyncio.to_thread(_guarded, work, task)
+            result = await asyncio.to_thread(_run_catching, work, task)
         except CkptscopeError as error:
             on_error(error)
         except asyncio.CancelledError:
@@ -85,12 +85,12 @@ def started(work: Callable[[], _T]) -> Future[_T]:
             future.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    if wait([future], _QUICK_SECONDS).done:
+    if wait([future], _WAIT_SECONDS).done:
         future.result()
     return future
 
 
-def _guarded(work: Callable[[Task], _T], task: Task) -> _T:
+def _run_catching(work: Callable[[Task], _T], task: Task) -> _T:
     """Whatever goes wrong becomes a message."""
     try:
         return work(task)

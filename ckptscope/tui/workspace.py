@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ckptscope.analysis.diff.weights import Pairing
     from ckptscope.analysis.stats.describe import Stats
 
-_MAX_REMEMBERED = 1000
+_MAX_CACHED_STATS = 1000
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Selected:
 
 
 @dataclass(frozen=True)
-class RunOrder:
+class FetchRequest:
     fetch: str
     first_nan: bool = False
 
@@ -73,7 +73,7 @@ class Workspace:
         from ckptscope.analysis.stats.describe import stats
 
         if (known := self._stats.get(tensor)) is None:
-            if len(self._stats) >= _MAX_REMEMBERED:
+            if len(self._stats) >= _MAX_CACHED_STATS:
                 self._stats.clear()
             known = self._stats[tensor] = stats(tensor, scanner=task.scanner)
         return known

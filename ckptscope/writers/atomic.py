@@ -49,16 +49,16 @@ def atomic_files(
     inputs = list(inputs)
     for path in paths:
         check_target(path, force=force, inputs=inputs)
-    drafts = [_draft_name(path) for path in paths]
+    temporaries = [_temporary_name(path) for path in paths]
     try:
         with ExitStack() as stack:
-            files: list[BinaryIO] = [stack.enter_context(open(draft, "x+b")) for draft in drafts]
+            files: list[BinaryIO] = [stack.enter_context(open(temporary, "x+b")) for temporary in temporaries]
             yield files
             for file in files:
                 file.flush()
                 os.fsync(file.fileno())
-        for draft, path in zip(drafts, paths, strict=True):
-            _publish(draft, path, force=force)
+        for temporary, path in zip(temporaries, paths, strict=True):
+            _rename(temporary, path, force=force)
     except OSError as error:
         raise AccessError(
             f"cannot be written: {error.strerror or error}",
@@ -66,28 +66,28 @@ def atomic_files(
             hint="Check the folder's permissions and the disk's free space.",
         ) from error
     finally:
-        for draft in drafts:
+        for temporary in temporaries:
             with suppress(OSError):
-                os.unlink(draft)
+                os.unlink(temporary)
 
 
-def _draft_name(path: str) -> str:
+def _temporary_name(path: str) -> str:
     """A name that no reader takes for a model, should the process be killed outright."""
     return os.path.join(os.path.dirname(path), f".ckptscope-{os.urandom(6).hex()}.part")
 
 
-def _publish(draft: str, path: str, *, force: bool) -> None:
+def _rename(temporary: str, path: str, *, force: bool) -> None:
     if force:
         with suppress(OSError):
-            shutil.copymode(path, draft)
-        os.replace(draft, path)
+            shutil.copymode(path, temporary)
+        os.replace(temporary, path)
         return
     try:
-        os.link(draft, path)  # Unlike a rename, this fails if the name was taken in the meantime.
+        os.link(temporary, path)  # Unlike a rename, this fails if the name was taken in the meantime.
     except OSError:
         if os.path.lexists(path):
             raise _exists(path) from None
-        os.replace(draft, path)  # The file system has no hard links.
+        os.replace(temporary, path)  # The file system has no hard links.
 
 
 def _is_same_file(a: str, b: str) -> bool:

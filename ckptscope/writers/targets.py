@@ -20,7 +20,7 @@ from ckptscope.writers.payload import BlocksOf
 from ckptscope.writers.safetensors import CODES, METADATA_KEY, write_safetensors
 from ckptscope.writers.tensor_file import portable_dtype
 from ckptscope.writers.tensorflow.bundle import DATA_SUFFIX, INDEX_SUFFIX, write_bundle
-from ckptscope.writers.tensorflow.object_graph import fitted_object_graph
+from ckptscope.writers.tensorflow.object_graph import pruned_object_graph
 
 BOOKKEEPING = frozenset({OBJECT_GRAPH_KEY})
 """Stored names of tensors that describe the other tensors, and mean nothing in another format."""
@@ -95,7 +95,7 @@ class _Npz(Target):
     format = "npz"
 
     def stored_dtype(self, dtype: DType) -> DType | None:
-        return dtype if dtype.read_as in (None, "object") and _is_numpys_own(dtype) else None
+        return dtype if dtype.read_as in (None, "object") and _is_native(dtype) else None
 
     def allows_name(self, name: str) -> bool:
         return name.isprintable() and len(name.encode()) <= _MAX_ZIP_NAME_NBYTES
@@ -104,7 +104,7 @@ class _Npz(Target):
         return write_npz(files[0], tensors, blocks_of)
 
 
-def _is_numpys_own(dtype: DType) -> bool:
+def _is_native(dtype: DType) -> bool:
     return portable_dtype(dtype.to_numpy()) == dtype.to_numpy()
 
 
@@ -125,14 +125,14 @@ class _Checkpoint(Target):
         return not re.search("^\0|[\ud800-\udc7f\udd00-\udfff]", name) and name not in BOOKKEEPING
 
     def bookkeeping(self, stored: Tensor, new_names: Mapping[str, str]) -> Tensor | None:
-        return fitted_object_graph(stored, new_names)
+        return pruned_object_graph(stored, new_names)
 
     def check(self, *, force: bool) -> None:
         if os.path.isdir(self.path) or not os.path.basename(self.path):
             hint = f"Give a prefix in it, such as {os.path.join(self.path, 'model.ckpt')}."
             raise UsageError("is a folder", where=self.path, hint=hint)
         super().check(force=force)
-        for path in self._leftovers():
+        for path in self._stale_files():
             # The graph that was given for the input may well be the one that the output is meant for.
             is_free = path.endswith(".meta") and not _is_same_prefix(self.path, self.model.path)
             check_target(path, force=True, inputs=() if is_free else inputs_of(self.model))
@@ -141,13 +141,15 @@ class _Checkpoint(Target):
                 raise UsageError("would be taken for a part of the new checkpoint", where=path, hint=hint)
 
     def write(self, tensors: Sequence[Tensor], blocks_of: BlocksOf, *, force: bool) -> list[str]:
-        return super().write(tensors, blocks_of, force=force) + list(map(self._settle, self._leftovers()))
+        return super().write(tensors, blocks_of, force=force) + list(
+            map(self._remove_if_shard, self._stale_files())
+        )
 
     def _write(self, files: list[BinaryIO], tensors: Sequence[Tensor], blocks_of: BlocksOf) -> list[str]:
         write_bundle(files[0], files[1], tensors, blocks_of)
         return []
 
-    def _leftovers(self) -> list[str]:
+    def _stale_files(self) -> list[str]:
         """The other files under this prefix: shards, a graph, a checkpoint in the older format."""
         folder, prefix = os.path.split(self.path)
         own = set(map(os.path.basename, self.paths))
@@ -157,12 +159,12 @@ class _Checkpoint(Target):
             raise AccessError(f"cannot be listed: {error.strerror}", where=folder or os.curdir) from error
         return [os.path.join(folder, n) for n in names if prefix in (n, prefix_of(n)) and n not in own]
 
-    def _settle(self, leftover: str) -> str:
-        if os.path.basename(leftover).startswith(f"{os.path.basename(self.path)}.data-"):
+    def _remove_if_shard(self, stale_file: str) -> str:
+        if os.path.basename(stale_file).startswith(f"{os.path.basename(self.path)}.data-"):
             with suppress(OSError):
-                os.unlink(leftover)
-                return f"removed {leftover}, a shard of the checkpoint that was replaced"
-        return f"{leftover} was there before and is unchanged: remove it unless it fits the new values"
+                os.unlink(stale_file)
+                return f"removed {stale_file}, a shard of the checkpoint that was replaced"
+        return f"{stale_file} was there before and is unchanged: remove it unless it fits the new values"
 
 
 def _is_same_prefix(a: str, b: str) -> bool:

@@ -81,7 +81,7 @@ def _write_text(file: BinaryIO, tensor: Tensor, blocks: Iterable[Values], *, is_
     width = tensor.shape[-1] if tensor.ndim > 1 and (is_csv or not is_strings) else 1
     done = formulas = 0
     for block in blocks:
-        cells = list(map(_escaped, block)) if is_strings else _spelt(block)
+        cells = list(map(_escaped, block)) if is_strings else _formatted(block)
         if is_strings and is_csv:
             formulas += sum(cell.startswith(_FORMULA_STARTS) for cell in cells)
             cells = list(map(_quoted, cells))
@@ -98,7 +98,7 @@ def _write_text(file: BinaryIO, tensor: Tensor, blocks: Iterable[Values], *, is_
     return notes
 
 
-def _spelt(block: Values) -> list[str]:
+def _formatted(block: Values) -> list[str]:
     """The fewest digits that read back as the same value."""
     if block.dtype.kind == "b":
         block = block.view(np.uint8)

@@ -9,5 +9,5 @@ def same_everywhere(monkeypatch):
     monkeypatch.chdir(FIXTURES)
     monkeypatch.setenv("CKPTSCOPE_DEBUG", "1")
     monkeypatch.delenv("NO_COLOR", raising=False)
-    for delay in ("_CHECK_DELAY", "_REST"):
+    for delay in ("_CHECK_DELAY", "_DWELL_SECONDS"):
         monkeypatch.setattr(f"ckptscope.tui.views.variables.{delay}", 0)

@@ -68,7 +68,7 @@ async def test_jumps_go_to_the_minimum_the_maximum_and_the_first_nan(tmp_path):
 
 
 async def test_the_grid_reads_only_what_is_near_the_screen(tmp_path, monkeypatch):
-    monkeypatch.setattr("ckptscope.tui.views.variables._CHECKED_UNASKED_NBYTES", 0)
+    monkeypatch.setattr("ckptscope.tui.views.variables._AUTO_CHECK_MAX_NBYTES", 0)
     async with browsing(saved(tmp_path, t=np.ones((50_000, 40), np.int8))) as user:
         await user.press("j")
         counts, read = [], RawStorage.read

@@ -74,7 +74,7 @@ async def test_non_finite_tensors_are_marked_and_n_goes_to_them():
 
 
 async def test_a_large_model_is_checked_only_when_asked(monkeypatch):
-    monkeypatch.setattr("ckptscope.tui.views.variables._CHECKED_UNASKED_NBYTES", 100)
+    monkeypatch.setattr("ckptscope.tui.views.variables._AUTO_CHECK_MAX_NBYTES", 100)
     async with browsing("diverged-run/model.ckpt-300") as user:
         assert not user.view.flaws.of_tensor
         assert "c checks every value" in user.screen

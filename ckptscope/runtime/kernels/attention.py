@@ -44,7 +44,7 @@ def softmax_with_sinks(xp: ArrayModule, logits: Array, sinks: Array) -> Array:
     return weights / (weights.sum(axis=3, keepdims=True) + xp.exp(sinks - peak))
 
 
-def hide(xp: ArrayModule, logits: Array, hidden: Array) -> Array:
+def mask_logits(xp: ArrayModule, logits: Array, hidden: Array) -> Array:
     """The logits with the lowest number where `hidden`, so that a row that sees nothing stays finite."""
     return xp.where(hidden, logits.dtype.type(np.finfo(logits.dtype).min), logits)
 

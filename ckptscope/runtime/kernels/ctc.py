@@ -19,8 +19,8 @@ def ctc_loss(
     states = np.full(2 * len(labels) + 1, blank)
     states[1::2] = labels
     emissions = logs[:, states]
-    arriving = _arrivals(emissions, states, merge_repeated)
-    leaving = _arrivals(emissions[::-1, ::-1], states[::-1], merge_repeated)[::-1, ::-1]
+    arriving = _forward_pass(emissions, states, merge_repeated)
+    leaving = _forward_pass(emissions[::-1, ::-1], states[::-1], merge_repeated)[::-1, ::-1]
     paths = arriving + emissions + leaving
     total = float(np.logaddexp.reduce(paths[0]))
     gradient = np.exp(logs)
@@ -29,7 +29,7 @@ def ctc_loss(
     return -total, gradient
 
 
-def _arrivals(emissions: HostArray, states: HostArray, merge_repeated: bool) -> HostArray:
+def _forward_pass(emissions: HostArray, states: HostArray, merge_repeated: bool) -> HostArray:
     """The log probability of being in each state at each time, before that time's emission."""
     is_label = np.arange(len(states)) % 2 == 1
     may_stay = ~is_label | merge_repeated

@@ -32,9 +32,9 @@ def suppress(
     scores: HostArray,
     overlaps: Overlaps,
     *,
-    most: int,
+    max_boxes: int,
     threshold: float,
-    least_score: float,
+    min_score: float,
     sigma: float = 0,
 ) -> tuple[HostArray, HostArray]:
     """Non-maximum suppression: the indices and scores of the boxes kept, the best first.
@@ -43,16 +43,16 @@ def suppress(
     """
     kept: list[int] = []
     kept_scores = []
-    left = np.flatnonzero(scores > least_score)
+    left = np.flatnonzero(scores > min_score)
     scores = scores[left]
-    while left.size and len(kept) < most:
+    while left.size and len(kept) < max_boxes:
         best = scores.argmax()
         kept.append(left[best])
         kept_scores.append(scores[best])
         overlap = overlaps(left[best], left)
         if sigma > 0:
             scores = scores * np.exp(-0.5 / sigma * overlap * overlap)
-        stays = scores > least_score if sigma > 0 else ~(overlap > threshold)
+        stays = scores > min_score if sigma > 0 else ~(overlap > threshold)
         stays[best] = False
         left, scores = left[stays], scores[stays]
     return np.array(kept, np.int64), np.array(kept_scores, scores.dtype)

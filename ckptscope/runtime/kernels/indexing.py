@@ -126,7 +126,7 @@ def true_coordinates(xp: ArrayModule, x: Array) -> Array:
     return xp.argwhere(x.astype(bool, copy=False)).astype(np.int64, copy=False)
 
 
-def rows_under(x: Array, ids: Array) -> Array:
+def rows_by_id(x: Array, ids: Array) -> Array:
     """`x` as one row for each of `ids`, whose shape is the start of its own."""
     if x.shape[: ids.ndim] != ids.shape:
         raise OpError(f"shape {list(x.shape)} does not start with that of the indices, {list(ids.shape)}")

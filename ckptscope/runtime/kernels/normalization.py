@@ -6,7 +6,7 @@ from ckptscope.runtime.arrays import Array, ArrayModule, OpError
 from ckptscope.runtime.kernels.fusion import can_fuse, fused
 from ckptscope.runtime.kernels.pooling import sum_pool
 from ckptscope.runtime.kernels.reductions import reduce_mean, reduce_sum
-from ckptscope.runtime.kernels.windows import Slide, Window
+from ckptscope.runtime.kernels.windows import Window, WindowDim
 
 
 def per_channel(values: Array, x: Array, axis: int, what: str) -> Array:
@@ -129,4 +129,4 @@ def local_response_norm_gradient(
 
 def _neighbours(x: Array, axis: int, size: int) -> Window:
     size = min(size, 2 * x.shape[axis] + 1)  # A longer window adds only padding.
-    return Slide(size).padded(size - 1), *[Slide(1)] * (x.ndim - 1 - axis % x.ndim)
+    return WindowDim(size).padded(size - 1), *[WindowDim(1)] * (x.ndim - 1 - axis % x.ndim)

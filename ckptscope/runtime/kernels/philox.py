@@ -61,7 +61,7 @@ def integers(stream: Stream, count: int, low: HostArray, high: HostArray) -> Hos
     return offsets.astype(low.dtype) + low
 
 
-def _words_each(dtype: np.dtype[Any]) -> int:
+def _words_per_sample(dtype: np.dtype[Any]) -> int:
     return 2 if dtype == np.float64 else 1
 
 
@@ -74,7 +74,7 @@ def _fractions(words: HostArray, dtype: np.dtype[Any]) -> HostArray:
 
 
 def uniform(stream: Stream, count: int, dtype: np.dtype[Any]) -> HostArray:
-    return _fractions(_words(stream, count * _words_each(dtype)), dtype).astype(dtype, copy=False)
+    return _fractions(_words(stream, count * _words_per_sample(dtype)), dtype).astype(dtype, copy=False)
 
 
 def _box_muller(words: HostArray, dtype: np.dtype[Any]) -> HostArray:
@@ -84,13 +84,13 @@ def _box_muller(words: HostArray, dtype: np.dtype[Any]) -> HostArray:
 
 
 def normal(stream: Stream, count: int, dtype: np.dtype[Any]) -> HostArray:
-    words = _words(stream, (count + count % 2) * _words_each(dtype))
+    words = _words(stream, (count + count % 2) * _words_per_sample(dtype))
     return _box_muller(words, dtype)[:count].astype(dtype, copy=False)
 
 
 def truncated_normal(stream: Stream, count: int, dtype: np.dtype[Any]) -> HostArray:
     """Each block's worth of samples takes the first ones within two deviations from its own stretch."""
-    width = 4 // _words_each(dtype)
+    width = 4 // _words_per_sample(dtype)
     samples = np.empty((-(-count // width), width), dtype)
     pending, blocks = np.arange(len(samples), dtype=np.uint64), 1
     while len(pending):

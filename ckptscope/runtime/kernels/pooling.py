@@ -7,7 +7,7 @@ import numpy as np
 
 from ckptscope.runtime.arrays import Array, ArrayModule, HostArray
 from ckptscope.runtime.kernels.indexing import scatter_rows
-from ckptscope.runtime.kernels.windows import Shape, Slide, Window, count_positions, patches, taps
+from ckptscope.runtime.kernels.windows import Shape, Window, WindowDim, count_positions, patches, taps
 
 _MAX_PASSES = 16
 """A longer window is reduced in one call, which is slower for each cell than a pass for each tap."""
@@ -40,23 +40,25 @@ def average_pool(xp: ArrayModule, x: Array, window: Window, *, count_padding: bo
 
 
 def _pool(xp: ArrayModule, x: Array, window: Window, ufunc: str, neutral: float) -> Array:
-    for axis, slide in enumerate(window, x.ndim - len(window)):
-        if slide.is_identity:
+    for axis, dim in enumerate(window, x.ndim - len(window)):
+        if dim.is_identity:
             continue
-        if slide.size > _MAX_PASSES:
-            cells = patches(xp, x.swapaxes(axis, -1), (slide,), neutral)
+        if dim.size > _MAX_PASSES:
+            cells = patches(xp, x.swapaxes(axis, -1), (dim,), neutral)
             x = (cells.sum(axis=-2) if ufunc == "add" else cells.max(axis=-2)).swapaxes(axis, -1)
         else:
-            x = _pool_by_taps(xp, x, axis, slide, getattr(xp, ufunc), neutral)
+            x = _pool_by_taps(xp, x, axis, dim, getattr(xp, ufunc), neutral)
     return x
 
 
-def _pool_by_taps(xp: ArrayModule, x: Array, axis: int, slide: Slide, combine: Any, neutral: float) -> Array:
+def _pool_by_taps(
+    xp: ArrayModule, x: Array, axis: int, dim: WindowDim, combine: Any, neutral: float
+) -> Array:
     length, lead = x.shape[axis], (slice(None),) * axis
-    count = slide.count(length)
+    count = dim.count(length)
     y = xp.full((*x.shape[:axis], count, *x.shape[axis + 1 :]), neutral, x.dtype)
-    for tap in range(slide.size):
-        positions, cells = slide.overlap(tap, length, count)
+    for tap in range(dim.size):
+        positions, cells = dim.overlap(tap, length, count)
         part = y[(*lead, positions)]
         combine(part, x[(*lead, cells)], out=part)
     return y
@@ -65,11 +67,11 @@ def _pool_by_taps(xp: ArrayModule, x: Array, axis: int, slide: Slide, combine: A
 def _divisors(xp: ArrayModule, window: Window, shape: Shape, dtype: Any, count_padding: bool) -> Array:
     """How many cells each window has, to be broadcast over the positions."""
     divisors: HostArray = np.ones((), dtype)
-    for slide, length in zip(window, shape[len(shape) - len(window) :], strict=True):
-        low, high = (-slide.before, length + slide.after) if count_padding else (0, length)
-        starts = np.arange(slide.count(length)) * slide.stride - slide.before
-        first = np.maximum(0, -((starts - low) // slide.dilation))
-        stop = np.minimum(slide.size, -((starts - high) // slide.dilation))
+    for dim, length in zip(window, shape[len(shape) - len(window) :], strict=True):
+        low, high = (-dim.before, length + dim.after) if count_padding else (0, length)
+        starts = np.arange(dim.count(length)) * dim.stride - dim.before
+        first = np.maximum(0, -((starts - low) // dim.dilation))
+        stop = np.minimum(dim.size, -((starts - high) // dim.dilation))
         counts = np.maximum(stop - first, 1).astype(dtype)
         divisors = divisors[..., None] * (counts[:1] if (counts == counts[:1]).all() else counts)
     return divisors.item() if divisors.size == 1 else xp.asarray(divisors)
@@ -86,7 +88,7 @@ def locate_maxima(xp: ArrayModule, x: Array, maxima: Array, window: Window) -> A
     return found
 
 
-def route_to_maxima(xp: ArrayModule, gradient: Array, indices: Array, shape: Shape) -> Array:
+def max_pool_gradient(xp: ArrayModule, gradient: Array, indices: Array, shape: Shape) -> Array:
     """The gradient of `max_pool`, from what `locate_maxima` found."""
     size = math.prod(shape)
     flat = xp.zeros((size + 1, 1), gradient.dtype)  # The last cell takes windows of padding alone.
@@ -94,7 +96,9 @@ def route_to_maxima(xp: ArrayModule, gradient: Array, indices: Array, shape: Sha
     return scatter_rows(xp, flat, rows, gradient.reshape(-1, 1), "add")[:-1].reshape(shape)
 
 
-def route_to_ties(xp: ArrayModule, gradient: Array, x: Array, window: Window, tolerance: float) -> Array:
+def max_pool_gradient_with_ties(
+    xp: ArrayModule, gradient: Array, x: Array, window: Window, tolerance: float
+) -> Array:
     """A gradient of `max_pool` in which every cell that is near its window's maximum gets the whole."""
     maxima, y = max_pool(xp, x, window), xp.zeros(x.shape, gradient.dtype)
     for _, positions, cells in taps(window, x.shape[-len(window) :], maxima.shape[-len(window) :]):

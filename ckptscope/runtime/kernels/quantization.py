@@ -18,7 +18,9 @@ EXACT_TERMS = 2**24 // 255**2
 """How many products of two centred 8-bit codes float32 sums without rounding, in any order."""
 
 
-def spread(xp: ArrayModule, values: Array, shape: tuple[int, ...], axis: int, block_size: int = 0) -> Array:
+def broadcastable(
+    xp: ArrayModule, values: Array, shape: tuple[int, ...], axis: int, block_size: int = 0
+) -> Array:
     """Scales or zero points that are per tensor, per axis or per block, ready to broadcast to `shape`."""
     if values.size == 1 and values.ndim <= 1:
         return values.reshape(())
@@ -32,7 +34,7 @@ def spread(xp: ArrayModule, values: Array, shape: tuple[int, ...], axis: int, bl
     return values.reshape(size, *[1] * (len(shape) - axis - 1))
 
 
-def centred(codes: Array, zero: Array | None, dtype: np.dtype[Any] = FLOAT32) -> Array:
+def subtract_zero_point(codes: Array, zero: Array | None, dtype: np.dtype[Any] = FLOAT32) -> Array:
     """`codes - zero`, as floats."""
     if zero is None:
         return cast(codes, dtype)
@@ -42,7 +44,7 @@ def centred(codes: Array, zero: Array | None, dtype: np.dtype[Any] = FLOAT32) ->
 
 
 def dequantize(codes: Array, scale: Array, zero: Array | None) -> Array:
-    return centred(codes, zero) * cast(scale, FLOAT32)
+    return subtract_zero_point(codes, zero) * cast(scale, FLOAT32)
 
 
 def round_to_codes(xp: ArrayModule, ratios: Array, zero: Array | None, dtype: np.dtype[Any]) -> Array:
@@ -78,7 +80,7 @@ def check_8_bits(*operands: Array) -> None:
 def integer_matmul(xp: ArrayModule, a: Array, b: Array, a_zero: Array | None, b_zero: Array | None) -> Array:
     """The exact int32 product of 8-bit codes. BLAS has no integers, so it sums runs that floats hold."""
     check_8_bits(a, b)
-    a, b = centred(a, a_zero), centred(b, b_zero)
+    a, b = subtract_zero_point(a, a_zero), subtract_zero_point(b, b_zero)
     if min(a.ndim, b.ndim) == 0 or a.shape[-1] != b.shape[-min(b.ndim, 2)] or a.shape[-1] <= EXACT_TERMS:
         return matmul(xp, a, b).astype(np.int32)
     total: Array = 0

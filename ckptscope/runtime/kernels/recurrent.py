@@ -43,7 +43,7 @@ def simple_cell(recur: Map, activate: Map) -> Cell:
 
 def gru_cell(weights: Array, bias: Array, activations: Sequence[Map], *, reset_after: bool) -> Cell:
     """`weights` is [3 * hidden, hidden]: update, reset, candidate. `bias` is that of the last of these."""
-    gate, squash = activations
+    gate, activate_candidate = activations
     size = weights.shape[1]
     of_gates, of_candidate = weights[: 2 * size].T, weights[2 * size :].T
 
@@ -51,28 +51,34 @@ def gru_cell(weights: Array, bias: Array, activations: Sequence[Map], *, reset_a
         (h,) = state
         gates = gate(x[:, : 2 * size] + h @ of_gates)
         update, reset = gates[:, :size], gates[:, size:]
-        recalled = reset * (h @ of_candidate + bias) if reset_after else (reset * h) @ of_candidate + bias
-        return ((1 - update) * squash(x[:, 2 * size :] + recalled) + update * h,)
+        recurrent = reset * (h @ of_candidate + bias) if reset_after else (reset * h) @ of_candidate + bias
+        return ((1 - update) * activate_candidate(x[:, 2 * size :] + recurrent) + update * h,)
 
     return cell
 
 
 def lstm_cell(recur: Map, peepholes: Array | None, activations: Sequence[Map], *, coupled: bool) -> Cell:
     """Gates come as input, output, forget, candidate, and `peepholes` as the first three of those."""
-    gate, squash, emit = activations
+    gate, activate_candidate, activate_output = activations
 
     def cell(x: Array, state: State) -> State:
         h, c = state
         size, sums = h.shape[1], x + recur(h)
         if peepholes is None:
             gates = gate(sums[:, : 3 * size])
-            admit, show, keep = gates[:, :size], gates[:, size : 2 * size], gates[:, 2 * size :]
+            input_gate, output_gate, forget_gate = (
+                gates[:, :size],
+                gates[:, size : 2 * size],
+                gates[:, 2 * size :],
+            )
         else:
-            admit = gate(sums[:, :size] + peepholes[:size] * c)
-            keep = gate(sums[:, 2 * size : 3 * size] + peepholes[2 * size :] * c)
-        c = (1 - admit if coupled else keep) * c + admit * squash(sums[:, 3 * size :])
+            input_gate = gate(sums[:, :size] + peepholes[:size] * c)
+            forget_gate = gate(sums[:, 2 * size : 3 * size] + peepholes[2 * size :] * c)
+        c = (1 - input_gate if coupled else forget_gate) * c + input_gate * activate_candidate(
+            sums[:, 3 * size :]
+        )
         if peepholes is not None:  # This one looks at the new cell.
-            show = gate(sums[:, size : 2 * size] + peepholes[size : 2 * size] * c)
-        return show * emit(c), c
+            output_gate = gate(sums[:, size : 2 * size] + peepholes[size : 2 * size] * c)
+        return output_gate * activate_output(c), c
 
     return cell

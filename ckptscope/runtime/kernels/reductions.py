@@ -14,7 +14,7 @@ Axes: TypeAlias = tuple[int, ...]
 Reducer: TypeAlias = Callable[[ArrayModule, Array, Axes, bool], Array]
 Scan: TypeAlias = Literal["sum", "product", "log_sum_exp"]
 
-_LONG_SUM = 2048
+_MAX_FLOAT32_TERMS = 2048
 """Across outer axes numpy adds one term at a time, which in float32 loses digits past this many."""
 
 
@@ -36,7 +36,7 @@ def _count(x: Array, axes: Axes) -> int:
 
 def reduce_sum(xp: ArrayModule, x: Array, axes: Axes, keepdims: bool) -> Array:
     is_pairwise = xp is not np or (x.flags.c_contiguous and min(axes, default=0) == x.ndim - len(axes))
-    if x.dtype == np.float32 and not is_pairwise and _count(x, axes) > _LONG_SUM:
+    if x.dtype == np.float32 and not is_pairwise and _count(x, axes) > _MAX_FLOAT32_TERMS:
         return x.sum(axis=axes, keepdims=keepdims, dtype=np.float64).astype(x.dtype)
     return x.sum(axis=axes, keepdims=keepdims).astype(x.dtype, copy=False)
 

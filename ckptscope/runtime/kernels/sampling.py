@@ -73,8 +73,8 @@ def deformed_points(xp: ArrayModule, offsets: Array, window: Window, lengths: tu
     taps = np.indices(window_size(window)).reshape(rank, -1, 1)
     positions = np.indices(count_positions(window, lengths)).reshape(rank, 1, -1)
     points = []
-    for axis, slide in enumerate(window):
-        regular = taps[axis] * slide.dilation + positions[axis] * slide.stride - slide.before
+    for axis, dim in enumerate(window):
+        regular = taps[axis] * dim.dilation + positions[axis] * dim.stride - dim.before
         moved = offsets[:, :, axis] + xp.asarray(regular.astype(offsets.dtype))
         points.append(moved.reshape(len(offsets), regular.size))
     return points

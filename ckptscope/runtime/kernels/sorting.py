@@ -7,7 +7,7 @@ import numpy as np
 from ckptscope.runtime.arrays import Array, ArrayModule, HostArray, OpError
 from ckptscope.runtime.kernels.axes import normalize_axis
 
-_WORTH_PARTITIONING = 4
+_PARTITION_RATIO = 4
 """Where k is less than one part in this many, picking before sorting is the faster."""
 
 
@@ -18,7 +18,7 @@ def top_k(xp: ArrayModule, x: Array, k: int, axis: int = -1, *, largest: bool = 
     if not 0 <= k <= size:
         raise OpError(f"k is {k}, but axis {axis} has size {size}")
     x = xp.moveaxis(x, axis, -1)
-    if xp is np and 0 < _WORTH_PARTITIONING * k < size and not np.isnan(x).any():
+    if xp is np and 0 < _PARTITION_RATIO * k < size and not np.isnan(x).any():
         chosen = _unordered_top(x, k, largest)
         order = np.take_along_axis(chosen, _order(np, np.take_along_axis(x, chosen, -1), largest), -1)
     else:

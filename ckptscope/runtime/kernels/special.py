@@ -20,7 +20,7 @@ _ERF_POLYNOMIAL = (
 P grows beyond that, so tanh gives 1 there by itself. In float32 the result is within 3 ulp."""
 
 _NODES_PER_UNIT = 256
-_REACH = 28
+_MAX_ARGUMENT = 28
 """Beyond this, erf and erfc are constant in float64."""
 
 
@@ -53,11 +53,11 @@ def _from_table(xp: ArrayModule, x: Array, function: Callable[[float], float], t
     table = xp.asarray(_taylor_table(function, terms))
 
     def evaluate(block: Array) -> Array:
-        offset = xp.clip(block.astype(np.float64), -_REACH, _REACH)
+        offset = xp.clip(block.astype(np.float64), -_MAX_ARGUMENT, _MAX_ARGUMENT)
         node = xp.rint(offset * _NODES_PER_UNIT)
         offset -= node / _NODES_PER_UNIT
         # NaN may take any row, as its offset is NaN too.
-        row = xp.fmax(node + _REACH * _NODES_PER_UNIT, 0).astype(np.intp)
+        row = xp.fmax(node + _MAX_ARGUMENT * _NODES_PER_UNIT, 0).astype(np.intp)
         total = table[-1].take(row)
         for power in reversed(range(terms - 1)):
             total *= offset
@@ -70,7 +70,7 @@ def _from_table(xp: ArrayModule, x: Array, function: Callable[[float], float], t
 @cache
 def _taylor_table(function: Callable[[float], float], terms: int) -> HostArray:
     """The coefficients of erf or erfc, by power and node. Both satisfy f'' = -2x f'."""
-    nodes = np.arange(-_REACH * _NODES_PER_UNIT, _REACH * _NODES_PER_UNIT + 1) / _NODES_PER_UNIT
+    nodes = np.arange(-_MAX_ARGUMENT * _NODES_PER_UNIT, _MAX_ARGUMENT * _NODES_PER_UNIT + 1) / _NODES_PER_UNIT
     slope = (2 if function is math.erf else -2) / math.sqrt(math.pi) * np.exp(-nodes * nodes)
     rows = [np.array([function(node) for node in nodes.tolist()]), slope]
     for n in range(terms - 2):

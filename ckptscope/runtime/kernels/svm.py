@@ -56,16 +56,16 @@ def couple(table: HostArray) -> HostArray:
     q[:, range(classes), range(classes)] = (table * table).sum(axis=1)
     p = np.full((samples, classes), 1 / classes)
     for _ in range(100):
-        unsettled = np.abs(_slack(q, p)).max(axis=1) >= 0.005 / classes
+        unsettled = np.abs(_residual(q, p)).max(axis=1) >= 0.005 / classes
         if not unsettled.any():
             break
         for at in range(classes):
-            p[:, at] -= unsettled * _slack(q, p)[:, at] / q[:, at, at]
+            p[:, at] -= unsettled * _residual(q, p)[:, at] / q[:, at, at]
             p /= p.sum(axis=1, keepdims=True)
     return np.where(np.isnan(table.sum(axis=(1, 2)))[:, None], np.nan, p)
 
 
-def _slack(q: HostArray, p: HostArray) -> HostArray:
+def _residual(q: HostArray, p: HostArray) -> HostArray:
     """Qp - p'Qp, which is zero at the optimum."""
     gradient = np.einsum("nij,nj->ni", q, p)
     return gradient - (p * gradient).sum(axis=1, keepdims=True)

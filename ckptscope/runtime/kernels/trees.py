@@ -11,7 +11,7 @@ Aggregate: TypeAlias = Literal["SUM", "AVERAGE", "MIN", "MAX"]
 
 LEQ, LT, GTE, GT, EQ, NEQ, MEMBER, LEAF = range(8)
 _COMPARISONS = (np.less_equal, np.less, np.greater_equal, np.greater, np.equal, np.not_equal)
-_VOTES_AT_ONCE = 1 << 18
+_MAX_BLOCK_VOTES = 1 << 18
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Forest:
     thresholds: HostArray
     children: HostArray
     """[nodes, 2]: where to go if the test fails, and if it holds."""
-    missing_holds: HostArray
+    missing_tracks_true: HostArray
     """Whether the test holds for NaN."""
     vote_leaves: HostArray
     vote_targets: HostArray
@@ -37,7 +37,7 @@ class Forest:
         self._is_branch = self.modes != LEAF
         self._check()
         self._tests = [mode for mode in np.unique(self.modes).tolist() if mode != LEAF]
-        self._has_missing = bool(self.missing_holds.any())
+        self._has_missing = bool(self.missing_tracks_true.any())
         self._width = self.features[self._is_branch].max(initial=-1) + 1
         self._vote_order = np.argsort(self.vote_leaves, kind="stable")
         self._vote_counts = np.bincount(self.vote_leaves, minlength=len(self.modes))
@@ -54,7 +54,7 @@ class Forest:
         scores = np.full((len(x), self.target_count), neutral, x.dtype)
         voted = np.zeros(scores.shape, bool)
         weights = self.vote_weights.astype(x.dtype, copy=False)
-        step = max(1, _VOTES_AT_ONCE // max(1, len(self.roots) * self._vote_counts.max(initial=1)))
+        step = max(1, _MAX_BLOCK_VOTES // max(1, len(self.roots) * self._vote_counts.max(initial=1)))
         for start in range(0, len(x), step):
             samples, votes = self._votes(self._descend(x[start : start + step]))
             cells = (start + samples) * self.target_count + self.vote_targets[votes]
@@ -85,7 +85,9 @@ class Forest:
             else:
                 result = _COMPARISONS[mode](values, thresholds)
             holds |= result if len(self._tests) == 1 else result & (self.modes.take(nodes) == mode)
-        return holds | (np.isnan(values) & self.missing_holds.take(nodes)) if self._has_missing else holds
+        return (
+            holds | (np.isnan(values) & self.missing_tracks_true.take(nodes)) if self._has_missing else holds
+        )
 
     def _votes(self, leaves: HostArray) -> tuple[HostArray, HostArray]:
         """For each vote of these leaves: the sample that it is for, and its own number."""
@@ -96,7 +98,7 @@ class Forest:
 
     def _check(self) -> None:
         count = len(self.modes)
-        per_node = (self.features, self.thresholds, self.children, self.missing_holds)
+        per_node = (self.features, self.thresholds, self.children, self.missing_tracks_true)
         per_vote = (self.vote_targets, self.vote_weights)
         if any(len(a) != count for a in per_node) or any(len(a) != len(self.vote_leaves) for a in per_vote):
             raise OpError("the attributes that describe its trees differ in length")

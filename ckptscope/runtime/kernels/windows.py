@@ -14,7 +14,7 @@ Index: TypeAlias = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
-class Slide:
+class WindowDim:
     """A window's movement along one axis. Its cells are called taps, and its stops positions."""
 
     size: int
@@ -40,12 +40,12 @@ class Slide:
     def is_identity(self) -> bool:
         return self.size == self.stride == 1 and self.before == self.after == 0
 
-    def padded(self, total: int, *, odd_first: bool = False) -> Slide:
+    def padded(self, total: int, *, odd_first: bool = False) -> WindowDim:
         """With `total` cells of padding shared between the two ends. Negative padding crops."""
         before = int((total + odd_first) / 2)
         return replace(self, before=before, after=total - before)
 
-    def shortfall(self, length: int) -> int:
+    def same_padding(self, length: int) -> int:
         """The padding that gives a position for every `stride` cells; negative if cells are left over."""
         return (length - 1) // self.stride * self.stride + self.span - length
 
@@ -72,24 +72,24 @@ class Slide:
         return slice(first, stop), cells
 
 
-Window: TypeAlias = tuple[Slide, ...]
-"""One slide for each of an array's last axes."""
+Window: TypeAlias = tuple[WindowDim, ...]
+"""One entry for each of an array's last axes."""
 
 
 def window_size(window: Window) -> Shape:
-    return tuple(slide.size for slide in window)
+    return tuple(dim.size for dim in window)
 
 
 def count_positions(window: Window, shape: Sequence[int]) -> Shape:
     lengths = shape[len(shape) - len(window) :]
-    return tuple(slide.count(length) for slide, length in zip(window, lengths, strict=True))
+    return tuple(dim.count(length) for dim, length in zip(window, lengths, strict=True))
 
 
 def taps(window: Window, lengths: Shape, counts: Shape) -> Iterator[tuple[Shape, Index, Index]]:
-    """Each tap in row-major order, with `Slide.overlap` for all axes as two indices."""
+    """Each tap in row-major order, with `WindowDim.overlap` for all axes as two indices."""
     along_axes = [
-        [(tap, *slide.overlap(tap, length, count)) for tap in range(slide.size)]
-        for slide, length, count in zip(window, lengths, counts, strict=True)
+        [(tap, *dim.overlap(tap, length, count)) for tap in range(dim.size)]
+        for dim, length, count in zip(window, lengths, counts, strict=True)
     ]
     for parts in itertools.product(*along_axes):
         tap, positions, cells = zip(*parts, strict=True)
@@ -111,20 +111,18 @@ def patches(
     x = _pad(xp, x, window, counts, fill, channels_last)
     lead = x.ndim - len(window)
     steps = list(zip(window, x.strides[lead:], strict=True))
-    strides = [slide.dilation * step for slide, step in steps] + [
-        slide.stride * step for slide, step in steps
-    ]
+    strides = [dim.dilation * step for dim, step in steps] + [dim.stride * step for dim, step in steps]
     shape = (*x.shape[:lead], *window_size(window), *counts)
     return xp.lib.stride_tricks.as_strided(x, shape, (*x.strides[:lead], *strides))
 
 
 def _pad(xp: ArrayModule, x: Array, window: Window, counts: Shape, fill: float, channels_last: bool) -> Array:
     lead = x.ndim - len(window)
-    x = x[(..., *(slice(max(0, -slide.before), None) for slide in window))]
+    x = x[(..., *(slice(max(0, -dim.before), None) for dim in window))]
     shape, inside = list(x.shape[:lead]), []
-    for slide, length, count in zip(window, x.shape[lead:], counts, strict=True):
-        before = max(0, slide.before)
-        shape.append(max(before + length, (count - 1) * slide.stride + slide.span))
+    for dim, length, count in zip(window, x.shape[lead:], counts, strict=True):
+        before = max(0, dim.before)
+        shape.append(max(before + length, (count - 1) * dim.stride + dim.span))
         inside.append(slice(before, before + length))
     if tuple(shape) == x.shape:
         return x

@@ -41,7 +41,7 @@ class GzipSource(InflatedSource):
                 self._inflate(cursor, _CHUNK_NBYTES)
         self.size = cursor.position
 
-    def _inflate(self, cursor: Cursor, most: int) -> bytes:
+    def _inflate(self, cursor: Cursor, max_nbytes: int) -> bytes:
         if cursor.state.eof:  # Another stream may follow, as `cat a.gz b.gz` and bgzip write.
             end = cursor.fetched - len(cursor.state.unused_data)
             following = self._deflated.span(end, min(2, self._deflated.size - end), "data").read()
@@ -50,7 +50,7 @@ class GzipSource(InflatedSource):
                 raise EndOfStreamError(message, where=self.path, hint=AGAIN)
             cursor.state, cursor.fetched = zlib.decompressobj(self.window_bits), end
         check_expansion(cursor.position, self._deflated.size, where=self.path)
-        return super()._inflate(cursor, most)
+        return super()._inflate(cursor, max_nbytes)
 
     def _check_end(self, cursor: Cursor) -> None:
         if not cursor.state.eof:
@@ -73,11 +73,13 @@ class SpooledSource(Source):
         import bz2
         import lzma
 
-        stream, made = SourceStream(self._compressed), 0
+        stream, output_nbytes = SourceStream(self._compressed), 0
         try:
             with bz2.BZ2File(stream) if self._kind == "bzip2" else lzma.LZMAFile(stream) as file:  # type: ignore[arg-type]
                 while chunk := file.read(_CHUNK_NBYTES):
-                    check_expansion(made := made + len(chunk), self._compressed.size, where=self.path)
+                    check_expansion(
+                        output_nbytes := output_nbytes + len(chunk), self._compressed.size, where=self.path
+                    )
                     yield chunk
         except EOFError:
             raise _cut_short(self._compressed, self._kind) from None

@@ -12,7 +12,7 @@ from ckptscope.limits import MAX_NESTING
 from ckptscope.sources.archives.members import read_members
 from ckptscope.sources.base import Location, Source, Span
 
-_in_use: WeakValueDictionary[bytes, _Archive] = WeakValueDictionary()
+_open_archives: WeakValueDictionary[bytes, _Archive] = WeakValueDictionary()
 """By the pickle of their source, which names a file and its version. A listing may cost a whole pass."""
 
 
@@ -53,8 +53,8 @@ class ArchivePath(Location):
     @classmethod
     def root(cls, file: Location, source: Source, kind: str) -> ArchivePath:
         key = pickle.dumps((source, source.path))
-        archive = _in_use.get(key) or _Archive(source, kind, file.name)
-        _in_use[key] = archive
+        archive = _open_archives.get(key) or _Archive(source, kind, file.name)
+        _open_archives[key] = archive
         return cls(file, "", archive)
 
     def __reduce__(self) -> tuple[Any, ...]:

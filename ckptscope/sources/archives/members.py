@@ -47,8 +47,8 @@ def read_members(source: Source, kind: str, name: str) -> Members:
 def _safe_path(name: str) -> str | None:
     parts = [part for part in re.split(r"[/\\]", name) if part not in ("", ".")]
     is_outside = ".." in parts or re.match(r"[/\\]|[A-Za-z]:", name) is not None
-    is_litter = any(part == "__MACOSX" or part.startswith("._") for part in parts)
-    return None if is_outside or is_litter else "/".join(parts) or None
+    is_macos_metadata = any(part == "__MACOSX" or part.startswith("._") for part in parts)
+    return None if is_outside or is_macos_metadata else "/".join(parts) or None
 
 
 def _zip_members(source: Source) -> Members:

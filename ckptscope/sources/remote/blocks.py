@@ -27,7 +27,7 @@ class BlockReader:
         self._key = key
         self._size = size
         self._fetch_into = fetch_into
-        self._credit_nbytes = 0
+        self._read_ahead_nbytes = 0
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
         if len(buffer) >= _DIRECT_NBYTES:
@@ -41,7 +41,7 @@ class BlockReader:
             piece = memoryview(data)[skip : skip + len(buffer) - done]
             buffer[done : done + len(piece)] = piece
             done += len(piece)
-        self._credit_nbytes += 2 * len(buffer)
+        self._read_ahead_nbytes += 2 * len(buffer)
 
     def keep(self, first: int, data: bytes | bytearray) -> None:
         """Cache whole blocks, of which only the file's last may be short."""
@@ -61,9 +61,9 @@ class BlockReader:
     def _fetch(self, first: int, needed: int) -> bytearray:
         """The blocks from `first` up to `needed`, and perhaps some more."""
         is_continued = (self._key, first - 1) in _blocks
-        ahead = min(self._credit_nbytes // BLOCK_NBYTES, _MAX_AHEAD_BLOCKS) if is_continued else 0
+        ahead = min(self._read_ahead_nbytes // BLOCK_NBYTES, _MAX_AHEAD_BLOCKS) if is_continued else 0
         stop = next((n for n in range(needed, needed + ahead) if (self._key, n) in _blocks), needed + ahead)
-        self._credit_nbytes = max(self._credit_nbytes - (stop - needed) * BLOCK_NBYTES, 0)
+        self._read_ahead_nbytes = max(self._read_ahead_nbytes - (stop - needed) * BLOCK_NBYTES, 0)
         data = bytearray(min(stop * BLOCK_NBYTES, self._size) - first * BLOCK_NBYTES)
         self._fetch_into(first * BLOCK_NBYTES, memoryview(data))
         self.keep(first, data)

@@ -51,7 +51,7 @@ def status_error(status: int, where: str, credentials_hint: str) -> CkptscopeErr
     return RefusedError(answer, where=where, hint=f"Check the address. {credentials_hint}")
 
 
-def dropped(where: str) -> TransientError:
+def connection_dropped(where: str) -> TransientError:
     message = "the connection dropped before the answer was complete"
     return TransientError(message, where=where, hint="Check the network, and try again.")
 
@@ -78,11 +78,11 @@ def connection_error(error: BaseException, where: str) -> CkptscopeError | None:
             reason = os.strerror(cause.errno) if cause.errno else "no answer"
             return TransientError(f"cannot connect: {reason}", where=where, hint=hint)
     if any(isinstance(each, ConnectionError | aiohttp.ClientError) for each in causes):
-        return dropped(where)
+        return connection_dropped(where)
     return None
 
 
-def status_behind(error: BaseException) -> int | None:
+def http_status_of(error: BaseException) -> int | None:
     """The HTTP status that a service's library turned into `error`."""
     for cause in _causes(error):
         response = getattr(cause, "response", None)

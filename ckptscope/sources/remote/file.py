@@ -12,7 +12,7 @@ from ckptscope.errors import AccessError, FileChangedError, NotFoundError
 from ckptscope.sources.base import Source
 from ckptscope.sources.remote.blocks import BLOCK_NBYTES, BlockReader
 from ckptscope.sources.remote.failures import with_retries
-from ckptscope.sources.remote.reply import Reply, Version
+from ckptscope.sources.remote.response import Response, Version
 from ckptscope.sources.remote.services import SERVICES
 from ckptscope.sources.remote.url import Url
 from ckptscope.sources.sharing import shared_when_unpickled
@@ -40,7 +40,7 @@ class RemoteSource(Source):
         self._has_ranges = has_ranges
         self._spool: Spool | None = None
         self._lock = threading.Lock()
-        self.size = with_retries(self._whole().measure) if size is None else size
+        self.size = with_retries(self._spooled().measure) if size is None else size
         self._blocks = BlockReader(identity, self.size, self._fetch_into)
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
@@ -57,36 +57,36 @@ class RemoteSource(Source):
 
     def _fetch_some(self, offset: int, buffer: memoryview) -> int:
         if self._has_ranges:
-            with closing(self._get(range(offset, offset + len(buffer)))) as reply:
-                if (span := reply.span) and span.start == offset:  # A server may give less than was asked.
-                    reply.read_into(buffer[: len(span)])
+            with closing(self._get(range(offset, offset + len(buffer)))) as response:
+                if (span := response.span) and span.start == offset:  # A server may give less than was asked.
+                    response.read_into(buffer[: len(span)])
                     return min(len(span), len(buffer))
             self._has_ranges = False
-        self._whole().read_into(offset, buffer)
+        self._spooled().read_into(offset, buffer)
         return len(buffer)
 
-    def _whole(self) -> Spool:
+    def _spooled(self) -> Spool:
         with self._lock:
             self._spool = self._spool or Spool(self._download, self.path)
             return self._spool
 
     def _download(self) -> Generator[bytes, None, None]:
-        with closing(self._get(None)) as reply:
-            if reply.status != 200:
+        with closing(self._get(None)) as response:
+            if response.status != 200:
                 message = "the server answers with other bytes than those asked for"
                 raise AccessError(message, where=self.path, hint="Download the file first.")
-            yield from reply.chunks()
+            yield from response.chunks()
 
-    def _get(self, wanted: range | None) -> Reply:
+    def _get(self, wanted: range | None) -> Response:
         url, version, _ = self._identity
-        reply = SERVICES[url.scheme].get(url, wanted)
-        if reply.status not in (200, 206) or any(
-            None not in pair and pair[0] != pair[1] for pair in zip(version, reply.version, strict=True)
+        response = SERVICES[url.scheme].get(url, wanted)
+        if response.status not in (200, 206) or any(
+            None not in pair and pair[0] != pair[1] for pair in zip(version, response.version, strict=True)
         ):
-            reply.close()
+            response.close()
             message = "the file changed on the server after it was opened"
             raise FileChangedError(message, where=self.path, hint="Open it again.")
-        return reply
+        return response
 
     def __reduce__(self) -> tuple[Any, ...]:
         return shared_when_unpickled(RemoteSource, self._identity, self.size, self._has_ranges)
@@ -98,15 +98,15 @@ def open_remote(url: Url) -> RemoteSource:
 
 
 def _probe(url: Url) -> RemoteSource:
-    with closing(SERVICES[url.scheme].get(url, range(BLOCK_NBYTES))) as reply:
-        if reply.is_folder:
+    with closing(SERVICES[url.scheme].get(url, range(BLOCK_NBYTES))) as response:
+        if response.is_folder:
             raise NotFoundError("is a folder", where=str(url), hint="Name a model file in it.")
-        version, span = reply.version, reply.span
-        size = version.size if reply.status in (200, 206) else 0
+        version, span = response.version, response.span
+        size = version.size if response.status in (200, 206) else 0
         head = bytearray(min(size or 0, BLOCK_NBYTES))
-        has_head = reply.status == 200 or (span is not None and span.start == 0 and len(span) >= len(head))
+        has_head = response.status == 200 or (span is not None and span.start == 0 and len(span) >= len(head))
         if has_head:
-            reply.read_into(memoryview(head))
+            response.read_into(memoryview(head))
     identity = _Identity(url, version, b"" if version.etag else os.urandom(16))
     source = RemoteSource(identity, size, has_ranges=span is not None)
     if has_head:

@@ -15,7 +15,7 @@ from ckptscope.sources.remote.url import Url
 _FRESH_SECONDS = 10.0
 
 
-class _Answers:
+class _LookupCache:
     """What the server said lately. Finding a model asks the same few questions many times."""
 
     def __init__(self) -> None:
@@ -27,7 +27,7 @@ class _Answers:
         """Time counts from the latest answer, which may have been a whole download."""
         self._since = time.monotonic()
 
-    def fresh(self) -> _Answers:
+    def fresh(self) -> _LookupCache:
         if time.monotonic() - self._since > _FRESH_SECONDS:
             self.files, self.listings = {}, {}
             self.touch()
@@ -37,7 +37,7 @@ class _Answers:
 @dataclass(frozen=True)
 class RemotePath(Location):
     url: Url
-    _answers: _Answers = field(default_factory=_Answers, compare=False, repr=False)
+    _cache: _LookupCache = field(default_factory=_LookupCache, compare=False, repr=False)
 
     def __str__(self) -> str:
         return str(self.url)
@@ -55,10 +55,10 @@ class RemotePath(Location):
 
     @property
     def parent(self) -> RemotePath:
-        return RemotePath(self.url.parent, self._answers)
+        return RemotePath(self.url.parent, self._cache)
 
     def __truediv__(self, name: str) -> RemotePath:
-        return RemotePath(self.url / name, self._answers)
+        return RemotePath(self.url / name, self._cache)
 
     def is_file(self) -> bool:
         if self._is_listed_as_folder() is False:
@@ -70,11 +70,11 @@ class RemotePath(Location):
         return self.children() is not None if is_folder is None else is_folder
 
     def _is_listed_as_folder(self) -> bool | None:
-        listing = self._answers.fresh().listings.get(self.url.parent) if self.url.parts else None
+        listing = self._cache.fresh().listings.get(self.url.parent) if self.url.parts else None
         return (listing or {}).get(self.name)
 
     def children(self) -> list[Location] | None:
-        listings = self._answers.fresh().listings
+        listings = self._cache.fresh().listings
         if self.url not in listings:
             try:
                 listings[self.url] = with_retries(lambda: SERVICES[self.url.scheme].list(self.url))
@@ -93,11 +93,11 @@ class RemotePath(Location):
 
     def _probe(self) -> RemoteSource | CkptscopeError:
         """A failure of the network is raised: it must not pass for a file's absence."""
-        files = self._answers.fresh().files
+        files = self._cache.fresh().files
         if self.url not in files:
             try:
                 files[self.url] = open_remote(self.url)
             except (NotFoundError, RefusedError) as error:
                 files[self.url] = error
-            self._answers.touch()
+            self._cache.touch()
         return files[self.url]

@@ -17,7 +17,7 @@ from ckptscope.errors import CkptscopeError, NotFoundError, missing_extra
 from ckptscope.sources.redaction import redact
 from ckptscope.sources.remote import failures
 from ckptscope.sources.remote.failures import Result
-from ckptscope.sources.remote.reply import Reply, on_loop
+from ckptscope.sources.remote.response import Response, on_loop
 from ckptscope.sources.remote.url import Url
 
 Listing = dict[str, bool]
@@ -33,27 +33,27 @@ class Service(ABC):
     extra: ClassVar[str]
     credentials_hint: ClassVar[str]
 
-    def get(self, url: Url, wanted: range | None) -> Reply:
+    def get(self, url: Url, wanted: range | None) -> Response:
         """The answer to one request for a range or for the whole file, which the caller closes."""
-        with self._translating(url):
-            reply = self._get(url, f"bytes={wanted.start}-{wanted.stop - 1}" if wanted else None)
-        if reply.status not in (200, 206, _NO_SUCH_RANGE):
-            reply.close()
-            raise failures.status_error(reply.status, str(url), self.credentials_hint)
-        return reply
+        with self._translate_errors(url):
+            response = self._get(url, f"bytes={wanted.start}-{wanted.stop - 1}" if wanted else None)
+        if response.status not in (200, 206, _NO_SUCH_RANGE):
+            response.close()
+            raise failures.status_error(response.status, str(url), self.credentials_hint)
+        return response
 
     def list(self, url: Url) -> Listing | None:
-        with self._translating(url):
+        with self._translate_errors(url):
             return self._list(url)
 
     @abstractmethod
-    def _get(self, url: Url, byte_range: str | None) -> Reply: ...
+    def _get(self, url: Url, byte_range: str | None) -> Response: ...
 
     @abstractmethod
     def _list(self, url: Url) -> Listing | None: ...
 
     @contextmanager
-    def _translating(self, url: Url) -> Iterator[None]:
+    def _translate_errors(self, url: Url) -> Iterator[None]:
         try:
             yield
         except CkptscopeError:
@@ -61,7 +61,7 @@ class Service(ABC):
         except ImportError:
             raise missing_extra(f"reading {url.scheme}://", self.extra, where=str(url)) from None
         except Exception as error:  # noqa: BLE001  The libraries share no base class.
-            if status := failures.status_behind(error):
+            if status := failures.http_status_of(error):
                 found = failures.status_error(status, str(url), self.credentials_hint)
             else:
                 message = f"cannot be read: {redact(str(error)) or type(error).__name__}"
@@ -75,16 +75,16 @@ class _Web(Service):
     extra = "http"
     credentials_hint = "Check the password (in the URL or ~/.netrc), or whether a signed link has expired."
 
-    def _get(self, url: Url, byte_range: str | None) -> Reply:
+    def _get(self, url: Url, byte_range: str | None) -> Response:
         return _http_get(url.with_credentials(), byte_range, {}, str(url))
 
     def _list(self, url: Url) -> Listing | None:
         """Only a server's own index of a folder is trusted to name every file."""
         page = b""
-        with closing(_http_get(url.with_credentials("/"), None, {}, str(url))) as reply:
-            if reply.status != 200 or "html" not in reply.headers.get("content-type", ""):
+        with closing(_http_get(url.with_credentials("/"), None, {}, str(url))) as response:
+            if response.status != 200 or "html" not in response.headers.get("content-type", ""):
                 return None
-            for chunk in reply.chunks():
+            for chunk in response.chunks():
                 if len(page := page + chunk) > _MAX_PAGE_NBYTES:
                     return None
         text = page.decode(errors="replace")
@@ -94,10 +94,10 @@ class _Web(Service):
         return links or None
 
 
-class _Store(Service):
+class _ObjectStore(Service):
     """A service that fsspec can list."""
 
-    def get(self, url: Url, wanted: range | None) -> Reply:
+    def get(self, url: Url, wanted: range | None) -> Response:
         if not url.parts:
             raise NotFoundError("is not a file", where=str(url), hint="Name a file or a folder in it.")
         return super().get(url, wanted)
@@ -114,7 +114,7 @@ class _Store(Service):
         return {e["name"].rstrip("/").rpartition("/")[2]: e["type"] == "directory" for e in inside} or None
 
 
-class _S3(_Store):
+class _S3(_ObjectStore):
     extra = "s3"
     credentials_hint = "Check your AWS credentials: AWS_PROFILE, AWS_ACCESS_KEY_ID or ~/.aws."
     _is_anonymous = False
@@ -122,21 +122,21 @@ class _S3(_Store):
     def _files(self) -> Any:
         return _s3(self._is_anonymous)
 
-    def _get(self, url: Url, byte_range: str | None) -> Reply:
+    def _get(self, url: Url, byte_range: str | None) -> Response:
         request = {"Bucket": url.host, "Key": "/".join(url.parts)} | (
             {"Range": byte_range} if byte_range else {}
         )
         try:
             answer = self._signed_if_possible(lambda: self._files().call_s3("get_object", **request))
         except OSError as error:
-            if failures.status_behind(error) != _NO_SUCH_RANGE:
+            if failures.http_status_of(error) != _NO_SUCH_RANGE:
                 raise
             return self._get(url, None)
         head, body = answer["ResponseMetadata"], answer["Body"]
-        return Reply(str(url), head["HTTPStatusCode"], head["HTTPHeaders"], body.read, body.close)
+        return Response(str(url), head["HTTPStatusCode"], head["HTTPHeaders"], body.read, body.close)
 
     def _list(self, url: Url) -> Listing | None:
-        return self._signed_if_possible(lambda: _Store._list(self, url))
+        return self._signed_if_possible(lambda: _ObjectStore._list(self, url))
 
     def _signed_if_possible(self, request: Callable[[], Result]) -> Result:
         """With no credentials at all, a public bucket still opens."""
@@ -149,20 +149,20 @@ class _S3(_Store):
             return request()
 
 
-class _Google(_Store):
+class _Google(_ObjectStore):
     extra = "gcs"
     credentials_hint = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
 
     def _files(self) -> Any:
         return _gcs()
 
-    def _get(self, url: Url, byte_range: str | None) -> Reply:
+    def _get(self, url: Url, byte_range: str | None) -> Response:
         headers: dict[str, str] = {}
         self._files().credentials.apply(headers)
         return _http_get(self._files().url(url.key), byte_range, headers, str(url))
 
 
-class _HuggingFace(_Store):
+class _HuggingFace(_ObjectStore):
     extra = "hf"
     credentials_hint = "Check the repository's name. If it is private or gated, set HF_TOKEN."
 
@@ -171,7 +171,7 @@ class _HuggingFace(_Store):
 
         return HfFileSystem()
 
-    def _get(self, url: Url, byte_range: str | None) -> Reply:
+    def _get(self, url: Url, byte_range: str | None) -> Response:
         from huggingface_hub import hf_hub_url
         from huggingface_hub.utils import build_hf_headers
 
@@ -223,7 +223,7 @@ def _http() -> Any:
     return HTTPFileSystem(client_kwargs={"trust_env": True, "auto_decompress": False})
 
 
-def _http_get(address: str, byte_range: str | None, credentials: dict[str, str], where: str) -> Reply:
+def _http_get(address: str, byte_range: str | None, credentials: dict[str, str], where: str) -> Response:
     """Redirects are followed, and credentials stay behind if they lead to another host."""
     from aiohttp import ClientTimeout
     from yarl import URL
@@ -242,7 +242,7 @@ def _http_get(address: str, byte_range: str | None, credentials: dict[str, str],
         session = await files.set_session()
         return await session.get(target, headers=headers, timeout=timeout, middlewares=(authorize,))
 
-    response = on_loop(request)
-    received = {name.lower(): value for name, value in response.headers.items()}
-    is_folder = bool(response.history) and response.url.raw_path == response.history[0].url.raw_path + "/"
-    return Reply(where, response.status, received, response.content.read, response.release, is_folder)
+    raw = on_loop(request)
+    received = {name.lower(): value for name, value in raw.headers.items()}
+    is_folder = bool(raw.history) and raw.url.raw_path == raw.history[0].url.raw_path + "/"
+    return Response(where, raw.status, received, raw.content.read, raw.release, is_folder)

@@ -10,7 +10,7 @@ from ckptscope.errors import UsageError
 from ckptscope.sources.redaction import Redacted
 
 _WEB_SCHEMES = ("http", "https")
-_KEPT = "".join(set(string.punctuation) - set('"<>\\^`{|}'))
+_UNQUOTED = "".join(set(string.punctuation) - set('"<>\\^`{|}'))
 """What the user typed is sent as it is, since a signature covers the exact spelling."""
 
 
@@ -45,8 +45,8 @@ class Url:
             hint = "Check its host and port. In a password, percent-encode any / ? or #."
             raise UsageError(f"that {scheme}:// address is not valid", hint=hint)
         login, at, host = split.netloc.rpartition("@")
-        parts = quote(split.path.rstrip("/"), _KEPT, errors="surrogateescape").split("/")[1:]
-        query = split.query and f"?{quote(split.query, _KEPT, errors='surrogateescape')}"
+        parts = quote(split.path.rstrip("/"), _UNQUOTED, errors="surrogateescape").split("/")[1:]
+        query = split.query and f"?{quote(split.query, _UNQUOTED, errors='surrogateescape')}"
         return cls(scheme, host, tuple(parts), login + at, query)
 
     @property

@@ -35,7 +35,7 @@ class View(Widget):
     def selected(self) -> Selected | None:
         return None
 
-    def explain(self, *why_empty: Line) -> None:
+    def show_note(self, *why_empty: Line) -> None:
         """Give the reason for showing nothing; or, with none, show the panes."""
         had_focus = self.has_focus_within
         for child in self.children:
@@ -60,8 +60,8 @@ class View(Widget):
             box.action_leave()
         return bool(boxes)
 
-    def tell(self, message: str) -> None:
+    def show_message(self, message: str) -> None:
         self.notify(safe(message), markup=False)
 
-    def complain(self, error: CkptscopeError) -> None:
+    def show_error(self, error: CkptscopeError) -> None:
         self.notify(safe(error.summary), severity="error", markup=False)

@@ -51,12 +51,12 @@ class CollectionsView(View):
     def load(self) -> None:
         collections = self.workspace.model.collections
         if not collections:
-            self.explain(
+            self.show_note(
                 "This model has no collections.",
                 "TensorFlow 1 keeps them in a checkpoint's .meta file, or in a SavedModel.",
             )
             return
-        self.explain()
+        self.show_note()
         keys = list(collections)
         self._wanted = None if self.items.current is None else plain_item(self.items.current)
         self.keys.show(keys, keys.index(self.keys.current) if self.keys.current in keys else 0)
@@ -124,7 +124,7 @@ class CollectionsView(View):
         if event.rows is self.keys:
             self.items.focus()
         elif not isinstance(item, Variable | Reference):
-            self.tell("This is a plain value, which is no part of the graph.")
+            self.show_message("This is a plain value, which is no part of the graph.")
         elif (tensor := stored_tensor(self.workspace.model, item.name)) is not None:
             self.post_message(GoTo("variables", tensor))
         else:

@@ -34,12 +34,12 @@ from ckptscope.render.layout.text import command_line
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.views.base import View
 from ckptscope.tui.widgets.report import GoTo, Link, Page, Report, failure_lines, link_section
-from ckptscope.tui.widgets.scope_branches import ScopeBranches
+from ckptscope.tui.widgets.scope_tree import ScopeTreeModel
 from ckptscope.tui.widgets.search import TreePane
 from ckptscope.tui.workspace import Selected, Workspace
 
 
-class DiffView(View, ScopeBranches):
+class DiffView(View, ScopeTreeModel):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("slash", "filter", "Filter", tooltip="Filter the names as you type", priority=True),
     ]
@@ -67,7 +67,7 @@ class DiffView(View, ScopeBranches):
         self._is_stale = False
 
         def show(compared: DiffTree) -> None:
-            self.explain()
+            self.show_note()
             item = self.pane.list.item
             self.pane.list.show(())  # Its rows are of the earlier comparison.
             self.compared, diff = compared, compared.diff
@@ -79,12 +79,12 @@ class DiffView(View, ScopeBranches):
         def fail(error: CkptscopeError) -> None:
             if isinstance(error, NotFoundError):
                 why = "There is nothing to compare this model with.", error.summary
-                self.explain(*why, "To compare any two models, run: ckptscope diff A B -i")
+                self.show_note(*why, "To compare any two models, run: ckptscope diff A B -i")
             else:
-                self.explain(*filter(None, failure_lines(error)))
+                self.show_note(*filter(None, failure_lines(error)))
 
         task = in_background(self, "diff", self._compare, show, fail)
-        self.explain("")
+        self.show_note("")
         self.note.wait_for(task, lambda width: ["", "Comparing every tensor."])
 
     def _compare(self, task: Task) -> DiffTree:

@@ -75,12 +75,12 @@ class GraphView(View):
         self._history = {-1: [], 1: []}
         if (graph := self.workspace.model.graph) is None:
             self.scope = None
-            self.explain(
+            self.show_note(
                 "This model has values but no graph.",
                 "If its graph is in another file (.meta, .pb or .pbtxt), name that with --graph.",
             )
             return
-        self.explain()
+        self.show_note()
         self._list(Scope(graph))
 
     def _list(self, scope: Scope) -> None:
@@ -96,16 +96,16 @@ class GraphView(View):
         self.pane.load(roots)
 
     def reveal(self, target: str | Place) -> None:
-        self._travel(lambda: find_node(self._top, target) if isinstance(target, str) else target)
+        self._navigate(lambda: find_node(self._top, target) if isinstance(target, str) else target)
 
-    def _travel(self, find: Callable[[], Place], direction: int = 0) -> None:
+    def _navigate(self, find: Callable[[], Place], direction: int = 0) -> None:
         """Go to a place: a new one, or the next in a direction of the history."""
 
         def work(task: Task) -> tuple[Place, bool]:
             place = find()
             return place, isinstance(place, Placed) and is_machinery(place.scope.graph, place.node)
 
-        def arrive(found: tuple[Place, bool]) -> None:
+        def show_place(found: tuple[Place, bool]) -> None:
             place, is_hidden = found
             if (here := self.place) is not None:
                 self._history[-direction or -1].append(here)
@@ -116,7 +116,7 @@ class GraphView(View):
             self.pane.reveal(place.node.name if isinstance(place, Placed) else "")
             self.focus_first()
 
-        in_background(self, "travel", work, arrive, lambda error: self.tell(error.message))
+        in_background(self, "navigate", work, show_place, lambda error: self.show_message(error.message))
 
     def selected(self) -> Selected | None:
         place, item, command = self.place, self.pane.list.item, self.workspace.command
@@ -189,7 +189,8 @@ class GraphView(View):
 
     def action_producer(self) -> None:
         self._step(
-            lambda placed: [maker for _, maker in producers(self._top, placed) if maker], "has no inputs"
+            lambda placed: [producer for _, producer in producers(self._top, placed) if producer],
+            "has no inputs",
         )
 
     def action_consumer(self) -> None:
@@ -197,7 +198,7 @@ class GraphView(View):
 
     def _step(self, neighbours: Callable[[Placed], list[Placed]], why_none: str) -> None:
         if not isinstance(here := self.place, Placed):
-            self.tell("Select a node first.")
+            self.show_message("Select a node first.")
             return
 
         def first() -> Place:
@@ -205,12 +206,12 @@ class GraphView(View):
                 return found[0]
             raise NotFoundError(f"{here.name} {why_none}.")
 
-        self._travel(first)
+        self._navigate(first)
 
     def action_history(self, direction: int) -> None:
         if self._history[direction]:
             place = self._history[direction].pop()
-            self._travel(lambda: place, direction)
+            self._navigate(lambda: place, direction)
 
     def action_leave_body(self) -> None:
         if self.scope is not None and self.scope.path:

@@ -41,11 +41,11 @@ from ckptscope.tui.dialogs.feeds import FeedsForm
 from ckptscope.tui.views.base import View
 from ckptscope.tui.widgets.report import GoTo, Link, Report, failure_lines, link_section
 from ckptscope.tui.widgets.rows import RowList
-from ckptscope.tui.workspace import RunOrder, Selected, Workspace
+from ckptscope.tui.workspace import FetchRequest, Selected, Workspace
 
 
 @dataclass(frozen=True)
-class Attempt:
+class FetchRow:
     """A fetch, and how far it has come."""
 
     fetch: str
@@ -77,7 +77,7 @@ class RunView(View):
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self.list: RowList[Attempt] = RowList(_draw)
+        self.list: RowList[FetchRow] = RowList(_draw)
         self.details = Report("Result")
         self._typed: dict[str, str] = {}
 
@@ -94,23 +94,25 @@ class RunView(View):
         self.workers.cancel_node(self)
         if model.graph is None:
             self.list.show(())
-            self.explain("This model has no graph, so there is nothing to run.", "--graph can name its file.")
+            self.show_note(
+                "This model has no graph, so there is nothing to run.", "--graph can name its file."
+            )
             return
-        self.explain()
-        self.list.show([Attempt(each.fetch, each.note) for each in self.list.rows], self.list.cursor)
+        self.show_note()
+        self.list.show([FetchRow(each.fetch, each.note) for each in self.list.rows], self.list.cursor)
 
         def offer(ports: list[Port]) -> None:
-            known = {attempt.fetch for attempt in self.list.rows}
-            new = [Attempt(port.name, port.note) for port in ports if port.name not in known]
+            known = {row.fetch for row in self.list.rows}
+            new = [FetchRow(port.name, port.note) for port in ports if port.name not in known]
             why = "Press r on a node in Graph."
             self.list.show([*self.list.rows, *new], self.list.cursor, why_empty=why)
 
-        in_background(self, "outputs", lambda _: likely_outputs(model), offer, self.complain)
+        in_background(self, "outputs", lambda _: likely_outputs(model), offer, self.show_error)
 
-    def reveal(self, target: RunOrder) -> None:
+    def reveal(self, target: FetchRequest) -> None:
         if (model := self.workspace.model).graph is None:
             return
-        attempt = Attempt(target.fetch, first_nan=target.first_nan)
+        row = FetchRow(target.fetch, first_nan=target.first_nan)
 
         def ask(feeds: list[MissingFeed]) -> None:
             if feeds:
@@ -121,101 +123,103 @@ class RunView(View):
         def start(feeds: list[MissingFeed], typed: dict[str, str] | None) -> None:
             if typed is not None:
                 self._typed |= {feed.name: typed.get(feed.name, "") for feed in feeds}
-                self._start(replace(attempt, typed=typed))
+                self._start(replace(row, typed=typed))
 
         if all(each.fetch != target.fetch for each in self.list.rows):
-            self.list.show([attempt, *self.list.rows])
+            self.list.show([row, *self.list.rows])
         self.list.move_to([each.fetch for each in self.list.rows].index(target.fetch))
         in_background(
-            self, "plan", lambda _: needed_feeds(model, target.fetch), ask, partial(self._fail, attempt)
+            self, "plan", lambda _: needed_feeds(model, target.fetch), ask, partial(self._fail, row)
         )
 
-    def _start(self, attempt: Attempt) -> None:
-        model, inputs = self.workspace.model, Inputs(typed=attempt.typed, random=True)
-        request = RunRequest([attempt.fetch], inputs, first_nan=attempt.first_nan)
+    def _start(self, row: FetchRow) -> None:
+        model, inputs = self.workspace.model, Inputs(typed=row.typed, random=True)
+        request = RunRequest([row.fetch], inputs, first_nan=row.first_nan)
 
         def finish(report: RunReport) -> None:
-            done = replace(attempt, report=report)
+            done = replace(row, report=report)
             self._update(done)
             if (culprit := done.culprit) is not None and self.display:
-                self.tell(f"The first {'NaN' if culprit.output.stats.nan else 'Inf'} is here. Esc shows why.")
+                self.show_message(
+                    f"The first {'NaN' if culprit.output.stats.nan else 'Inf'} is here. Esc shows why."
+                )
                 source = culprit.node if culprit.origin == "computed" else culprit.tensor
                 self.post_message(GoTo("graph", source))
 
         def work(task: Task) -> RunReport:
             return run_model(model, request, task.advance)
 
-        task = in_background(self, f"run {attempt.fetch}", work, finish, partial(self._fail, attempt))
-        self._update(replace(attempt, task=task))
+        task = in_background(self, f"run {row.fetch}", work, finish, partial(self._fail, row))
+        self._update(replace(row, task=task))
 
-    def _fail(self, attempt: Attempt, error: CkptscopeError) -> None:
-        self._update(replace(attempt, error=error))
+    def _fail(self, row: FetchRow, error: CkptscopeError) -> None:
+        self._update(replace(row, error=error))
 
-    def _update(self, attempt: Attempt) -> None:
-        rows = [attempt if each.fetch == attempt.fetch else each for each in self.list.rows]
+    def _update(self, row: FetchRow) -> None:
+        rows = [row if each.fetch == row.fetch else each for each in self.list.rows]
         self.list.show(rows, self.list.cursor)
 
     def _show_progress(self) -> None:
-        if any(attempt.task for attempt in self.list.rows):
+        if any(row.task for row in self.list.rows):
             self.list.refresh()
 
     def cancel(self) -> bool:
-        running = [attempt for attempt in self.list.rows if attempt.task]
-        for attempt in running:
-            self.workers.cancel_group(self, f"run {attempt.fetch}")
-            self._update(Attempt(attempt.fetch, "The run was stopped."))
+        running = [row for row in self.list.rows if row.task]
+        for row in running:
+            self.workers.cancel_group(self, f"run {row.fetch}")
+            self._update(FetchRow(row.fetch, "The run was stopped."))
         return bool(running)
 
     def selected(self) -> Selected | None:
-        if (attempt := self.list.current) is None:
+        if (row := self.list.current) is None:
             return None
-        feeds = [word for name, text in attempt.typed.items() for word in ("--feed", f"{name}={text}")]
-        flags = ["--random-inputs", *(["--first-nan"] if attempt.first_nan else [])]
-        command = self.workspace.command("run", "--fetch", attempt.fetch, *feeds, *flags)
-        return Selected(attempt.fetch, command, attempt.tensor, attempt.fetch)
+        feeds = [word for name, text in row.typed.items() for word in ("--feed", f"{name}={text}")]
+        flags = ["--random-inputs", *(["--first-nan"] if row.first_nan else [])]
+        command = self.workspace.command("run", "--fetch", row.fetch, *feeds, *flags)
+        return Selected(row.fetch, command, row.tensor, row.fetch)
 
     def on_row_list_moved(self) -> None:
-        attempt = self.list.current
-        self.details.show(lambda width: () if attempt is None else _page(attempt, width))
+        row = self.list.current
+        self.details.show(lambda width: () if row is None else _page(row, width))
 
     def on_row_list_chosen(self) -> None:
-        if (attempt := self.list.current) is not None and attempt.task is None:
-            is_done = attempt.tensor is not None
-            self.post_message(GoTo("values") if is_done else GoTo("run", RunOrder(attempt.fetch)))
+        if (row := self.list.current) is not None and row.task is None:
+            is_done = row.tensor is not None
+            self.post_message(GoTo("values") if is_done else GoTo("run", FetchRequest(row.fetch)))
 
 
-def _draw(attempt: Attempt, width: int) -> Line:
+def _draw(row: FetchRow, width: int) -> Line:
     state: Line = ""
-    if attempt.task is not None:
-        state = warn(f"running {attempt.task.fraction or 0:.0%}")
-    elif attempt.error or (attempt.report and attempt.report.failure):
+    if row.task is not None:
+        state = warn(f"running {row.task.fraction or 0:.0%}")
+    elif row.error or (row.report and row.report.failure):
         state = bad("failed")
-    elif attempt.report and attempt.report.outputs:
-        output = attempt.report.outputs[0]
+    elif row.report and row.report.outputs:
+        output = row.report.outputs[0]
         state = non_finite_mark(output.stats) or good(compact_shape(output.tensor.shape))
-    return spread(abridged(attempt.fetch, width - line_width(state) - 1), state, width)
+    return spread(abridged(row.fetch, width - line_width(state) - 1), state, width)
 
 
-def _page(attempt: Attempt, width: int) -> list[Line | Link]:
-    report, title = attempt.report, [bold(attempt.fetch)]
-    if attempt.error is not None:
-        lines = sections(title, failure_lines(attempt.error), [accent("r tries again, with other feeds.")])
+def _page(row: FetchRow, width: int) -> list[Line | Link]:
+    report, title = row.report, [bold(row.fetch)]
+    if row.error is not None:
+        lines = sections(title, failure_lines(row.error), [accent("r tries again, with other feeds.")])
     elif report is not None:
-        lines = _report_lines(attempt, report, width)
-    elif attempt.task is not None:
+        lines = _report_lines(row, report, width)
+    elif row.task is not None:
         lines = sections(title, [dim("Running… Esc stops it.")])
     else:
-        note = [dim(attempt.note)] if attempt.note else []
+        note = [dim(row.note)] if row.note else []
         lines = sections(
             title + note, [accent("Enter computes it."), dim("So does r, on any node in Graph.")]
         )
     outputs = report.outputs if report else []
     links = [Link(["Values of ", each.tensor.name], "values", each.tensor) for each in outputs]
-    return [*lines, *link_section("Go to", [*links, Link("Its node", "graph", attempt.fetch)])]
+    return [*lines, *link_section("Go to", [*links, Link("Its node", "graph", row.fetch)])]
 
 
-def _report_lines(attempt: Attempt, report: RunReport, width: int) -> Iterator[Line]:
-    feeds: list[Line] = [[f"{name}  ", dim(text)] for name, text in attempt.typed.items()]
+def _report_lines(row: FetchRow, report: RunReport, width: int) -> Iterator[Line]:
+    feeds: list[Line] = [[f"{name}  ", dim(text)] for name, text in row.typed.items()]
     feeds += [dim("random  " + random_input_text(item)) for item in report.random_inputs]
     return sections(
         error_lines(report.failure) if report.failure else (),

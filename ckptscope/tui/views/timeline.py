@@ -40,11 +40,11 @@ _TALLEST_PLOT = 30
 _OVERVIEW, _SCALARS, _TENSORS = "overview", "logged scalars/", "tensors/"
 
 
-class Topic(NamedTuple):
+class TimelineRow(NamedTuple):
     """A row: the overview, a heading with its children, a scalar or a tensor."""
 
     name: str
-    children: Sequence[Topic] = ()
+    children: Sequence[TimelineRow] = ()
     series: Series | None = None
     tensor: Tensor | None = None
 
@@ -58,13 +58,13 @@ class TimelineView(View):
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self.pane: TreePane[Topic] = TreePane(self, "Timeline", "part of a name")
+        self.pane: TreePane[TimelineRow] = TreePane(self, "Timeline", "part of a name")
         self.details = Report("Across the steps")
         self.whole: Timeline | None = None
         """Every tensor's history, once the overview has read it."""
         self._notes: Mapping[str, Line] = {}
         self._scalars: Mapping[str, Series] = {}
-        self._topics: list[Topic] = []
+        self._rows: list[TimelineRow] = []
         self._paths: list[str] = []
         self._open_path: str | None = None
 
@@ -75,62 +75,62 @@ class TimelineView(View):
         model = self.workspace.model
         is_reopened, self._open_path = model.path == self._open_path, model.path
 
-        def survey(task: Task) -> tuple[list[str], Mapping[str, Series], list[Topic]]:
+        def read_run(task: Task) -> tuple[list[str], Mapping[str, Series], list[TimelineRow]]:
             run = TrainingRun(model.path)
             paths, scalars = [each.path for each in run.checkpoints()], run.scalars()
             if len(paths) < 2 and not scalars:
                 raise NotFoundError("There is no other checkpoint beside it, and no logged scalar.")
-            return paths, scalars, _topics(model, scalars)
+            return paths, scalars, _rows(model, scalars)
 
-        def show(found: tuple[list[str], Mapping[str, Series], list[Topic]]) -> None:
-            is_first = not self._topics
+        def show(found: tuple[list[str], Mapping[str, Series], list[TimelineRow]]) -> None:
+            is_first = not self._rows
             if is_reopened or found[0] != self._paths or _lengths(found[1]) != _lengths(self._scalars):
                 self.whole, self._notes = None, {}
-            self._paths, self._scalars, self._topics = found
-            self.explain()
+            self._paths, self._scalars, self._rows = found
+            self.show_note()
             self.pane.load(self._roots)
             if is_first:
                 self.enter()
 
         def fail(error: CkptscopeError) -> None:
-            self.explain("This model is not part of a training run.", error.summary)
+            self.show_note("This model is not part of a training run.", error.summary)
 
-        in_background(self, "survey", survey, show, fail)
+        in_background(self, "run", read_run, show, fail)
 
     def enter(self) -> None:
         """Follow the tensor that was selected elsewhere."""
-        topics = (topic for heading in self._topics for topic in heading.children)
+        rows = (row for heading in self._rows for row in heading.children)
         tensor = self.workspace.tensor
-        if tensor is not None and (topic := next((each for each in topics if each.tensor is tensor), None)):
-            self.pane.reveal(topic.name)
+        if tensor is not None and (row := next((each for each in rows if each.tensor is tensor), None)):
+            self.pane.reveal(row.name)
 
-    def _roots(self, query: str) -> list[Topic]:
+    def _roots(self, query: str) -> list[TimelineRow]:
         if not query:
-            return self._topics
+            return self._rows
         fits = name_test(query)
         kept = (
-            Topic(topic.name, [each for each in topic.children if fits(each.name.removeprefix(topic.name))])
-            for topic in self._topics
+            TimelineRow(row.name, [each for each in row.children if fits(each.name.removeprefix(row.name))])
+            for row in self._rows
         )
-        return [topic for topic in kept if topic.children]
+        return [row for row in kept if row.children]
 
     def selected(self) -> Selected | None:
-        if (topic := self.pane.list.item) is None:
+        if (row := self.pane.list.item) is None:
             return None
-        match = () if topic.tensor is None else ("--match", topic.tensor.name)
+        match = () if row.tensor is None else ("--match", row.tensor.name)
         command = command_line("timeline", self.workspace.model.path, *match)
-        return Selected(topic.name.partition("/")[2] or topic.name, command, topic.tensor)
+        return Selected(row.name.partition("/")[2] or row.name, command, row.tensor)
 
-    def children_of(self, item: Topic) -> Sequence[Topic]:
+    def children_of(self, item: TimelineRow) -> Sequence[TimelineRow]:
         return item.children
 
-    def count_of(self, item: Topic) -> int:
+    def count_of(self, item: TimelineRow) -> int:
         return len(item.children) or 1
 
-    def is_group(self, item: Topic) -> bool:
+    def is_group(self, item: TimelineRow) -> bool:
         return bool(item.children)
 
-    def draw(self, item: Topic, label: str, width: int) -> Line:
+    def draw(self, item: TimelineRow, label: str, width: int) -> Line:
         if item.series is None and item.tensor is None:
             return bold(label.rstrip("/"))
         note = self._notes.get(item.tensor.name, "") if item.tensor is not None else ""
@@ -138,21 +138,21 @@ class TimelineView(View):
         return spread(abridged(label, width - line_width(cell) - 1), cell, width)
 
     def on_row_list_moved(self) -> None:
-        topic, step = self.pane.list.item, self.workspace.model.step
-        if topic is None:
+        row, step = self.pane.list.item, self.workspace.model.step
+        if row is None:
             self.details.show(lambda width: ())
-        elif (series := topic.series) is not None:
-            tag, height = topic.name.removeprefix(_SCALARS), max(self.details.size.height - 3, 4)
+        elif (series := row.series) is not None:
+            tag, height = row.name.removeprefix(_SCALARS), max(self.details.size.height - 3, 4)
             page = partial(scalar_plot, tag, series, height=min(height, _TALLEST_PLOT), mark=step)
             self.details.load(lambda _: page, lambda _: [bold(tag)])
-        elif (tensor := topic.tensor) is not None:
+        elif (tensor := row.tensor) is not None:
             self.details.load(partial(self._tensor_page, tensor), lambda _: [bold(tensor.name)])
         else:
             self.details.load(self._overview_page, lambda _: ["Reading every checkpoint."])
 
     def on_row_list_chosen(self) -> None:
-        if (topic := self.pane.list.item) is not None and topic.tensor is not None:
-            self.post_message(GoTo("variables", topic.tensor))
+        if (row := self.pane.list.item) is not None and row.tensor is not None:
+            self.post_message(GoTo("variables", row.tensor))
 
     def _tensor_page(self, tensor: Tensor, task: Task) -> Page:
         model = self.workspace.model
@@ -172,15 +172,17 @@ class TimelineView(View):
         self.pane.search.open()
 
 
-def _topics(model: Model, scalars: Mapping[str, Series]) -> list[Topic]:
+def _rows(model: Model, scalars: Mapping[str, Series]) -> list[TimelineRow]:
     entries = sorted(
         entries_of(model), key=lambda each: (each.role is not Role.PARAMETER, natural_key(each.name))
     )
     headings = [
-        Topic(_SCALARS, [Topic(_SCALARS + tag, series=scalars[tag]) for tag in main_tags_first(scalars)]),
-        Topic(_TENSORS, [Topic(_TENSORS + entry.name, tensor=entry.tensor) for entry in entries]),
+        TimelineRow(
+            _SCALARS, [TimelineRow(_SCALARS + tag, series=scalars[tag]) for tag in main_tags_first(scalars)]
+        ),
+        TimelineRow(_TENSORS, [TimelineRow(_TENSORS + entry.name, tensor=entry.tensor) for entry in entries]),
     ]
-    return [Topic(_OVERVIEW), *(heading for heading in headings if heading.children)]
+    return [TimelineRow(_OVERVIEW), *(heading for heading in headings if heading.children)]
 
 
 def _lengths(scalars: Mapping[str, Series]) -> dict[str, int]:

@@ -31,7 +31,7 @@ from ckptscope.tui.widgets.strips import literal
 from ckptscope.tui.workspace import Selected, Workspace
 
 _ROOM_FOR_ORIGIN = 32
-_LANDMARKS: dict[str, Callable[[Stats], Position | None]] = {
+_JUMP_TARGETS: dict[str, Callable[[Stats], Position | None]] = {
     "finite minimum": lambda stats: stats.argmin,
     "finite maximum": lambda stats: stats.argmax,
     "NaN or Inf": lambda stats: stats.first_inf if stats.first_nan is None else stats.first_nan,
@@ -73,7 +73,9 @@ class ValuesView(View):
             self.whole = self.shown = None
             self.workers.cancel_node(self)
             self.canvas.show(None)
-            self.explain("No tensor is selected.", "Press Enter on one in Variables, or on a result in Run.")
+            self.show_note(
+                "No tensor is selected.", "Press Enter on one in Variables, or on a result in Run."
+            )
         elif tensor is not self.whole:
             before, self.whole = self.whole, tensor
             self.workers.cancel_node(self)
@@ -97,9 +99,9 @@ class ValuesView(View):
         if not in_place:
             self.canvas.show(None)
         if not tensor.size:
-            self.explain(f"{tensor.name} has no values: its shape is {format_shape(tensor.shape)}.")
+            self.show_note(f"{tensor.name} has no values: its shape is {format_shape(tensor.shape)}.")
             return
-        self.explain()
+        self.show_note()
         origin = self.workspace.origin_of(self.whole or tensor)
         title = f"{tensor.name}  {tensor.dtype} {format_shape(tensor.shape)}"
         self.pane.border_title = literal(f"{tail(origin, _ROOM_FOR_ORIGIN)}: {title}" if origin else title)
@@ -111,7 +113,7 @@ class ValuesView(View):
 
     def _fail(self, error: CkptscopeError) -> None:
         self.canvas.show(None)
-        self.explain(*filter(None, failure_lines(error)))
+        self.show_note(*filter(None, failure_lines(error)))
 
     def on_canvas_failed(self, event: Canvas.Failed) -> None:
         self._fail(event.error)
@@ -154,11 +156,11 @@ class ValuesView(View):
             self,
             "value",
             lambda _: full_value(tensor[position], tensor.dtype.kind),
-            self._read_out,
+            self._show_readout,
             self._fail,
         )
 
-    def _read_out(self, value: str) -> None:
+    def _show_readout(self, value: str) -> None:
         canvas, stepped = self.canvas, self._stepped_axis()
         index: list[Piece] = []
         for axis, at in enumerate(canvas.position):
@@ -229,17 +231,17 @@ class ValuesView(View):
         may_move = self.shown is whole
         self.app.push_screen(Prompt(f"Index into {whole.name}", hint, partial(_indexed, whole, may_move)), go)
 
-    def action_jump(self, landmark: str) -> None:
+    def action_jump(self, target: str) -> None:
         if (tensor := self.shown) is None:
             return
 
         def go(stats: Stats) -> None:
-            if (position := _LANDMARKS[landmark](stats)) is None:
-                self.tell(f"{tensor.name} has no {landmark}.")
+            if (position := _JUMP_TARGETS[target](stats)) is None:
+                self.show_message(f"{tensor.name} has no {target}.")
             if self.shown is tensor:
                 self.canvas.go_to(self.canvas.position if position is None else position)
 
-        self.pane.border_subtitle = f"looking for the {landmark}…"
+        self.pane.border_subtitle = f"looking for the {target}…"
         in_background(self, "jump", partial(self.workspace.stats, tensor), go, self._fail)
 
 

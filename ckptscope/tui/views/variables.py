@@ -31,18 +31,18 @@ from ckptscope.render.layout.text import plural
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.views.base import View
 from ckptscope.tui.widgets.report import GoTo, Link, Page, Report, failure_lines, link_section
-from ckptscope.tui.widgets.scope_branches import ScopeBranches
+from ckptscope.tui.widgets.scope_tree import ScopeTreeModel
 from ckptscope.tui.widgets.search import TreePane
 from ckptscope.tui.workspace import Selected, Workspace
 
-_CHECKED_UNASKED_NBYTES, _CHECKED_UNASKED_TENSORS = 1 << 30, 5000
+_AUTO_CHECK_MAX_NBYTES, _AUTO_CHECK_MAX_TENSORS = 1 << 30, 5000
 _CHECK_DELAY = 0.3
 """Reading every value waits until the screen has been drawn."""
-_LARGE_SIZE, _REST = 1 << 20, 0.08
+_LARGE_SIZE, _DWELL_SECONDS = 1 << 20, 0.08
 """A large tensor is read, and a scope summed up, only once the cursor has rested on it for so long."""
 
 
-class VariablesView(View, ScopeBranches):
+class VariablesView(View, ScopeTreeModel):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("slash", "filter", "Filter", tooltip="Filter the names as you type", priority=True),
         Binding("s", "sort", "Sort", tooltip="Sort by name or by size"),
@@ -64,17 +64,17 @@ class VariablesView(View, ScopeBranches):
     def load(self) -> None:
         model = self.workspace.model
         self.workers.cancel_group(self, "check")
-        in_background(self, "entries", lambda _: Flaws(entries_of(model)), self._list, self.complain)
+        in_background(self, "entries", lambda _: Flaws(entries_of(model)), self._list, self.show_error)
 
     def _list(self, flaws: Flaws) -> None:
         self.flaws = flaws
         self._sort()
         if self._wanted is not None and self.display:
             self.reveal(self._wanted)
-        self._show_health()
-        tensors = [entry.tensor for entry in flaws.entries[: _CHECKED_UNASKED_TENSORS + 1]]
-        is_small = len(tensors) <= _CHECKED_UNASKED_TENSORS
-        is_small = is_small and sum(tensor.nbytes for tensor in tensors) <= _CHECKED_UNASKED_NBYTES
+        self._show_check_status()
+        tensors = [entry.tensor for entry in flaws.entries[: _AUTO_CHECK_MAX_TENSORS + 1]]
+        is_small = len(tensors) <= _AUTO_CHECK_MAX_TENSORS
+        is_small = is_small and sum(tensor.nbytes for tensor in tensors) <= _AUTO_CHECK_MAX_NBYTES
         if tensors and is_small and not any(tensor.storage.is_remote for tensor in tensors):
             self._check(_CHECK_DELAY)
 
@@ -119,11 +119,13 @@ class VariablesView(View, ScopeBranches):
         item, model = self.pane.list.item, self.workspace.model
         if isinstance(item, Leaf | Entry):
             entry = entry_of(item)
-            delay = _REST if entry.tensor.size > _LARGE_SIZE else 0
+            delay = _DWELL_SECONDS if entry.tensor.size > _LARGE_SIZE else 0
             self.details.load(partial(self._tensor_page, entry), partial(entry_heading, entry), delay=delay)
         elif isinstance(item, Scope):
             title = [bold(item.name)] if item.name else list(heading(model))
-            self.details.load(lambda _: partial(_scope_page, model, item), lambda _: title, delay=_REST)
+            self.details.load(
+                lambda _: partial(_scope_page, model, item), lambda _: title, delay=_DWELL_SECONDS
+            )
         else:
             self.details.show(lambda width: ())
 
@@ -149,7 +151,7 @@ class VariablesView(View, ScopeBranches):
             ]
         finally:
             if entry.name in flaws.of_tensor:
-                self.call_later(self._show_health)
+                self.call_later(self._show_check_status)
 
     def action_filter(self) -> None:
         self.pane.search.open()
@@ -165,26 +167,26 @@ class VariablesView(View, ScopeBranches):
         flaws = self.flaws
 
         def finish(_: None) -> None:
-            self._show_health()
+            self._show_check_status()
             if then_go:
                 self.action_next_flaw()
 
         def fail(error: CkptscopeError) -> None:
-            self._show_health()
-            self.complain(error)
+            self._show_check_status()
+            self.show_error(error)
 
         self.pane.border_subtitle = "checking values…"
         in_background(self, "check", lambda task: flaws.read_all(task.scanner), finish, fail, delay=delay)
 
-    def _show_health(self) -> None:
+    def _show_check_status(self) -> None:
         flaws = self.flaws
         if flaws.of_tensor:
-            health = (
+            status = (
                 plural(len(flaws.of_tensor), "tensor") + " flawed" + ("" if flaws.is_complete else " so far")
             )
         else:
-            health = "no damage, NaN or Inf" if flaws.is_complete else "c checks every value"
-        self.pane.border_subtitle = health if flaws.entries else ""
+            status = "no damage, NaN or Inf" if flaws.is_complete else "c checks every value"
+        self.pane.border_subtitle = status if flaws.entries else ""
         self.pane.set_class(bool(flaws.of_tensor), "flawed")
         self.pane.list.refresh()
 
@@ -194,7 +196,7 @@ class VariablesView(View, ScopeBranches):
             after = names.index(item.name) + 1 if item is not None and item.name in names else 0
             self.pane.reveal(names[after % len(names)])
         elif self.flaws.is_complete:
-            self.tell("No tensor is damaged, or holds a NaN or an Inf.")
+            self.show_message("No tensor is damaged, or holds a NaN or an Inf.")
         else:
             self._check(0, then_go=True)
 

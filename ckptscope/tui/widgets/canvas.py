@@ -18,13 +18,13 @@ from ckptscope.errors import CkptscopeError
 from ckptscope.model import Tensor
 from ckptscope.render.layout.lines import Line, dim
 from ckptscope.tui.background import Task, in_background
-from ckptscope.tui.widgets.rows import FAR, MOVES
-from ckptscope.tui.widgets.sheets import Filters, Frame, Heatmap, Numbers, Sheet
+from ckptscope.tui.widgets.renderers import Filters, Heatmap, Numbers, Renderer, Viewport
+from ckptscope.tui.widgets.rows import MOVES, TO_END
 from ckptscope.tui.widgets.strips import to_strip
 
 Mode = Literal["numbers", "heatmap", "kernels"]
 _WHEEL_ROWS = 3
-_PATIENCE = 0.15
+_PROGRESS_DELAY_SECONDS = 0.15
 
 
 class Canvas(Widget, can_focus=True):
@@ -32,8 +32,8 @@ class Canvas(Widget, can_focus=True):
         *MOVES,
         Binding("left,h", "move(0, -1)", show=False),
         Binding("right,l", "move(0, 1)", show=False),
-        Binding("0,circumflex_accent", f"move(0, -{FAR})", show=False),
-        Binding("dollar_sign", f"move(0, {FAR})", show=False),
+        Binding("0,circumflex_accent", f"move(0, -{TO_END})", show=False),
+        Binding("dollar_sign", f"move(0, {TO_END})", show=False),
     ]
 
     class Changed(Message):
@@ -55,11 +55,11 @@ class Canvas(Widget, can_focus=True):
         self.position: Position = ()
         self.mode: Mode = "numbers"
         self.lines: list[Line] = []
-        self._sheet: Sheet | None = None
+        self._renderer: Renderer | None = None
         self._drawn: object = None
-        """What the sheet was made for."""
+        """What the renderer was made for."""
         self._is_current = False
-        """False while the sheet of another plane is still on the screen."""
+        """False while the renderer of another plane is still on the screen."""
         self._reading: Task | None = None
 
     def on_mount(self) -> None:
@@ -73,7 +73,7 @@ class Canvas(Widget, can_focus=True):
         if not in_place:
             self.axes = () if tensor is None else default_axes(tensor.shape)
             self.position = () if tensor is None else (0,) * tensor.ndim
-            self._sheet = self._drawn = None
+            self._renderer = self._drawn = None
             self.lines = []
         if self.mode == "kernels" and filter_axes is None:
             self.mode = "heatmap"
@@ -86,35 +86,35 @@ class Canvas(Widget, can_focus=True):
     def redraw(self) -> None:
         """Draw at once what has been read, and read what is missing."""
         self.post_message(self.Changed())
-        self.workers.cancel_group(self, "sheet")
+        self.workers.cancel_group(self, "renderer")
         self._reading = None
         self.refresh()
         if self.tensor is None or not self.size:
             return
-        frame = Frame(*self.size, self.app.current_theme.dark, not self.app.no_color)
+        viewport = Viewport(*self.size, self.app.current_theme.dark, not self.app.no_color)
         plane = Plane.through(self.tensor, self.axes, self.position)
-        wanted = self.mode, frame, self.tensor if self.mode == "kernels" else plane
+        wanted = self.mode, viewport, self.tensor if self.mode == "kernels" else plane
         self._is_current = self._drawn == wanted
-        if self._sheet is not None and self._is_current:
-            self.lines = self._sheet.lines(self.position)
-            if self._sheet.covers(self.position):
+        if self._renderer is not None and self._is_current:
+            self.lines = self._renderer.lines(self.position)
+            if self._renderer.covers(self.position):
                 return
-        self._read(plane, frame, wanted)
+        self._read(plane, viewport, wanted)
 
-    def _read(self, plane: Plane, frame: Frame, wanted: object) -> None:
-        mode, position, filter_axes, previous = self.mode, self.position, self.filter_axes, self._sheet
+    def _read(self, plane: Plane, viewport: Viewport, wanted: object) -> None:
+        mode, position, filter_axes, previous = self.mode, self.position, self.filter_axes, self._renderer
 
-        def make(task: Task) -> Sheet:
+        def make(task: Task) -> Renderer:
             if mode == "kernels" and filter_axes is not None:
-                return Filters(plane, filter_axes, position, frame)
+                return Filters(plane, filter_axes, position, viewport)
             if mode == "heatmap":
-                return Heatmap(plane, frame, task.advance)
-            return Numbers(plane, position, frame, previous)
+                return Heatmap(plane, viewport, task.advance)
+            return Numbers(plane, position, viewport, previous)
 
-        def show(sheet: Sheet) -> None:
-            self._sheet, self._drawn, self._reading = sheet, wanted, None
+        def show(renderer: Renderer) -> None:
+            self._renderer, self._drawn, self._reading = renderer, wanted, None
             self._is_current = True
-            self.lines = sheet.lines(position)
+            self.lines = renderer.lines(position)
             self.refresh()
 
         def wait() -> None:
@@ -122,11 +122,11 @@ class Canvas(Widget, can_focus=True):
             if self._reading is task:
                 self.lines = [dim(" reading…" + (f" {task.fraction:.0%}" if task.fraction else ""))]
                 self.refresh()
-                self.set_timer(_PATIENCE, wait)
+                self.set_timer(_PROGRESS_DELAY_SECONDS, wait)
 
-        task = self._reading = in_background(self, "sheet", make, show, self._fail)
+        task = self._reading = in_background(self, "renderer", make, show, self._fail)
         if not self._is_current:
-            self.set_timer(_PATIENCE, wait)
+            self.set_timer(_PROGRESS_DELAY_SECONDS, wait)
 
     def _fail(self, error: CkptscopeError) -> None:
         self._reading = None
@@ -143,15 +143,15 @@ class Canvas(Widget, can_focus=True):
         self.redraw()
 
     def action_move(self, rows: int, columns: int = 0) -> None:
-        if self._sheet is not None and self._is_current:
-            self.go_to(self._sheet.moved(self.position, rows, columns))
+        if self._renderer is not None and self._is_current:
+            self.go_to(self._renderer.moved(self.position, rows, columns))
 
     def action_page(self, pages: int) -> None:
         self.action_move(pages * max(self.size.height - 2, 1))
 
     def on_click(self, event: events.Click) -> None:
-        if self._sheet is not None and self._is_current:
-            self.go_to(self._sheet.position_at(event.x, event.y, self.position))
+        if self._renderer is not None and self._is_current:
+            self.go_to(self._renderer.position_at(event.x, event.y, self.position))
 
     def on_mouse_scroll_down(self) -> None:
         self.action_move(_WHEEL_ROWS)

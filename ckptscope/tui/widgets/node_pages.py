@@ -24,7 +24,7 @@ from ckptscope.tui.widgets.report import Link, Page, link_section
 OP_STYLE = "magenta"
 
 
-class _Mention(NamedTuple):
+class _Reference(NamedTuple):
     """A name, a few words on it, and the place that it leads to, if any."""
 
     name: str
@@ -42,13 +42,13 @@ def node_page(model: Model, placed: Placed) -> Page:
     ]
     if node.device:
         heading.append([dim("on "), node.device])
-    mentions = {
+    references = {
         "Runs": [
-            _Mention(label, plural(len(body.graph.nodes), "node"), body)
+            _Reference(label, plural(len(body.graph.nodes), "node"), body)
             for label, body in bodies_of(top, placed)
         ],
-        "Inputs": [_value(value, maker) for value, maker in producers(top, placed)],
-        "Outputs": [_Mention(value, _type_text(graph.type_of(value))) for value in node.outputs if value],
+        "Inputs": [_value(value, producer) for value, producer in producers(top, placed)],
+        "Outputs": [_Reference(value, _type_text(graph.type_of(value))) for value in node.outputs if value],
         "Read by": [_node(other.node.name, other.node.op, other) for other in consumers(placed)],
     }
     tensor = stored_tensor(model, node.name) if graph is top else None
@@ -59,14 +59,14 @@ def node_page(model: Model, placed: Placed) -> Page:
         *link_section("Stored as", [] if tensor is None else [Link(tensor.name, "variables", tensor)]),
         *link_section("Attributes", list(indented(attributes))),
     ]
-    return lambda width: [*heading, *_sections(mentions, width), *rest]
+    return lambda width: [*heading, *_sections(references, width), *rest]
 
 
 def group_page(model: Model, scope: Scope, group: Group) -> Page:
     """Its ops and, for a whole graph or body, its inputs and outputs."""
     ops = Counter(node.qualified_op for node in group.nodes()).most_common()
     counts: list[Line] = [[op, dim(f" {count:,}")] for op, count in ops]
-    ends = {} if group.name else _ends(model, scope)
+    ends = {} if group.name else _ports(model, scope)
     heading = [bold(scope.prefix + group.name or "The graph"), dim(f"{plural(group.count, 'node')} listed")]
     return lambda width: [
         *heading,
@@ -75,7 +75,7 @@ def group_page(model: Model, scope: Scope, group: Group) -> Page:
     ]
 
 
-def _ends(model: Model, scope: Scope) -> dict[str, list[_Mention]]:
+def _ports(model: Model, scope: Scope) -> dict[str, list[_Reference]]:
     graph = scope.graph
     if scope.path:
         inputs, outputs = (
@@ -84,22 +84,22 @@ def _ends(model: Model, scope: Scope) -> dict[str, list[_Mention]]:
     else:
         inputs, outputs = model_inputs(graph), likely_outputs(model)
 
-    def mention(port: Port) -> _Mention:
-        maker = maker_of(scope, port.name) if graph.defines(port.name) else None
-        return _Mention(port.name, _type_text(port.type), maker)
+    def reference(port: Port) -> _Reference:
+        producer = maker_of(scope, port.name) if graph.defines(port.name) else None
+        return _Reference(port.name, _type_text(port.type), producer)
 
     title = "Outputs" if all(port.is_declared for port in outputs) else "Likely outputs"
-    return {"Inputs": list(map(mention, inputs)), title: list(map(mention, outputs))}
+    return {"Inputs": list(map(reference, inputs)), title: list(map(reference, outputs))}
 
 
-def _value(value: str, maker: Placed | None) -> _Mention:
-    if maker is None:
-        return _Mention(value, "made by no node")
-    return _node(value, _type_text(maker.scope.graph.type_of(value)) or maker.node.op, maker)
+def _value(value: str, producer: Placed | None) -> _Reference:
+    if producer is None:
+        return _Reference(value, "made by no node")
+    return _node(value, _type_text(producer.scope.graph.type_of(value)) or producer.node.op, producer)
 
 
-def _node(name: str, about: str, placed: Placed) -> _Mention:
-    return _Mention(name, about, placed, role_of(placed.scope.graph, placed.node) is not NodeRole.MODEL)
+def _node(name: str, about: str, placed: Placed) -> _Reference:
+    return _Reference(name, about, placed, role_of(placed.scope.graph, placed.node) is not NodeRole.MODEL)
 
 
 def _type_text(declared: ValueType) -> str:
@@ -107,14 +107,14 @@ def _type_text(declared: ValueType) -> str:
     return " ".join(filter(None, (type_name(declared), shape)))
 
 
-def _sections(mentions: dict[str, list[_Mention]], width: int) -> Iterator[Line | Link]:
-    for title, each in mentions.items():
+def _sections(references: dict[str, list[_Reference]], width: int) -> Iterator[Line | Link]:
+    for title, each in references.items():
         yield from link_section(title, list(_lines(each, width - 2)))
 
 
-def _lines(mentions: Iterable[_Mention], width: int) -> Iterator[Line | Link]:
+def _lines(references: Iterable[_Reference], width: int) -> Iterator[Line | Link]:
     """What is said of a name goes under it where both do not fit on a line."""
-    for name, about, place, is_minor in mentions:
+    for name, about, place, is_minor in references:
         fits = line_width(name) + 2 + line_width(about) <= width
         shown = abridged(name, width)
         line: list[Piece] = [dim(shown) if is_minor else shown, dim(f"  {about}" if fits else "")]

@@ -22,7 +22,7 @@ from ckptscope.tui.widgets.rows import MOVES
 from ckptscope.tui.widgets.strips import LineView
 
 _MIN_WIDTH = 20
-_PATIENCE = 0.12
+_PROGRESS_DELAY_SECONDS = 0.12
 """Seconds for which the old lines stay, so that quick work makes no flicker."""
 
 
@@ -73,7 +73,7 @@ class Report(LineView, can_focus=True):
         if self._timer is not None:
             self._timer.stop()
         self._timer, self._waiting, self._is_overdue = None, None, False
-        self._turn_to(page)
+        self._set_page(page)
 
     def load(self, work: Callable[[Task], Page], heading: Page, *, delay: float = 0) -> None:
         """Show the page that `work` makes on a thread. `heading` stands over its progress, or its error."""
@@ -95,7 +95,7 @@ class Report(LineView, can_focus=True):
         self._waiting = heading, task
         if self._is_overdue:
             self._show_progress()
-        self._timer = self._timer or self.set_interval(_PATIENCE, self._show_progress)
+        self._timer = self._timer or self.set_interval(_PROGRESS_DELAY_SECONDS, self._show_progress)
 
     def _show_progress(self) -> None:
         if self._waiting is not None:
@@ -103,9 +103,9 @@ class Report(LineView, can_focus=True):
             done = task.fraction
             progress: Line = dim("…") if done is None else [dim(f"{done:4.0%} "), accent(bar(done, 20))]
             self._is_overdue = True
-            self._turn_to(lambda width: [*heading(width), "", progress])
+            self._set_page(lambda width: [*heading(width), "", progress])
 
-    def _turn_to(self, page: Page) -> None:
+    def _set_page(self, page: Page) -> None:
         self._page, self._cursor = page, None
         self._lay_out()
         if self.has_focus:

@@ -14,15 +14,15 @@ from ckptscope.render.layout.lines import Line, dim
 from ckptscope.tui.widgets.strips import LineView
 
 _T = TypeVar("_T")
-FAR = 1 << 62
+TO_END = 1 << 62
 
 MOVES: list[BindingType] = [
     Binding("up,k", "move(-1)", show=False),
     Binding("down,j", "move(1)", show=False),
     Binding("pageup,ctrl+u,ctrl+b", "page(-1)", show=False),
     Binding("pagedown,ctrl+d,ctrl+f", "page(1)", show=False),
-    Binding("home,g", f"move(-{FAR})", show=False),
-    Binding("end,G", f"move({FAR})", show=False),
+    Binding("home,g", f"move(-{TO_END})", show=False),
+    Binding("end,G", f"move({TO_END})", show=False),
 ]
 
 

@@ -15,7 +15,7 @@ from ckptscope.errors import CkptscopeError
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.widgets.rows import RowList
 from ckptscope.tui.widgets.strips import literal
-from ckptscope.tui.widgets.tree import Branches, Named, Row, TreeList
+from ckptscope.tui.widgets.tree import Named, Row, TreeList, TreeModel
 
 _T = TypeVar("_T", bound=Named)
 
@@ -59,13 +59,13 @@ class SearchBox(Input, can_focus=False):
 
 
 class TreePane(Vertical, Generic[_T]):
-    def __init__(self, branches: Branches[_T], title: str, placeholder: str) -> None:
+    def __init__(self, model: TreeModel[_T], title: str, placeholder: str) -> None:
         super().__init__(classes="pane")
         self.border_title = self.title = title
-        self.list = TreeList(branches)
+        self.list = TreeList(model)
         self.search = SearchBox(self.list, placeholder)
         self.is_listed = asyncio.Event()
-        self._branches = branches
+        self._model = model
         self._roots: Callable[[str], Sequence[_T]] = lambda query: ()
         self._wanted: str | None = None
 
@@ -90,7 +90,7 @@ class TreePane(Vertical, Generic[_T]):
 
     def _reload(self) -> None:
         query, roots, item = self.search.value.strip(), self._roots, self.list.item
-        is_group = self._branches.is_group
+        is_group = self._model.is_group
         # A query moves the cursor off a group, to what it found.
         keep = self._wanted or (None if item is None or (query and is_group(item)) else item.name)
 
@@ -101,7 +101,7 @@ class TreePane(Vertical, Generic[_T]):
             at = next((at for at, row in enumerate(rows) if row[0].name == keep), None) if keep else None
             if at is None and query:
                 at = next((at for at, row in enumerate(rows) if not is_group(row[0])), None)
-            tally = f": {sum(map(self._branches.count_of, found)):,} found" if query else ""
+            tally = f": {sum(map(self._model.count_of, found)):,} found" if query else ""
             return rows, at or 0, tally
 
         def show(result: tuple[list[Row[_T]], int, str]) -> None:

@@ -32,11 +32,11 @@ class LineView(ScrollView):
 
     def render_lines(self, crop: Region) -> list[Strip]:
         # Asking for these takes as long as drawing a line does, so it is done once for all of them.
-        self._look = self.scrollable_content_region.width, self.rich_style
+        self._width_and_style = self.scrollable_content_region.width, self.rich_style
         return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
-        width, style = self._look
+        width, style = self._width_and_style
         line, is_cursor = self.line_at(self.scroll_offset.y + y, width - 1)
         if is_cursor:  # The mark shows it on a terminal with no colour.
             return to_strip([accent("▌"), *pieces(line)], width, self.get_component_rich_style("cursor"))

@@ -28,7 +28,7 @@ Row: TypeAlias = tuple[_T, int, str]
 """An item, its depth, and its parent's name. A plain tuple, as there may be 100,000."""
 
 
-class Branches(Protocol, Generic[_T]):
+class TreeModel(Protocol, Generic[_T]):
     """What a tree's items are like."""
 
     def children_of(self, item: _T) -> Sequence[_T]: ...
@@ -50,9 +50,9 @@ class TreeList(RowList[Row[_T]]):
         Binding("space", "toggle_row", "Fold", tooltip="Fold or unfold the row", show=False),
     ]
 
-    def __init__(self, branches: Branches[_T]) -> None:
-        super().__init__(lambda row, width: branches.draw(row[0], row[0].name, width))
-        self._branches = branches
+    def __init__(self, model: TreeModel[_T]) -> None:
+        super().__init__(lambda row, width: model.draw(row[0], row[0].name, width))
+        self._model = model
         self._chosen: dict[str, bool] = {}
         """Whether each row that the user has folded or unfolded is open."""
 
@@ -62,7 +62,7 @@ class TreeList(RowList[Row[_T]]):
 
     def lay_out(self, roots: Sequence[_T], *, open_all: bool, reveal: str | None) -> list[Row[_T]]:
         """The rows for a new tree. It touches no widget, so it can run on a thread."""
-        is_group = self._branches.is_group
+        is_group = self._model.is_group
         if open_all:
             opened = count(1)
             return self._flatten(roots, 0, "", lambda item, _: is_group(item) and next(opened) <= _MAX_OPENED)
@@ -80,12 +80,12 @@ class TreeList(RowList[Row[_T]]):
         for item in items:
             rows.append((item, depth, parent))
             if is_open(item, depth):
-                rows += self._flatten(self._branches.children_of(item), depth + 1, item.name, is_open)
+                rows += self._flatten(self._model.children_of(item), depth + 1, item.name, is_open)
         return rows
 
     def _levels_that_fit(self, level: Sequence[_T]) -> int:
-        branches, levels, total = self._branches, 0, len(level)
-        while level := [c for item in level if branches.is_group(item) for c in branches.children_of(item)]:
+        model, levels, total = self._model, 0, len(level)
+        while level := [c for item in level if model.is_group(item) for c in model.children_of(item)]:
             total += len(level)
             if total > _OPEN_ROWS and total > len(level) + 1:
                 break
@@ -96,7 +96,7 @@ class TreeList(RowList[Row[_T]]):
         for item in items:
             if item.name == name:
                 return []
-            children = self._branches.children_of(item)
+            children = self._model.children_of(item)
             if children and (path := self._path_to(name, children)) is not None:
                 return [item.name, *path]
         return None
@@ -106,10 +106,10 @@ class TreeList(RowList[Row[_T]]):
 
     def draw_row(self, at: int, width: int) -> Line:
         item, depth, parent = self.rows[at]
-        arrow = "▾ " if self._is_open(at) else "▸ " if self._branches.children_of(item) else "  "
+        arrow = "▾ " if self._is_open(at) else "▸ " if self._model.children_of(item) else "  "
         lead = " " * self._indent(depth) + arrow
         label = item.name.removeprefix(parent) or item.name
-        return [dim(lead), *pieces(self._branches.draw(item, label, width - len(lead)))]
+        return [dim(lead), *pieces(self._model.draw(item, label, width - len(lead)))]
 
     def _indent(self, depth: int) -> int:
         return depth * (1 if self.size.width < _ROOM_FOR_INDENTS else 2)
@@ -122,7 +122,7 @@ class TreeList(RowList[Row[_T]]):
         end = next((after for after in range(at + 1, len(rows)) if rows[after][1] <= depth), len(rows))
         chosen = self._chosen
         chosen[item.name] = end == at + 1
-        children = self._branches.children_of(item) if chosen[item.name] else ()
+        children = self._model.children_of(item) if chosen[item.name] else ()
         inner = self._flatten(children, depth + 1, item.name, lambda each, _: chosen.get(each.name, False))
         self.show([*rows[: at + 1], *inner, *rows[end:]], at)
 
@@ -143,7 +143,7 @@ class TreeList(RowList[Row[_T]]):
             self.action_toggle_row()
 
     def action_choose(self) -> None:
-        if self.item is not None and self._branches.is_group(self.item):
+        if self.item is not None and self._model.is_group(self.item):
             self.action_toggle_row()
         else:
             super().action_choose()

@@ -52,12 +52,12 @@ def encode_graph_def(graph: Graph) -> Encoded:
     return encode(message_class("GraphDef").DESCRIPTOR, fields)
 
 
-def _node(node: Node, spell: Callable[[str], str]) -> Fields:
+def _node(node: Node, input_name: Callable[[str], str]) -> Fields:
     attributes = {key: value for key, value in node.attributes.items() if _is_needed(node.op, key, value)}
     return {
         "name": node.name,
         "op": node.op,
-        "input": [*map(spell, node.inputs), *(f"^{name}" for name in node.control_inputs)],
+        "input": [*map(input_name, node.inputs), *(f"^{name}" for name in node.control_inputs)],
         "attr": _attributes(attributes),
     }
 
@@ -126,7 +126,7 @@ def _function(function: Function, signature: Message, known: OpSignatures) -> Fi
     body = function.body
     stored = body.details["read_function_def"]()
 
-    def spell(value: str) -> str:
+    def input_name(value: str) -> str:
         name, _, index = value.rpartition(":")
         node = body.producers.get(value)
         return name if node is None else f"{name}:{_output_argument(node, int(index), known)}"
@@ -134,8 +134,8 @@ def _function(function: Function, signature: Message, known: OpSignatures) -> Fi
     results = zip(signature.output_arg, body.outputs, strict=False)
     return {
         "signature": signature,
-        "node_def": [_node(node, spell) for node in body.nodes],
-        "ret": [{"key": argument.name, "value": spell(value)} for argument, value in results],
+        "node_def": [_node(node, input_name) for node in body.nodes],
+        "ret": [{"key": argument.name, "value": input_name(value)} for argument, value in results],
         "control_ret": [{"key": key, "value": name} for key, name in sorted(stored.control_ret.items())],
     }
 

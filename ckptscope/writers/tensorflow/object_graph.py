@@ -10,7 +10,7 @@ from ckptscope.readers.tensorflow.schema import Message, parse, text
 _ATTRIBUTES = "/.ATTRIBUTES/"
 
 
-def fitted_object_graph(stored: Tensor, new_names: Mapping[str, str]) -> Tensor | None:
+def pruned_object_graph(stored: Tensor, new_names: Mapping[str, str]) -> Tensor | None:
     """The graph with the kept keys under their new names, and no path to the others.
 
     None if a key is no longer an object's attribute, since TensorFlow could not then restore by objects.
@@ -21,7 +21,7 @@ def fitted_object_graph(stored: Tensor, new_names: Mapping[str, str]) -> Tensor 
         key.partition(_ATTRIBUTES)[1:] != new.partition(_ATTRIBUTES)[1:] for key, new in new_names.items()
     ):
         return None
-    emptied = {number for number, node in enumerate(graph.nodes) if _fit_attributes(node, new_names, keys)}
+    emptied = {number for number, node in enumerate(graph.nodes) if _prune_attributes(node, new_names, keys)}
     for node in graph.nodes:
         _keep(node.children, [child.node_id not in emptied for child in node.children])
         ends = ((slot.slot_variable_node_id, slot.original_variable_node_id) for slot in node.slot_variables)
@@ -33,7 +33,7 @@ def _object_of(key: str) -> str:
     return key.partition(_ATTRIBUTES)[0]
 
 
-def _fit_attributes(node: Message, new_names: Mapping[str, str], new_paths: Mapping[str, str]) -> bool:
+def _prune_attributes(node: Message, new_names: Mapping[str, str], new_paths: Mapping[str, str]) -> bool:
     """Returns whether the object had values and is left with nothing."""
     is_kept = []
     for attribute in node.attributes:

@@ -55,18 +55,18 @@ def conv_transpose(
     extras = per_axis("output_padding", output_padding or (0,) * rank, rank)
     if output_shape:  # Some exporters put the batch and the channels first.
         output_shape = per_axis("output_shape", output_shape[2 * (len(output_shape) == x.ndim) :], rank)
-    slides, lengths = [], []
-    for axis, (slide, count, extra) in enumerate(zip(window, counts, extras, strict=True)):
-        full = (count - 1) * slide.stride + slide.span + extra
-        length = full - slide.before - slide.after
+    dims, lengths = [], []
+    for axis, (dim, count, extra) in enumerate(zip(window, counts, extras, strict=True)):
+        full = (count - 1) * dim.stride + dim.span + extra
+        length = full - dim.before - dim.after
         if output_shape or auto_pad.startswith("SAME"):
-            length = output_shape[axis] if output_shape else min(count * slide.stride, full)
-            slide = slide.padded(max(0, full - length), odd_first=auto_pad != "SAME_UPPER")
+            length = output_shape[axis] if output_shape else min(count * dim.stride, full)
+            dim = dim.padded(max(0, full - length), odd_first=auto_pad != "SAME_UPPER")
         if length < 1:
             raise OpError(f"axis {axis + 2} of the output would have {length} cells")
-        slides.append(slide)
+        dims.append(dim)
         lengths.append(length)
-    return convolution.convolve_transposed(ctx.xp, x, w, tuple(slides), tuple(lengths), groups=group, bias=b)
+    return convolution.convolve_transposed(ctx.xp, x, w, tuple(dims), tuple(lengths), groups=group, bias=b)
 
 
 @onnx_op("Col2Im", since=18, host=("image_shape", "block_shape"))

@@ -17,7 +17,7 @@ def non_max_suppression(
     ctx: OpContext,
     boxes: HostArray,
     scores: HostArray,
-    most_per_class: HostArray | None = None,
+    max_per_class: HostArray | None = None,
     iou_threshold: HostArray | None = None,
     score_threshold: HostArray | None = None,
     *,
@@ -26,9 +26,9 @@ def non_max_suppression(
     """A row of image, class and box for each box that is kept."""
     if scores.ndim != 3 or boxes.shape != (len(scores), scores.shape[2], 4):
         raise OpError("it takes boxes [batch, count, 4] and scores [batch, classes, count]")
-    most = 0 if most_per_class is None else scalar(most_per_class, "max_output_boxes_per_class")
+    max_boxes = 0 if max_per_class is None else scalar(max_per_class, "max_output_boxes_per_class")
     threshold = 0 if iou_threshold is None else scalar(iou_threshold, "iou_threshold")
-    least = -math.inf if score_threshold is None else scalar(score_threshold, "score_threshold")
+    min_score = -math.inf if score_threshold is None else scalar(score_threshold, "score_threshold")
     if not 0 <= threshold <= 1:
         raise OpError(f"iou_threshold must be between 0 and 1, not {threshold}")
     if center_point_box:
@@ -38,7 +38,9 @@ def non_max_suppression(
     for image, by_class in enumerate(scores):
         overlaps = detection.intersection_over_union(boxes[image])
         for label, values in enumerate(by_class):
-            kept, _ = detection.suppress(values, overlaps, most=most, threshold=threshold, least_score=least)
+            kept, _ = detection.suppress(
+                values, overlaps, max_boxes=max_boxes, threshold=threshold, min_score=min_score
+            )
             rows += [(image, label, box) for box in kept]
     return np.array(rows, np.int64).reshape(-1, 3)
 

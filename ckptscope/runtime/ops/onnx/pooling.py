@@ -8,7 +8,7 @@ from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import pooling
 from ckptscope.runtime.kernels.normalization import trailing_axes
 from ckptscope.runtime.kernels.reductions import reduce_mean, reduce_sum
-from ckptscope.runtime.kernels.windows import Shape, Slide, Window
+from ckptscope.runtime.kernels.windows import Shape, Window, WindowDim
 from ckptscope.runtime.ops.onnx.windows import AutoPad, onnx_window
 from ckptscope.runtime.registry import onnx_op
 
@@ -74,9 +74,9 @@ def average_pool(
     return pooling.average_pool(ctx.xp, x, window, count_padding=bool(count_include_pad))
 
 
-def _dilated_and_overhangs(slide: Slide, length: int) -> bool:
-    end = (slide.count(length) - 1) * slide.stride + slide.span
-    return slide.dilation > 1 and end > slide.before + length + slide.after
+def _dilated_and_overhangs(dim: WindowDim, length: int) -> bool:
+    end = (dim.count(length) - 1) * dim.stride + dim.span
+    return dim.dilation > 1 and end > dim.before + length + dim.after
 
 
 @onnx_op("LpPool", since=2)

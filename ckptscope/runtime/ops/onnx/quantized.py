@@ -9,7 +9,7 @@ from ckptscope.runtime.arrays import Array, OpError, is_float
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import quantization
 from ckptscope.runtime.kernels.casting import cast, is_native
-from ckptscope.runtime.kernels.quantization import FLOAT32, centred, spread
+from ckptscope.runtime.kernels.quantization import FLOAT32, broadcastable, subtract_zero_point
 from ckptscope.runtime.ops.onnx.convolution import conv
 from ckptscope.runtime.ops.onnx.type_codes import numpy_type
 from ckptscope.runtime.registry import onnx_op
@@ -35,8 +35,8 @@ def quantize_linear(
     if zero is not None:
         if output_dtype and zero.dtype != dtype:
             raise OpError(f"output_dtype is {dtype}, but the zero point is {zero.dtype}")
-        dtype, zero = zero.dtype, spread(ctx.xp, zero, x.shape, axis, block_size)
-    scale = spread(ctx.xp, scale, x.shape, axis, block_size)
+        dtype, zero = zero.dtype, broadcastable(ctx.xp, zero, x.shape, axis, block_size)
+    scale = broadcastable(ctx.xp, scale, x.shape, axis, block_size)
     exact = numpy_type(precision) if precision else FLOAT32
     ratios = _round(ctx, _round(ctx, x, exact) / _round(ctx, scale, exact), exact)
     if not is_float(dtype):
@@ -58,7 +58,9 @@ def dequantize_linear(
     output_dtype: int = 0,
 ) -> Array:
     dtype = numpy_type(output_dtype) if output_dtype else scale.dtype
-    scale, zero = (None if v is None else spread(ctx.xp, v, x.shape, axis, block_size) for v in (scale, zero))
+    scale, zero = (
+        None if v is None else broadcastable(ctx.xp, v, x.shape, axis, block_size) for v in (scale, zero)
+    )
     return _convert(ctx, quantization.dequantize(x, scale, zero), dtype)
 
 
@@ -126,8 +128,8 @@ def conv_integer(
     """Computed in the narrowest float type that holds every sum exactly."""
     quantization.check_8_bits(x, w)
     dtype = FLOAT32 if math.prod(w.shape[1:]) <= quantization.EXACT_TERMS else np.dtype(np.float64)
-    x = centred(x, None if x_zero is None else x_zero.reshape(()), dtype)
-    w = centred(w, None if w_zero is None else spread(ctx.xp, w_zero, w.shape, 0), dtype)
+    x = subtract_zero_point(x, None if x_zero is None else x_zero.reshape(()), dtype)
+    w = subtract_zero_point(w, None if w_zero is None else broadcastable(ctx.xp, w_zero, w.shape, 0), dtype)
     return conv(ctx, x, w, **attributes).astype(np.int32)
 
 
@@ -148,5 +150,5 @@ def qlinear_conv(
     sums = conv_integer(ctx, x, w, x_zero, w_zero, **attributes)
     if bias is not None:
         sums += bias.reshape(len(w), *[1] * (x.ndim - 2))
-    factor = x_scale.reshape(()) * spread(ctx.xp, w_scale, sums.shape, 1) / y_scale.reshape(())
+    factor = x_scale.reshape(()) * broadcastable(ctx.xp, w_scale, sums.shape, 1) / y_scale.reshape(())
     return quantization.quantize(ctx.xp, sums.astype(np.float32) * factor, y_zero.reshape(()), y_zero.dtype)

@@ -49,9 +49,11 @@ def random_uniform(
 
 
 @onnx_op("Bernoulli", since=15, cpu_only=True, widen=False)
-def bernoulli(ctx: OpContext, chances: HostArray, *, dtype: int = 0, seed: float | None = None) -> HostArray:
-    hits = _stream(ctx, seed).random(chances.shape) < chances.astype(np.float64)
-    return hits.astype(_type(chances, dtype))
+def bernoulli(
+    ctx: OpContext, probabilities: HostArray, *, dtype: int = 0, seed: float | None = None
+) -> HostArray:
+    hits = _stream(ctx, seed).random(probabilities.shape) < probabilities.astype(np.float64)
+    return hits.astype(_type(probabilities, dtype))
 
 
 @onnx_op("Multinomial", since=7, cpu_only=True)
@@ -65,8 +67,8 @@ def multinomial(
 ) -> HostArray:
     if logits.ndim != 2:
         raise OpError("the logits must be a matrix")
-    stream, chances = _stream(ctx, seed), softmax(np, logits.astype(np.float64), axes=(1,))
-    picks = [stream.choice(len(row), sample_size, p=row) for row in chances]
+    stream, probabilities = _stream(ctx, seed), softmax(np, logits.astype(np.float64), axes=(1,))
+    picks = [stream.choice(len(row), sample_size, p=row) for row in probabilities]
     return np.array(picks, _type(None, dtype)).reshape(len(logits), sample_size)
 
 

@@ -61,9 +61,9 @@ class _Layer:
         names = self.activations or defaults * self.count
         if len(names) < each * self.count:
             raise OpError(f"it needs {each * self.count} activations, but has {len(names)}")
-        supplies = iter(self.activation_alpha), iter(self.activation_beta)
+        parameters = iter(self.activation_alpha), iter(self.activation_beta)
         made = [
-            _activation(xp, name, supplies, self.clip if at % each < 2 else None)
+            _activation(xp, name, parameters, self.clip if at % each < 2 else None)
             for at, name in enumerate(names)
         ]
         return [made[way * each : (way + 1) * each] for way in range(self.count)]
@@ -102,7 +102,7 @@ class _Layer:
         return y.transpose(2, 0, 1, 3) if self.layout else y, *last
 
 
-def _faults(attributes: Mapping[str, Any]) -> Iterator[str]:
+def _check_attributes(attributes: Mapping[str, Any]) -> Iterator[str]:
     for name, choices in (("direction", tuple(_IS_REVERSED)), ("layout", (0, 1))):
         if name in attributes and attributes[name] not in choices:
             yield f"{name}={attributes[name]!r} is not supported"
@@ -115,7 +115,7 @@ def _faults(attributes: Mapping[str, Any]) -> Iterator[str]:
 _TRAITS: dict[str, Any] = {
     "host": ("lengths",),
     "accepts": tuple(_Layer.__dataclass_fields__),
-    "check": _faults,
+    "check": _check_attributes,
 }
 
 
@@ -124,10 +124,10 @@ def _check_shape(name: str, value: Array | None, shape: tuple[int, ...]) -> None
         raise OpError(f"{name} must have the shape {list(shape)}, not {list(value.shape)}")
 
 
-def _activation(xp: ArrayModule, name: str, supplies: Sequence[Iterator[float]], clip: float | None) -> Map:
+def _activation(xp: ArrayModule, name: str, parameters: Sequence[Iterator[float]], clip: float | None) -> Map:
     """Activations take their alphas and betas in turn from the node's two lists."""
     function, defaults = _ACTIVATIONS[name.lower()]
-    values = [next(supply, default) for supply, default in zip(supplies, defaults, strict=False)]
+    values = [next(given, default) for given, default in zip(parameters, defaults, strict=False)]
     if None in values:
         raise OpError(f"the activation {name} needs an alpha and a beta")
     return lambda x: function(xp, x if clip is None else xp.clip(x, -clip, clip), *values)

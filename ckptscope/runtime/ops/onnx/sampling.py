@@ -9,7 +9,7 @@ from ckptscope.runtime.arrays import Array, HostArray, OpError
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import convolution, resizing, sampling
 from ckptscope.runtime.kernels.axes import sizes
-from ckptscope.runtime.kernels.windows import Shape, Slide, count_positions
+from ckptscope.runtime.kernels.windows import Shape, WindowDim, count_positions
 from ckptscope.runtime.ops.onnx.windows import onnx_window
 from ckptscope.runtime.registry import onnx_op
 
@@ -92,5 +92,5 @@ def deformable_conv(
     if mask is not None:
         cells = cells * mask.reshape(len(images), 1, cells.shape[2])
     cells, weights = cells.reshape(batch, channels * taps, math.prod(counts)), w.reshape(len(w), -1, 1)
-    y = convolution.convolve(ctx.xp, cells, weights, (Slide(1),), groups=group, bias=b)
+    y = convolution.convolve(ctx.xp, cells, weights, (WindowDim(1),), groups=group, bias=b)
     return y.reshape(batch, len(w), *counts)

@@ -3,7 +3,7 @@
 from typing import Literal, TypeAlias
 
 from ckptscope.runtime.arrays import OpError
-from ckptscope.runtime.kernels.windows import Shape, Slide, Window
+from ckptscope.runtime.kernels.windows import Shape, Window, WindowDim
 
 AutoPad: TypeAlias = Literal["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]
 """Some exporters write the default as an empty string."""
@@ -32,12 +32,14 @@ def onnx_window(
         raise OpError(f"pads must not be negative, but are {list(pads)}")
     if auto_pad not in ("NOTSET", ""):
         pads = (0, 0) * rank
-    window = tuple(map(Slide, size, strides, dilations, pads[:rank], pads[rank:], [bool(ceil_mode)] * rank))
+    window = tuple(
+        map(WindowDim, size, strides, dilations, pads[:rank], pads[rank:], [bool(ceil_mode)] * rank)
+    )
     if not auto_pad.startswith("SAME"):
         return window
     # A stride that is longer than the window can leave cells over. onnxruntime then crops both ends,
     # by one cell less for a convolution than for pooling.
-    totals = [slide.shortfall(length) for slide, length in zip(window, lengths, strict=True)]
+    totals = [dim.same_padding(length) for dim, length in zip(window, lengths, strict=True)]
     totals = [total + (total < 0 and not pooling) for total in totals]
     return tuple(s.padded(n, odd_first=auto_pad == "SAME_LOWER") for s, n in zip(window, totals, strict=True))
 

@@ -38,10 +38,10 @@ def sample(
         drawn, tries = drawn[firsts], int(firsts[-1]) + 1
 
     def expected(classes: HostArray) -> HostArray:
-        chance = np.full(classes.shape, 1 / range_max)
+        probability = np.full(classes.shape, 1 / range_max)
         if is_log:
-            chance = np.log1p(1 / (classes + 1)) / np.log1p(range_max)
-        counts = chance * tries if tries == num_sampled else -np.expm1(tries * np.log1p(-chance))
+            probability = np.log1p(1 / (classes + 1)) / np.log1p(range_max)
+        counts = probability * tries if tries == num_sampled else -np.expm1(tries * np.log1p(-probability))
         return np.asarray(counts, np.float32)
 
     return drawn, expected(true_classes), expected(drawn)

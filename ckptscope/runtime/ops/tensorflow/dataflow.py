@@ -17,7 +17,7 @@ from ckptscope.runtime.registry import tf_op
 @tf_op("DatasetToSingleElement", "InfeedDequeue", "InfeedDequeueTuple", "Unstage", must_feed=True)
 @tf_op("ReaderRead", "ReaderReadV2", "ReaderReadUpTo", "ReaderReadUpToV2", "ReadFile", must_feed=True)
 @tf_op("PyFunc", "PyFuncStateless", "EagerPyFunc", must_feed=True)
-def outside_input(ctx: OpContext, *inputs: Value, **attributes: Any) -> NoReturn:
+def fed_input(ctx: OpContext, *inputs: Value, **attributes: Any) -> NoReturn:
     raise OpError("its outputs must be fed")
 
 

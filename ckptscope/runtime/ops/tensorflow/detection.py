@@ -15,9 +15,9 @@ _THRESHOLD_TYPE = ("T_threshold",)
 
 @tf_op("NonMaxSuppression", cpu_only=True)
 def non_max_suppression(
-    ctx: OpContext, boxes: HostArray, scores: HostArray, most: HostArray, *, iou_threshold: float = 0.5
+    ctx: OpContext, boxes: HostArray, scores: HostArray, max_boxes: HostArray, *, iou_threshold: float = 0.5
 ) -> HostArray:
-    return non_max_suppression_v4(ctx, boxes, scores, most, np.array(iou_threshold))[0]
+    return non_max_suppression_v4(ctx, boxes, scores, max_boxes, np.array(iou_threshold))[0]
 
 
 @tf_op(
@@ -27,20 +27,20 @@ def non_max_suppression_v4(
     ctx: OpContext,
     boxes: HostArray,
     scores: HostArray,
-    most: HostArray,
+    max_boxes: HostArray,
     iou_threshold: HostArray,
     score_threshold: HostArray | None = None,
     *,
     pad_to_max_output_size: bool = False,
 ) -> tuple[HostArray, HostArray]:
-    least = np.array(-math.inf) if score_threshold is None else score_threshold
+    min_score = np.array(-math.inf) if score_threshold is None else score_threshold
     kept, _, count = non_max_suppression_v5(
         ctx,
         boxes,
         scores,
-        most,
+        max_boxes,
         iou_threshold,
-        least,
+        min_score,
         np.array(0),
         pad_to_max_output_size=pad_to_max_output_size,
     )
@@ -52,7 +52,7 @@ def non_max_suppression_v5(
     ctx: OpContext,
     boxes: HostArray,
     scores: HostArray,
-    most: HostArray,
+    max_boxes: HostArray,
     iou_threshold: HostArray,
     score_threshold: HostArray,
     soft_nms_sigma: HostArray,
@@ -61,15 +61,15 @@ def non_max_suppression_v5(
 ) -> tuple[HostArray, HostArray, HostArray]:
     if scores.ndim != 1 or boxes.shape != (len(scores), 4):
         raise OpError("it takes boxes [count, 4] and scores [count]")
-    limit, sigma = scalar(most, "max_output_size"), scalar(soft_nms_sigma, "soft_nms_sigma")
+    limit, sigma = scalar(max_boxes, "max_output_size"), scalar(soft_nms_sigma, "soft_nms_sigma")
     if limit < 0 or sigma < 0:
         raise OpError("max_output_size and soft_nms_sigma cannot be negative")
     kept, kept_scores = suppress(
         scores,
         intersection_over_union(boxes),
-        most=limit,
+        max_boxes=limit,
         threshold=_fraction(iou_threshold),
-        least_score=scalar(score_threshold, "score_threshold"),
+        min_score=scalar(score_threshold, "score_threshold"),
         sigma=sigma,
     )
     margin = (0, limit - len(kept) if pad_to_max_output_size else 0)
@@ -81,18 +81,18 @@ def non_max_suppression_with_overlaps(
     ctx: OpContext,
     overlaps: HostArray,
     scores: HostArray,
-    most: HostArray,
+    max_boxes: HostArray,
     threshold: HostArray,
-    least: HostArray,
+    min_score: HostArray,
 ) -> HostArray:
     if scores.ndim != 1 or overlaps.shape != (len(scores), len(scores)):
         raise OpError("it takes overlaps [count, count] and scores [count]")
     kept, _ = suppress(
         scores,
         lambda box, others: overlaps[others, box],
-        most=scalar(most, "max_output_size"),
+        max_boxes=scalar(max_boxes, "max_output_size"),
         threshold=scalar(threshold, "overlap_threshold"),
-        least_score=scalar(least, "score_threshold"),
+        min_score=scalar(min_score, "score_threshold"),
     )
     return kept.astype(np.int32)
 
@@ -102,8 +102,8 @@ def combined_non_max_suppression(
     ctx: OpContext,
     boxes: HostArray,
     scores: HostArray,
-    most_per_class: HostArray,
-    most_in_all: HostArray,
+    max_per_class: HostArray,
+    max_total: HostArray,
     iou_threshold: HostArray,
     score_threshold: HostArray,
     *,
@@ -113,11 +113,11 @@ def combined_non_max_suppression(
     """For each image, the best boxes of all classes, their scores and classes, and how many there are."""
     if scores.ndim != 3 or boxes.shape not in ((*scores.shape, 4), (*scores.shape[:2], 1, 4)):
         raise OpError("it takes boxes [batch, count, classes or 1, 4] and scores [batch, count, classes]")
-    most, size = scalar(most_per_class, "max_output_size_per_class"), scalar(most_in_all, "max_total_size")
-    if min(most, size) < 1:
+    max_boxes, size = scalar(max_per_class, "max_output_size_per_class"), scalar(max_total, "max_total_size")
+    if min(max_boxes, size) < 1:
         raise OpError("both limits on the number of boxes must be positive")
-    threshold, least = _fraction(iou_threshold), scalar(score_threshold, "score_threshold")
-    size = min(size, most * scores.shape[2]) if pad_per_class else size
+    threshold, min_score = _fraction(iou_threshold), scalar(score_threshold, "score_threshold")
+    size = min(size, max_boxes * scores.shape[2]) if pad_per_class else size
     boxes = np.broadcast_to(boxes, (*scores.shape, 4))
     table, counts = np.zeros((len(scores), size, 6), np.float32), np.zeros(len(scores), np.int32)
     for image in range(len(scores)):
@@ -125,7 +125,11 @@ def combined_non_max_suppression(
         for label in range(scores.shape[2]):
             own, values = boxes[image, :, label], scores[image, :, label]
             kept, _ = suppress(
-                values, intersection_over_union(own), most=most, threshold=threshold, least_score=least
+                values,
+                intersection_over_union(own),
+                max_boxes=max_boxes,
+                threshold=threshold,
+                min_score=min_score,
             )
             rows += [(*own[box], values[box], label) for box in kept]
         rows = sorted(rows, key=lambda row: -row[4])[:size]

@@ -71,7 +71,7 @@ def projective_transform(
     depth = c0 * columns + c1 * rows + 1
     points = [(b0 * columns + b1 * rows + b2) / depth, (a0 * columns + a1 * rows + a2) / depth]
     points = [
-        _bring_inside(xp, at, length, fill_mode) for at, length in zip(points, x.shape[1:3], strict=True)
+        _map_coordinates(xp, at, length, fill_mode) for at, length in zip(points, x.shape[1:3], strict=True)
     ]
     # A point at infinity reads the fill.
     points = [xp.where(depth == 0, -2, at) for at in points]
@@ -84,7 +84,7 @@ def projective_transform(
     return y.transpose(0, 2, 1).reshape(shape).astype(x.dtype, copy=False)
 
 
-def _bring_inside(xp: ArrayModule, at: Array, length: int, fill_mode: str) -> Array:
+def _map_coordinates(xp: ArrayModule, at: Array, length: int, fill_mode: str) -> Array:
     """TensorFlow's own rules, which differ from a true mirror or wrap within a cell of the edges."""
     last, below = length - 1, at < 0
     if fill_mode == "CONSTANT":

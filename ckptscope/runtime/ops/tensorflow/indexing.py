@@ -86,7 +86,7 @@ def unravel_index(ctx: OpContext, indices: HostArray, dims: HostArray) -> HostAr
 def dynamic_partition(
     ctx: OpContext, x: Array, partitions: Array, *, num_partitions: int
 ) -> tuple[Array, ...]:
-    rows = indexing.rows_under(x, partitions)
+    rows = indexing.rows_by_id(x, partitions)
     partitions = indexing.checked_indices(ctx.xp, partitions, num_partitions).reshape(-1)
     return tuple(rows[partitions == number] for number in range(num_partitions))
 
@@ -96,7 +96,7 @@ def dynamic_stitch(ctx: OpContext, *inputs: Array) -> Array:
     """The inputs are lists of indices, then as many of values. Of equal indices, the last wins."""
     xp, count = ctx.xp, len(inputs) // 2
     indices = xp.concatenate([part.reshape(-1) for part in inputs[:count]])
-    rows = xp.concatenate(list(map(indexing.rows_under, inputs[count:], inputs[:count])))
+    rows = xp.concatenate(list(map(indexing.rows_by_id, inputs[count:], inputs[:count])))
     size = max(int(indices.max()) + 1, 0) if indices.size else 0
     return indexing.scatter_rows(xp, creation.zeros(xp, (size, *rows.shape[1:]), rows.dtype), indices, rows)
 

@@ -15,7 +15,7 @@ from ckptscope.runtime.ops.tensorflow.ragged import splits_of
 from ckptscope.runtime.ops.tensorflow.sparse import Sparse, from_rows
 from ckptscope.runtime.registry import tf_op
 
-_PARSES: dict[str, Any] = {"cpu_only": True, "ignore": ("Tdense", "Nsparse", "Ndense", "num_sparse")}
+_TRAITS: dict[str, Any] = {"cpu_only": True, "ignore": ("Tdense", "Nsparse", "Ndense", "num_sparse")}
 
 
 class _Batch:
@@ -87,7 +87,7 @@ def _names(*keys: HostArray) -> list[str]:
     return [key.decode(errors="surrogateescape") for array in keys for key in array.flat]
 
 
-@tf_op("ParseExample", **_PARSES)
+@tf_op("ParseExample", **_TRAITS)
 def parse_example(
     ctx: OpContext,
     serialized: HostArray,
@@ -102,7 +102,7 @@ def parse_example(
     )
 
 
-@tf_op("ParseSingleExample", **_PARSES)
+@tf_op("ParseSingleExample", **_TRAITS)
 def parse_single_example(
     ctx: OpContext,
     serialized: HostArray,
@@ -115,7 +115,7 @@ def parse_single_example(
     return _Batch.parse(serialized).outputs(sparse_keys + dense_keys, sparse_types, defaults, dense_shapes)
 
 
-@tf_op("ParseExampleV2", **_PARSES)
+@tf_op("ParseExampleV2", **_TRAITS)
 def parse_example_v2(
     ctx: OpContext,
     serialized: HostArray,

@@ -61,7 +61,7 @@ def max_pool_grad(
 ) -> Array:
     window = tf_window(x.shape, ksize, strides, padding, explicit_paddings)
     _check_pooled(gradient, x.shape, window)
-    return pooling.route_to_maxima(ctx.xp, gradient, _argmax(ctx, x, window), x.shape)
+    return pooling.max_pool_gradient(ctx.xp, gradient, _argmax(ctx, x, window), x.shape)
 
 
 @tf_op("MaxPoolGradV2", ignore=_FORMAT, host=_WINDOW)
@@ -85,7 +85,7 @@ def max_pool_3d_grad(
     """Unlike the op for images, TensorFlow's kernel gives the gradient to all cells that tie."""
     window = tf_window(x.shape, ksize, strides, padding)
     _check_pooled(gradient, x.shape, window)
-    return pooling.route_to_ties(ctx.xp, gradient, x, window, tolerance=1e-5)
+    return pooling.max_pool_gradient_with_ties(ctx.xp, gradient, x, window, tolerance=1e-5)
 
 
 @tf_op("MaxPoolGradWithArgmax", ignore=("Targmax",))
@@ -107,7 +107,7 @@ def max_pool_grad_with_argmax(
         indices = indices + ctx.xp.arange(len(x)).reshape(-1, 1, 1, 1) * math.prod(x.shape[1:])
     if ((indices < 0) | (indices >= x.size)).any():
         raise OpError("an index is out of range")
-    return pooling.route_to_maxima(ctx.xp, gradient, indices, x.shape)
+    return pooling.max_pool_gradient(ctx.xp, gradient, indices, x.shape)
 
 
 @tf_op("MaxPoolGradGrad", "MaxPool3DGradGrad", ignore=_FORMAT)

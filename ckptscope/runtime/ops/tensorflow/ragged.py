@@ -12,13 +12,13 @@ from ckptscope.runtime.arrays import HostArray, OpError
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import creation, indexing
 from ckptscope.runtime.kernels.axes import scalar, sizes
-from ckptscope.runtime.kernels.elements import split_rows
+from ckptscope.runtime.kernels.lists import split_rows
 from ckptscope.runtime.ops.tensorflow.segments import dense_bincount
 from ckptscope.runtime.ops.tensorflow.sparse import Sparse
 from ckptscope.runtime.ops.tensorflow.strings import raw_bytes
 from ckptscope.runtime.registry import tf_op
 
-_MOVES: dict[str, Any] = {"cpu_only": True, "widen": False}
+_TRAITS: dict[str, Any] = {"cpu_only": True, "widen": False}
 _INT64 = DTYPES["int64"]
 
 
@@ -44,7 +44,7 @@ def _ragged_places(partitions: Sequence[HostArray], kinds: Sequence[str]) -> tup
     return places, shape
 
 
-@tf_op("RaggedTensorToTensor", ignore=("Tindex", "num_row_partition_tensors"), **_MOVES)
+@tf_op("RaggedTensorToTensor", ignore=("Tindex", "num_row_partition_tensors"), **_TRAITS)
 def ragged_to_dense(
     ctx: OpContext,
     shape: HostArray,
@@ -64,7 +64,7 @@ def ragged_to_dense(
     return dense
 
 
-@tf_op("RaggedTensorToSparse", ignore=("RAGGED_RANK", "Tsplits"), **_MOVES)
+@tf_op("RaggedTensorToSparse", ignore=("RAGGED_RANK", "Tsplits"), **_TRAITS)
 def ragged_to_sparse(ctx: OpContext, *inputs: HostArray) -> Sparse:
     *splits, values = inputs
     places, bounds = _ragged_places(splits, ["ROW_SPLITS"] * len(splits))
@@ -73,7 +73,7 @@ def ragged_to_sparse(ctx: OpContext, *inputs: HostArray) -> Sparse:
     return indices, values.reshape(-1), np.array([*bounds, *values.shape[1:]], np.int64)
 
 
-@tf_op("RaggedGather", ignore=("Tvalues", "Tsplits", "PARAMS_RAGGED_RANK", "OUTPUT_RAGGED_RANK"), **_MOVES)
+@tf_op("RaggedGather", ignore=("Tvalues", "Tsplits", "PARAMS_RAGGED_RANK", "OUTPUT_RAGGED_RANK"), **_TRAITS)
 def gather(ctx: OpContext, *inputs: HostArray) -> tuple[HostArray, ...]:
     *partitions, values, indices = inputs
     dtype, shape = partitions[0].dtype, indices.shape

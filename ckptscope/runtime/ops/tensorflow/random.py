@@ -20,7 +20,7 @@ from ckptscope.runtime.kernels import philox
 from ckptscope.runtime.kernels.philox import Stream
 from ckptscope.runtime.registry import tf_op
 
-_DRAWS: dict[str, Any] = {"cpu_only": True, "ignore": ("S", "R", "Tout", "Tseed")}
+_TRAITS: dict[str, Any] = {"cpu_only": True, "ignore": ("S", "R", "Tout", "Tseed")}
 _FLOAT32, _INT64, _UINT64 = DTYPES["float32"], DTYPES["int64"], DTYPES["uint64"]
 _PHILOX, _AUTOMATIC = 1, 3
 """TensorFlow's numbers for algorithms. On a CPU, the automatic choice is Philox."""
@@ -76,17 +76,17 @@ def _sample_integers(stream: Stream, shape: HostArray, low: HostArray, high: Hos
     return philox.integers(stream, math.prod(_dims(shape)), low, high).reshape(_dims(shape))
 
 
-@tf_op("RandomUniform", "RandomStandardNormal", "TruncatedNormal", **_DRAWS)
+@tf_op("RandomUniform", "RandomStandardNormal", "TruncatedNormal", **_TRAITS)
 def random(ctx: OpContext, shape: HostArray, *, dtype: DType, seed: int = 0, seed2: int = 0) -> HostArray:
     return _sample(ctx, _node_stream(ctx, math.prod(_dims(shape)), seed, seed2), shape, dtype)
 
 
-@tf_op("StatelessRandomUniform", "StatelessRandomNormal", "StatelessTruncatedNormal", **_DRAWS)
+@tf_op("StatelessRandomUniform", "StatelessRandomNormal", "StatelessTruncatedNormal", **_TRAITS)
 def seeded(ctx: OpContext, shape: HostArray, seed: HostArray, *, dtype: DType = _FLOAT32) -> HostArray:
     return _sample(ctx, _seeded_stream(seed), shape, dtype)
 
 
-@tf_op("StatelessRandomUniformV2", "StatelessRandomNormalV2", "StatelessTruncatedNormalV2", **_DRAWS)
+@tf_op("StatelessRandomUniformV2", "StatelessRandomNormalV2", "StatelessTruncatedNormalV2", **_TRAITS)
 def keyed(
     ctx: OpContext,
     shape: HostArray,
@@ -99,7 +99,7 @@ def keyed(
     return _sample(ctx, _keyed_stream(key, counter, alg), shape, dtype)
 
 
-@tf_op("StatelessRandomUniformFullIntV2", **_DRAWS)
+@tf_op("StatelessRandomUniformFullIntV2", **_TRAITS)
 def keyed_bits(
     ctx: OpContext,
     shape: HostArray,
@@ -112,7 +112,7 @@ def keyed_bits(
     return keyed(ctx, shape, key, counter, alg, dtype=dtype)
 
 
-@tf_op("RandomUniformInt", **_DRAWS)
+@tf_op("RandomUniformInt", **_TRAITS)
 def random_integers(
     ctx: OpContext, shape: HostArray, low: HostArray, high: HostArray, *, seed: int = 0, seed2: int = 0
 ) -> HostArray:
@@ -139,7 +139,7 @@ def keyed_integers(
     return _sample_integers(_keyed_stream(key, counter, alg), shape, low, high)
 
 
-@tf_op("StatelessRandomGetKeyCounter", "StatelessRandomGetKeyCounterAlg", **_DRAWS)
+@tf_op("StatelessRandomGetKeyCounter", "StatelessRandomGetKeyCounterAlg", **_TRAITS)
 def key_and_counter(ctx: OpContext, seed: HostArray) -> tuple[HostArray, ...]:
     key, counter = philox.scramble(*seed.tolist())
     return np.array([key], np.uint64), np.array([0, counter >> 64], np.uint64), algorithm(ctx)
@@ -162,7 +162,7 @@ def _categories(stream: Stream, logits: HostArray, count: int, dtype: DType) -> 
     return np.array(picks, dtype.to_numpy()).reshape(draws.shape)
 
 
-@tf_op("Multinomial", **_DRAWS)
+@tf_op("Multinomial", **_TRAITS)
 def multinomial(
     ctx: OpContext,
     logits: HostArray,
@@ -176,25 +176,25 @@ def multinomial(
     return _categories(stream, logits, int(count), output_dtype)
 
 
-@tf_op("StatelessMultinomial", **_DRAWS)
+@tf_op("StatelessMultinomial", **_TRAITS)
 def seeded_multinomial(
     ctx: OpContext, logits: HostArray, count: HostArray, seed: HostArray, *, output_dtype: DType = _INT64
 ) -> HostArray:
     return _categories(_seeded_stream(seed), logits, int(count), output_dtype)
 
 
-@tf_op("RandomShuffle", widen=False, **_DRAWS)
+@tf_op("RandomShuffle", widen=False, **_TRAITS)
 def shuffle(ctx: OpContext, value: HostArray, *, seed: int = 0, seed2: int = 0) -> HostArray:
     return value[node_generator(ctx, seed, seed2).permutation(len(value))] if value.ndim else value
 
 
-@tf_op("RandomGamma", **_DRAWS)
+@tf_op("RandomGamma", **_TRAITS)
 def gamma(ctx: OpContext, shape: HostArray, alpha: HostArray, *, seed: int = 0, seed2: int = 0) -> HostArray:
     values = node_generator(ctx, seed, seed2).standard_gamma(alpha, (*_dims(shape), *alpha.shape))
     return np.asarray(values).astype(alpha.dtype)
 
 
-@tf_op("RandomPoisson", "RandomPoissonV2", **_DRAWS)
+@tf_op("RandomPoisson", "RandomPoissonV2", **_TRAITS)
 def poisson(
     ctx: OpContext, shape: HostArray, rate: HostArray, *, dtype: DType = _INT64, seed: int = 0, seed2: int = 0
 ) -> HostArray:

@@ -75,7 +75,7 @@ def _register_unsorted(how: str) -> None:
     # These widen narrow floats by themselves, as an empty segment's value goes by the type.
     @tf_op(f"UnsortedSegment{how}", host=("count",), widen=False)
     def segment(ctx: OpContext, x: Array, ids: Array, count: HostArray) -> Array:
-        rows, ids = indexing.rows_under(x, ids), ids.reshape(-1)
+        rows, ids = indexing.rows_by_id(x, ids), ids.reshape(-1)
         if is_narrow_float(x.dtype):
             rows = rows.astype(np.float32)
         kept = ids >= 0  # A negative id drops its row.

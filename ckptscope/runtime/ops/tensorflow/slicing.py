@@ -58,17 +58,17 @@ def strided_index(
 
 
 # These three hand their masks on to `strided_index`, which refuses any other attribute.
-_RESTATED = ("T", "Index")
+_TYPES = ("T", "Index")
 
 
-@tf_op("StridedSlice", host=_BOUNDS, widen=False, ignore=_RESTATED)
+@tf_op("StridedSlice", host=_BOUNDS, widen=False, ignore=_TYPES)
 def strided_slice(
     ctx: OpContext, x: Array, begin: HostArray, end: HostArray, strides: HostArray, **masks: int
 ) -> Array:
     return x[strided_index(begin, end, strides, **masks)]
 
 
-@tf_op("StridedSliceGrad", host=("shape", *_BOUNDS), widen=False, ignore=_RESTATED)
+@tf_op("StridedSliceGrad", host=("shape", *_BOUNDS), widen=False, ignore=_TYPES)
 def strided_slice_grad(
     ctx: OpContext,
     shape: HostArray,
@@ -86,7 +86,7 @@ def strided_slice_grad(
     return dx
 
 
-@tf_op("TensorStridedSliceUpdate", host=_BOUNDS, widen=False, ignore=_RESTATED)
+@tf_op("TensorStridedSliceUpdate", host=_BOUNDS, widen=False, ignore=_TYPES)
 def strided_slice_update(
     ctx: OpContext, x: Array, begin: HostArray, end: HostArray, strides: HostArray, value: Array, **masks: int
 ) -> Array:

@@ -19,7 +19,7 @@ from ckptscope.runtime.registry import tf_op
 
 Sparse: TypeAlias = tuple[HostArray, HostArray, HostArray]
 
-_MOVES: dict[str, Any] = {"cpu_only": True, "widen": False}
+_TRAITS: dict[str, Any] = {"cpu_only": True, "widen": False}
 
 
 def from_rows(rows: Sequence[Sequence[Any]], dtype: np.dtype[Any]) -> Sparse:
@@ -35,7 +35,7 @@ def _in_order(indices: HostArray, values: HostArray) -> tuple[HostArray, HostArr
     return indices[order], values[order]
 
 
-@tf_op("SparseToDense", **_MOVES)
+@tf_op("SparseToDense", **_TRAITS)
 def to_dense(
     ctx: OpContext,
     indices: HostArray,
@@ -57,7 +57,7 @@ def to_dense(
     return dense
 
 
-@tf_op("SparseReorder", **_MOVES)
+@tf_op("SparseReorder", **_TRAITS)
 def reorder(
     ctx: OpContext, indices: HostArray, values: HostArray, shape: HostArray
 ) -> tuple[HostArray, HostArray]:
@@ -68,7 +68,7 @@ def _strides(shape: Sequence[int]) -> HostArray:
     return np.array([max(math.prod(shape[axis + 1 :]), 1) for axis in range(len(shape))], np.int64)
 
 
-@tf_op("SparseReshape", **_MOVES)
+@tf_op("SparseReshape", **_TRAITS)
 def reshape(
     ctx: OpContext, indices: HostArray, shape: HostArray, target: HostArray
 ) -> tuple[HostArray, HostArray]:
@@ -82,7 +82,7 @@ def reshape(
     return places, np.array(dims, np.int64)
 
 
-@tf_op("SparseFillEmptyRows", **_MOVES)
+@tf_op("SparseFillEmptyRows", **_TRAITS)
 def fill_empty_rows(
     ctx: OpContext, indices: HostArray, values: HostArray, shape: HostArray, default: HostArray
 ) -> tuple[HostArray, ...]:
@@ -101,7 +101,7 @@ def fill_empty_rows_grad(ctx: OpContext, moved_to: HostArray, grad: HostArray) -
     return indexing.gather(np, grad, moved_to), np.delete(grad, moved_to).sum(dtype=grad.dtype)
 
 
-@tf_op("SparseSlice", **_MOVES)
+@tf_op("SparseSlice", **_TRAITS)
 def slice_(
     ctx: OpContext, indices: HostArray, values: HostArray, shape: HostArray, start: HostArray, size: HostArray
 ) -> Sparse:
@@ -109,7 +109,7 @@ def slice_(
     return indices[inside] - start, values[inside], np.clip(shape - start, 0, size)
 
 
-@tf_op("SparseConcat", **_MOVES)
+@tf_op("SparseConcat", **_TRAITS)
 def concat(ctx: OpContext, *inputs: HostArray, concat_dim: int) -> Sparse:
     count = len(inputs) // 3
     shapes = np.stack(inputs[2 * count :])
@@ -150,7 +150,7 @@ def add_to_dense(ctx: OpContext, indices: Array, values: Array, shape: HostArray
     return indexing.scatter_nd(ctx.xp, dense, indices, values, "add")
 
 
-@tf_op("DenseToDenseSetOperation", ignore=("validate_indices",), **_MOVES)
+@tf_op("DenseToDenseSetOperation", ignore=("validate_indices",), **_TRAITS)
 def combine_sets(
     ctx: OpContext,
     a: HostArray,
@@ -182,7 +182,7 @@ def _combinations(inputs: Sequence[HostArray], count: int) -> list[Iterable[tupl
     return [product(*features) for features in zip(*columns, strict=True)]
 
 
-def _spelled(examples: list[Iterable[tuple[Any, ...]]], separator: bytes) -> Sparse:
+def _cross_strings(examples: list[Iterable[tuple[Any, ...]]], separator: bytes) -> Sparse:
     def spell(choice: tuple[Any, ...]) -> bytes:
         return separator.join(item if isinstance(item, bytes) else b"%d" % item for item in choice)
 
@@ -199,10 +199,10 @@ def cross(
 
     examples = _combinations(inputs, N)
     if not hashed_output:
-        return _spelled(examples, b"_X_")
+        return _cross_strings(examples, b"_X_")
     return from_rows([list(map(bucket, example)) for example in examples], np.dtype(np.int64))
 
 
 @tf_op("SparseCrossV2", cpu_only=True, ignore=("sparse_types", "dense_types"))
 def cross_with_separator(ctx: OpContext, *inputs: HostArray, N: int) -> Sparse:
-    return _spelled(_combinations(inputs[:-1], N), inputs[-1].item())
+    return _cross_strings(_combinations(inputs[:-1], N), inputs[-1].item())

@@ -16,12 +16,12 @@ from ckptscope.runtime.state import sharing_key
 
 _SCALAR = Shape(())
 _WHOLE_LINE, _LINE_NUMBER = -2, -1
-_FILLS: dict[str, Any] = {
+_WRITE_TRAITS: dict[str, Any] = {
     "cpu_only": True,
     "widen": False,
     "ignore": ("Tin", "Tout", "Tkey", "Tval", "Tkeys", "Tvalues"),
 }
-_READS: dict[str, Any] = {**_FILLS, "uses_tables": True}
+_READ_TRAITS: dict[str, Any] = {**_WRITE_TRAITS, "uses_tables": True}
 
 
 @dataclass(eq=False)
@@ -86,17 +86,17 @@ def table(
     return resources[name]
 
 
-@tf_op("InitializeTable", "InitializeTableV2", "LookupTableInsert", "LookupTableInsertV2", **_FILLS)
+@tf_op("InitializeTable", "InitializeTableV2", "LookupTableInsert", "LookupTableInsertV2", **_WRITE_TRAITS)
 def insert(ctx: OpContext, table: Table, keys: HostArray, values: HostArray) -> None:
     table.insert(keys, values)
 
 
-@tf_op("LookupTableImport", "LookupTableImportV2", **_FILLS)
+@tf_op("LookupTableImport", "LookupTableImportV2", **_WRITE_TRAITS)
 def replace_all(ctx: OpContext, table: Table, keys: HostArray, values: HostArray) -> None:
     table.restore(keys, values)
 
 
-@tf_op("LookupTableRemoveV2", **_FILLS)
+@tf_op("LookupTableRemoveV2", **_WRITE_TRAITS)
 def remove(ctx: OpContext, table: Table, keys: HostArray) -> None:
     for key in keys.ravel().tolist():
         table.entries.pop(key, None)
@@ -147,7 +147,7 @@ def _entries(table: Table) -> dict[Any, Any]:
     return table.entries
 
 
-@tf_op("LookupTableFind", "LookupTableFindV2", **_READS)
+@tf_op("LookupTableFind", "LookupTableFindV2", **_READ_TRAITS)
 def find(ctx: OpContext, table: Table, keys: HostArray, default: HostArray) -> HostArray:
     shape = (*keys.shape, *table.value_shape)
     defaults = np.broadcast_to(default, shape).reshape(keys.size, *table.value_shape).tolist()
@@ -155,12 +155,12 @@ def find(ctx: OpContext, table: Table, keys: HostArray, default: HostArray) -> H
     return np.array(found, table.value_dtype).reshape(shape)
 
 
-@tf_op("LookupTableSize", "LookupTableSizeV2", **_READS)
+@tf_op("LookupTableSize", "LookupTableSizeV2", **_READ_TRAITS)
 def size(ctx: OpContext, table: Table) -> HostArray:
     return np.array(len(_entries(table) if table.is_mutable else table.entries), np.int64)
 
 
-@tf_op("LookupTableExport", "LookupTableExportV2", **_READS)
+@tf_op("LookupTableExport", "LookupTableExportV2", **_READ_TRAITS)
 def export(ctx: OpContext, table: Table) -> tuple[HostArray, HostArray]:
     if table.markers:
         raise OpError("the order of a dense table's buckets is not kept, so it cannot be exported")

@@ -14,12 +14,12 @@ import numpy as np
 from ckptscope.model import DType, Shape
 from ckptscope.runtime.arrays import Array, Handle, HostArray, OpError, Value
 from ckptscope.runtime.context import OpContext
-from ckptscope.runtime.kernels import creation, elements
-from ckptscope.runtime.kernels.elements import PartialShape
+from ckptscope.runtime.kernels import creation, lists
+from ckptscope.runtime.kernels.lists import PartialShape
 from ckptscope.runtime.registry import tf_op
 
 _UNKNOWN = Shape(None)
-_MOVES: dict[str, Any] = {
+_TRAITS: dict[str, Any] = {
     "widen": False,
     "host": ("index", "indices", "lengths", "size"),
     "ignore": ("dtype",),
@@ -47,24 +47,24 @@ class TensorArray(Handle):
     def write(self, ctx: OpContext, index: int, value: Array) -> None:
         if self.grows:
             self.size = max(self.size, index + 1)
-        elements.check_index(index, self.size)
-        merged = elements.merge_shapes(self.shape, value.shape)
+        lists.check_index(index, self.size)
+        merged = lists.merge_shapes(self.shape, value.shape)
         if self.same_shapes:
             self.shape = merged
         if index in self.shapes:
             if self.forward is None or index not in self.values:
                 raise OpError(f"element {index} of the array was written before")
-            elements.merge_shapes(self.shapes[index], value.shape)
+            lists.merge_shapes(self.shapes[index], value.shape)
             earlier, value = ctx.gather([self.values[index], value])
             value = ctx.xp.asarray(earlier + value)
         self.values[index], self.shapes[index] = value, value.shape
 
     def read(self, index: int) -> Array:
-        if elements.check_index(index, self.size) in self.values:
+        if lists.check_index(index, self.size) in self.values:
             return self.values.pop(index) if self.clears else self.values[index]
         if index in self.shapes:
             raise OpError(f"element {index} of the array was cleared when it was first read")
-        return creation.zeros(np, elements.known_shape(self._shape_of(index)), self.dtype.to_numpy())
+        return creation.zeros(np, lists.known_shape(self._shape_of(index)), self.dtype.to_numpy())
 
     def _shape_of(self, index: int) -> PartialShape:
         if index in self.shapes or self.forward is None:
@@ -73,10 +73,10 @@ class TensorArray(Handle):
         return None if shape is None else (*self.prefix, *shape)
 
     def stack(self, ctx: OpContext, indices: Iterable[int], shape: Shape) -> Array:
-        self.shape = elements.merge_shapes(self.shape, shape.dims)
+        self.shape = lists.merge_shapes(self.shape, shape.dims)
         if items := ctx.gather([self.read(index) for index in indices]):
             return ctx.xp.stack(items)
-        return creation.zeros(np, (0, *elements.known_shape(self.shape)), self.dtype.to_numpy())
+        return creation.zeros(np, (0, *lists.known_shape(self.shape)), self.dtype.to_numpy())
 
     def length(self) -> int:
         """The gradient of an unpacked tensor has that tensor's rows, even if the array is longer."""
@@ -121,63 +121,63 @@ def gradient(
     return array.gradients[source], flow
 
 
-@tf_op(*_versions("Write"), **_MOVES)
+@tf_op(*_versions("Write"), **_TRAITS)
 def write(ctx: OpContext, array: TensorArray, index: HostArray, value: Array, flow: Array) -> Array:
     array.write(ctx, int(index), value)
     return flow
 
 
-@tf_op(*_versions("Read"), **_MOVES)
+@tf_op(*_versions("Read"), **_TRAITS)
 def read(ctx: OpContext, array: TensorArray, index: HostArray, flow: Array) -> Array:
     return array.read(int(index))
 
 
-@tf_op(*_versions("Scatter"), **_MOVES)
+@tf_op(*_versions("Scatter"), **_TRAITS)
 def scatter(ctx: OpContext, array: TensorArray, indices: HostArray, value: Array, flow: Array) -> Array:
     if indices.shape != value.shape[:1]:
         raise OpError("it needs one index for each row")
-    for index, row in zip(indices.tolist(), elements.unstack(value), strict=True):
+    for index, row in zip(indices.tolist(), lists.unstack(value), strict=True):
         array.write(ctx, index, row)
     return flow
 
 
-@tf_op("TensorArrayUnpack", **_MOVES)
+@tf_op("TensorArrayUnpack", **_TRAITS)
 def unpack(ctx: OpContext, array: TensorArray, value: Array, flow: Array) -> Array:
     array.packed_size = len(value)
     return scatter(ctx, array, np.arange(len(value)), value, flow)
 
 
-@tf_op(*_versions("Split"), **_MOVES)
+@tf_op(*_versions("Split"), **_TRAITS)
 def split(ctx: OpContext, array: TensorArray, value: Array, lengths: HostArray, flow: Array) -> Array:
     if len(lengths) < array.size:
         raise OpError(f"it needs a length for each of the array's {array.size} elements")
     array.packed_size = len(lengths)
-    for index, rows in enumerate(elements.split_rows(value, lengths)):
+    for index, rows in enumerate(lists.split_rows(value, lengths)):
         array.write(ctx, index, rows)
     return flow
 
 
-@tf_op(*_versions("Gather"), **_MOVES)
+@tf_op(*_versions("Gather"), **_TRAITS)
 def gather(
     ctx: OpContext, array: TensorArray, indices: HostArray, flow: Array, *, element_shape: Shape = _UNKNOWN
 ) -> Array:
     return array.stack(ctx, indices.tolist(), element_shape)
 
 
-@tf_op("TensorArrayPack", **_MOVES)
+@tf_op("TensorArrayPack", **_TRAITS)
 def pack(ctx: OpContext, array: TensorArray, flow: Array, *, element_shape: Shape = _UNKNOWN) -> Array:
     return array.stack(ctx, range(array.length()), element_shape)
 
 
-@tf_op(*_versions("Concat"), **_MOVES)
+@tf_op(*_versions("Concat"), **_TRAITS)
 def concat(
     ctx: OpContext, array: TensorArray, flow: Array, *, element_shape_except0: Shape = _UNKNOWN
 ) -> tuple[Array, HostArray]:
     items = ctx.gather([array.read(index) for index in range(array.length())])
     if not items:
-        shape = (0, *elements.known_shape(element_shape_except0.dims))
-        return creation.zeros(np, shape, array.dtype.to_numpy()), elements.row_counts(items)
-    return ctx.xp.concatenate(items), elements.row_counts(items)
+        shape = (0, *lists.known_shape(element_shape_except0.dims))
+        return creation.zeros(np, shape, array.dtype.to_numpy()), lists.row_counts(items)
+    return ctx.xp.concatenate(items), lists.row_counts(items)
 
 
 @tf_op(*_versions("Size"))

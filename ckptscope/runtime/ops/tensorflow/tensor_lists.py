@@ -12,12 +12,12 @@ import numpy as np
 from ckptscope.model import DType, Kind, Shape
 from ckptscope.runtime.arrays import Array, Handle, HostArray, OpError, Value, is_array
 from ckptscope.runtime.context import OpContext
-from ckptscope.runtime.kernels import creation, elements
-from ckptscope.runtime.kernels.elements import PartialShape
+from ckptscope.runtime.kernels import creation, lists
+from ckptscope.runtime.kernels.lists import PartialShape
 from ckptscope.runtime.registry import tf_op
 
 _UNKNOWN = Shape(None)
-_MOVES: dict[str, Any] = {
+_TRAITS: dict[str, Any] = {
     "widen": False,
     "host": ("shape", "index", "indices", "size", "lengths"),
     "ignore": ("element_dtype", "shape_type"),
@@ -56,7 +56,7 @@ def _add(ctx: OpContext, a: Value, b: Value) -> Value:
         return b if a is None else a
     if isinstance(a, Variant):
         return a.add(ctx, b)
-    elements.merge_shapes(a.shape, b.shape)
+    lists.merge_shapes(a.shape, b.shape)
     a, b = ctx.gather([a, b])
     return ctx.xp.asarray(a + b)
 
@@ -68,19 +68,17 @@ class TensorList(Variant):
 
     def checked(self, item: Value) -> Value:
         if is_array(item):
-            elements.merge_shapes(self.shape, item.shape)
+            lists.merge_shapes(self.shape, item.shape)
         return item
 
     def element_shape(self, hint: HostArray) -> tuple[int, ...]:
-        shape = elements.merge_shapes(self.shape, _partial_shape(hint))
+        shape = lists.merge_shapes(self.shape, _partial_shape(hint))
         if shape is None or None in shape:
-            shape = reduce(
-                elements.merge_shapes, (item.shape for item in self.items if is_array(item)), shape
-            )
-        return elements.known_shape(shape)
+            shape = reduce(lists.merge_shapes, (item.shape for item in self.items if is_array(item)), shape)
+        return lists.known_shape(shape)
 
     def get(self, index: int, hint: HostArray, dtype: DType) -> Value:
-        if (item := self.items[elements.check_index(index, len(self.items))]) is not None:
+        if (item := self.items[lists.check_index(index, len(self.items))]) is not None:
             return item
         if dtype.kind is Kind.OPAQUE:
             return TensorList(())
@@ -92,59 +90,59 @@ def _partial_shape(shape: HostArray) -> PartialShape:
     return tuple(None if dim < 0 else dim for dim in shape.tolist()) if shape.ndim else None
 
 
-@tf_op("EmptyTensorList", **_MOVES)
+@tf_op("EmptyTensorList", **_TRAITS)
 def empty(ctx: OpContext, shape: HostArray, size: HostArray | None = None) -> TensorList:
     return TensorList((), _partial_shape(shape), -1 if size is None else int(size))
 
 
-@tf_op("TensorListReserve", **_MOVES)
+@tf_op("TensorListReserve", **_TRAITS)
 def reserve(ctx: OpContext, shape: HostArray, size: HostArray) -> TensorList:
-    return TensorList(elements.unset(int(size)), _partial_shape(shape))
+    return TensorList(lists.unset(int(size)), _partial_shape(shape))
 
 
-@tf_op("TensorListFromTensor", **_MOVES)
+@tf_op("TensorListFromTensor", **_TRAITS)
 def from_tensor(ctx: OpContext, tensor: Array, shape: HostArray) -> TensorList:
-    elements.merge_shapes(_partial_shape(shape), tensor.shape[1:])
-    return TensorList(elements.unstack(tensor), _partial_shape(shape))
+    lists.merge_shapes(_partial_shape(shape), tensor.shape[1:])
+    return TensorList(lists.unstack(tensor), _partial_shape(shape))
 
 
-@tf_op("TensorListSplit", **_MOVES)
+@tf_op("TensorListSplit", **_TRAITS)
 def split(ctx: OpContext, tensor: Array, shape: HostArray, lengths: HostArray) -> TensorList:
-    return TensorList(elements.split_rows(tensor, lengths), _partial_shape(shape))
+    return TensorList(lists.split_rows(tensor, lengths), _partial_shape(shape))
 
 
-@tf_op("TensorListScatter", "TensorListScatterV2", **_MOVES)
+@tf_op("TensorListScatter", "TensorListScatterV2", **_TRAITS)
 def scatter(
     ctx: OpContext, tensor: Array, indices: HostArray, shape: HostArray, size: HostArray | None = None
 ) -> TensorList:
     if size is not None and 0 <= size <= indices.max(initial=-1):
         raise OpError(f"the index {indices.max()} is out of range for a list of {size}")
-    blank = TensorList(elements.unset(0 if size is None else max(int(size), 0)), _partial_shape(shape))
+    blank = TensorList(lists.unset(0 if size is None else max(int(size), 0)), _partial_shape(shape))
     return scatter_into(ctx, blank, tensor, indices)
 
 
-@tf_op("TensorListScatterIntoExistingList", **_MOVES)
+@tf_op("TensorListScatterIntoExistingList", **_TRAITS)
 def scatter_into(ctx: OpContext, old: TensorList, tensor: Array, indices: HostArray) -> TensorList:
     items = _resized(old, max(len(old.items), int(indices.max(initial=-1)) + 1))
     if indices.shape != tensor.shape[:1]:
         raise OpError("it needs one index for each row")
-    for index, row in zip(indices.tolist(), elements.unstack(tensor), strict=True):
-        items[elements.check_index(index, len(items))] = row
+    for index, row in zip(indices.tolist(), lists.unstack(tensor), strict=True):
+        items[lists.check_index(index, len(items))] = row
     return replace(old, items=items)
 
 
 def _resized(old: TensorList, size: int) -> list[Value]:
-    items = elements.unset(size)
+    items = lists.unset(size)
     items[: len(old.items)] = old.items[:size]
     return items
 
 
-@tf_op("TensorListResize", **_MOVES)
+@tf_op("TensorListResize", **_TRAITS)
 def resize(ctx: OpContext, old: TensorList, size: HostArray) -> TensorList:
     return replace(old, items=_resized(old, int(size)))
 
 
-@tf_op("TensorListSetItem", **_MOVES)
+@tf_op("TensorListSetItem", **_TRAITS)
 def set_item(
     ctx: OpContext,
     old: TensorList,
@@ -155,11 +153,11 @@ def set_item(
 ) -> TensorList:
     grows = resize_if_index_out_of_bounds and index >= len(old.items)
     items = _resized(old, int(index) + 1) if grows else list(old.items)
-    items[elements.check_index(int(index), len(items))] = old.checked(item)
+    items[lists.check_index(int(index), len(items))] = old.checked(item)
     return TensorList(items, old.shape, old.limit)
 
 
-@tf_op("TensorListPushBack", **_MOVES)
+@tf_op("TensorListPushBack", **_TRAITS)
 def push_back(ctx: OpContext, old: TensorList, item: Value) -> TensorList:
     if len(old.items) == old.limit:
         raise OpError(f"the list is full at {old.limit} elements")
@@ -211,26 +209,26 @@ def concat(
     element_shape: Shape = _UNKNOWN,
 ) -> tuple[Array, HostArray]:
     """`lengths` gives the rows of elements that are unset."""
-    declared = elements.merge_shapes(
+    declared = lists.merge_shapes(
         source.shape, element_shape.dims if shape is None else _partial_shape(shape)
     )
     rows, rest = (declared[0], declared[1:]) if declared else (None, None)
-    rest = reduce(elements.merge_shapes, (item.shape[1:] for item in source.items if is_array(item)), rest)
+    rest = reduce(lists.merge_shapes, (item.shape[1:] for item in source.items if is_array(item)), rest)
 
     def blank(count: int | None) -> HostArray:
         return creation.zeros(
-            np, elements.known_shape((count, *elements.known_shape(rest))), element_dtype.to_numpy()
+            np, lists.known_shape((count, *lists.known_shape(rest))), element_dtype.to_numpy()
         )
 
     given = dict(enumerate(lengths.tolist())) if lengths is not None and rows is None else {}
     items = [blank(given.get(at, rows)) if item is None else item for at, item in enumerate(source.items)]
     items = ctx.gather(items)
-    return ctx.xp.concatenate(items) if items else blank(0), elements.row_counts(items)
+    return ctx.xp.concatenate(items) if items else blank(0), lists.row_counts(items)
 
 
-@tf_op("TensorListConcatLists", **_MOVES)
+@tf_op("TensorListConcatLists", **_TRAITS)
 def concat_lists(ctx: OpContext, first: TensorList, second: TensorList) -> TensorList:
-    return TensorList([*first.items, *second.items], elements.merge_shapes(first.shape, second.shape))
+    return TensorList([*first.items, *second.items], lists.merge_shapes(first.shape, second.shape))
 
 
 @tf_op("TensorListLength")

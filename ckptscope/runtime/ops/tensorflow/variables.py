@@ -59,7 +59,7 @@ def is_initialized(ctx: OpContext, ref: Value) -> HostArray:
 
 @tf_op("DisableCopyOnRead", "ConsumeMutexLock", "MutexLock", passes_inputs_through=True)
 @tf_op("MutexV2", ignore=("shared_name",))
-def coordinate(ctx: OpContext, *resources: Value) -> None:
+def no_op(ctx: OpContext, *resources: Value) -> None:
     """Nodes run one at a time and never write in place, so there is nothing to arrange."""
 
 

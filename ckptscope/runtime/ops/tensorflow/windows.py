@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Literal, TypeAlias
 
 from ckptscope.runtime.arrays import Array, OpError
-from ckptscope.runtime.kernels.windows import Shape, Slide, Window
+from ckptscope.runtime.kernels.windows import Shape, Window, WindowDim
 
 DataFormat: TypeAlias = Literal["NHWC", "NCHW", "NDHWC", "NCDHW"]
 Padding: TypeAlias = Literal["SAME", "VALID", "EXPLICIT"]
@@ -46,9 +46,9 @@ def tf_window(
         raise OpError(f"the window, strides and dilations must each have {rank} values for this input")
     if len(explicit) != 2 * rank * (padding == "EXPLICIT") or min(explicit, default=0) < 0:
         raise OpError(f"explicit_paddings={list(explicit)} does not suit {padding} padding of {rank} axes")
-    window = tuple(map(Slide, size, strides, dilations))
+    window = tuple(map(WindowDim, size, strides, dilations))
     if padding == "SAME":
-        return tuple(slide.padded(max(0, slide.shortfall(n))) for slide, n in zip(window, shape, strict=True))
+        return tuple(dim.padded(max(0, dim.same_padding(n))) for dim, n in zip(window, shape, strict=True))
     if padding == "EXPLICIT":
         return tuple(
             replace(s, before=explicit[2 * at], after=explicit[2 * at + 1]) for at, s in enumerate(window)
@@ -70,6 +70,6 @@ def spatial_window(
     size = (1, 1, *size) if channel_axis(data_format) == 1 else (1, *size, 1)
     window = tf_window(shape, size, strides, padding, explicit, dilations)
     batch, channels, *space = (window[axis] for axis in reorder(range(len(shape)), data_format))
-    if batch != Slide(1) or channels != Slide(1):
+    if batch != WindowDim(1) or channels != WindowDim(1):
         raise OpError("it cannot stride, dilate or pad along the batch or the channels")
     return tuple(space)

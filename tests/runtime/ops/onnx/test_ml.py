@@ -109,8 +109,8 @@ def test_linear_classifier(rows, classes, transform):
 
 def test_linear_regressor_and_probit():
     agrees("LinearRegressor", X, coefficients=[1.0, 2, 3, 4, 5, 6], intercepts=[1.0, 2.0], targets=2)
-    chances = np.float32([[0.5], [0.975]])
-    (y,) = run_node("LinearRegressor", chances, domain=ML, coefficients=[1.0], post_transform="PROBIT")
+    probabilities = np.float32([[0.5], [0.975]])
+    (y,) = run_node("LinearRegressor", probabilities, domain=ML, coefficients=[1.0], post_transform="PROBIT")
     assert y.ravel() == pytest.approx([0, 1.959964])
 
 

@@ -24,13 +24,13 @@ def test_uniform_stays_below_its_bound_when_rounded(device):
 
 
 def test_bernoulli_and_multinomial_have_their_frequencies(device):
-    chances = np.float32([0, 0.25, 0.75])
-    (hits,) = run_node("Bernoulli", np.tile(chances, (COUNT, 1)), device=device)
-    assert hits.mean(axis=0) == pytest.approx(chances, abs=0.015)
+    probabilities = np.float32([0, 0.25, 0.75])
+    (hits,) = run_node("Bernoulli", np.tile(probabilities, (COUNT, 1)), device=device)
+    assert hits.mean(axis=0) == pytest.approx(probabilities, abs=0.015)
     (picks,) = run_node(
         "Multinomial", np.float32([[-np.inf, 0, np.log(3)]]), sample_size=COUNT, device=device
     )
-    assert np.bincount(picks[0]) / COUNT == pytest.approx(chances, abs=0.015)
+    assert np.bincount(picks[0]) / COUNT == pytest.approx(probabilities, abs=0.015)
 
 
 @pytest.mark.parametrize("seed", [None, 1.5])

@@ -7,7 +7,7 @@ import pytest
 
 from ckptscope import CkptscopeError
 from ckptscope.runtime.kernels import convolution
-from ckptscope.runtime.kernels.windows import Slide
+from ckptscope.runtime.kernels.windows import WindowDim
 from scripts.tf_differential.cases import Draw
 from tests.runtime.ops.onnx.oracle import assert_node_agrees, run_node
 
@@ -126,7 +126,7 @@ def test_same_padding_covers_a_dilated_window():
 def test_result_does_not_depend_on_blocks_or_layout(budget, groups, channels_last, monkeypatch):
     draw = Draw("blocks", 0)
     x, w = draw.floats((5, 4, 9, 8)), draw.floats((8, 4 // groups, 3, 3))
-    window = (Slide(3, before=1, after=1),) * 2
+    window = (WindowDim(3, before=1, after=1),) * 2
     whole = convolution.convolve(np, x, w, window, groups=groups)
     monkeypatch.setattr(convolution, "_HOST_BLOCK_NBYTES", budget)
     parts = convolution.convolve(np, x, w, window, groups=groups, channels_last=channels_last)
@@ -138,7 +138,7 @@ def test_patches_of_a_large_input_never_exist_all_at_once(shape):
     x, w = np.ones(shape, np.float32), np.ones((1, 8, 7, 7), np.float32)
     tracemalloc.start()
     try:
-        convolution.convolve(np, x, w, (Slide(7, before=3, after=3),) * 2)
+        convolution.convolve(np, x, w, (WindowDim(7, before=3, after=3),) * 2)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -142,7 +142,7 @@ def _attend(
     if unidirectional:
         if keys > before + queries:
             raise OpError("unidirectional is not supported with more new keys than queries")
-        logits = attention.hide(xp, logits, xp.arange(keys) > before + xp.arange(queries)[:, None])
+        logits = attention.mask_logits(xp, logits, xp.arange(keys) > before + xp.arange(queries)[:, None])
     return join_heads(attention.grouped_product(xp, softmax(xp, logits, axes=(3,)), v))
 
 
@@ -216,8 +216,8 @@ def group_query_attention(
         logits = softcap * xp.tanh(logits / softcap)
     if logit_bias is not None:
         logits += logit_bias[..., :used]
-    hidden = _out_of_sight(xp, positions, lengths, local_window_size)
-    logits = attention.hide(xp, logits, hidden)
+    hidden = _masked_keys(xp, positions, lengths, local_window_size)
+    logits = attention.mask_logits(xp, logits, hidden)
     if sinks is None and smooth_softmax == 1:
         sinks = xp.zeros(num_heads, q.dtype)
     weights = (
@@ -227,7 +227,7 @@ def group_query_attention(
     return join_heads(attention.grouped_product(xp, weights, v[:, :, :used])), k, v
 
 
-def _out_of_sight(xp: ArrayModule, positions: Array, lengths: HostArray, window: int) -> Array:
+def _masked_keys(xp: ArrayModule, positions: Array, lengths: HostArray, window: int) -> Array:
     """[batch, 1, queries, keys]: the keys that are padding, yet to come, or before a query's window."""
     keys = xp.arange(int(lengths.max(initial=0)))
     age = positions[:, None, :, None] - keys

@@ -11,7 +11,7 @@ from ckptscope.runtime.kernels import activations, quantization
 from ckptscope.runtime.kernels.axes import normalize_axis
 from ckptscope.runtime.kernels.indexing import checked_indices, gather
 from ckptscope.runtime.kernels.linalg import matmul
-from ckptscope.runtime.kernels.quantization import dequantize, spread, unpack_bits
+from ckptscope.runtime.kernels.quantization import broadcastable, dequantize, unpack_bits
 from ckptscope.runtime.ops.onnx.microsoft.fused import embed_layer_norm
 from ckptscope.runtime.ops.onnx.pooling import average_pool, global_average_pool
 from ckptscope.runtime.ops.onnx.quantized import per_column
@@ -19,7 +19,7 @@ from ckptscope.runtime.registry import onnx_op
 
 _DOMAIN = "com.microsoft"
 _POOLING = ("auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides")
-_WEIGHTS_AT_ONCE = 1 << 22
+_MAX_BLOCK_WEIGHTS = 1 << 22
 """Unpacked weights are up to 16 times their stored size, so only so many exist at a time."""
 
 
@@ -48,7 +48,7 @@ def matmul_n_bits(
         zeros = unpack_bits(xp, zeros.reshape(N, -(-blocks * bits // 8)), bits)[:, :blocks]
     zeros = zeros.reshape(N, blocks).astype(np.float32)
     block_of = xp.arange(K) // block_size if groups is None else checked_indices(xp, groups[:K], blocks)
-    parts, step = [], max(1, _WEIGHTS_AT_ONCE // K)
+    parts, step = [], max(1, _MAX_BLOCK_WEIGHTS // K)
     for rows in (slice(start, start + step) for start in range(0, N, step)):
         codes = unpack_bits(xp, packed[rows], bits)[:, :K]
         weights = dequantize(codes, scales[rows].take(block_of, 1), zeros[rows].take(block_of, 1))
@@ -80,7 +80,7 @@ def gather_block_quantized(
         middle = xp.full(scales.shape, 2 ** (bits - 1), np.uint8)
         zeros = middle if zeros is None else unpack_bits(xp, zeros, bits)[..., : scales.shape[-1]]
     scales, zeros = (
-        None if x is None else spread(xp, x, codes.shape, axis, block_size) for x in (scales, zeros)
+        None if x is None else broadcastable(xp, x, codes.shape, axis, block_size) for x in (scales, zeros)
     )
     return dequantize(codes, scales, zeros).reshape(*indices.shape, *codes.shape[1:])
 

@@ -49,7 +49,7 @@ def _floats(attributes: Mapping[str, Any], name: str) -> HostArray:
     return np.array(attributes.get(name, ()), np.float32) if tensor is None else tensor.numpy().ravel()
 
 
-def _missing_holds(attributes: Mapping[str, Any], count: int) -> HostArray:
+def _missing_tracks_true(attributes: Mapping[str, Any], count: int) -> HostArray:
     return np.array(attributes.get("nodes_missing_value_tracks_true") or [0] * count, bool)
 
 
@@ -74,7 +74,7 @@ def _listed_forest(attributes: Mapping[str, Any], votes: str, target_count: int)
         features=_integers(attributes, "nodes_featureids"),
         thresholds=_floats(attributes, "nodes_values"),
         children=np.stack([find(trees, "nodes_falsenodeids"), find(trees, "nodes_truenodeids")], 1),
-        missing_holds=_missing_holds(attributes, len(keys)),
+        missing_tracks_true=_missing_tracks_true(attributes, len(keys)),
         vote_leaves=find(_integers(attributes, f"{votes}_treeids"), f"{votes}_nodeids"),
         vote_targets=_integers(attributes, f"{votes}_ids"),
         vote_weights=_floats(attributes, f"{votes}_weights"),
@@ -168,7 +168,7 @@ def tree_ensemble(
             features=np.pad(_integers(attributes, "nodes_featureids"), (0, leaves)),
             thresholds=np.pad(nodes_splits.numpy(), (0, leaves)),
             children=np.pad(np.stack(children, 1), ((0, leaves), (0, 0))),
-            missing_holds=np.pad(_missing_holds(attributes, len(modes)), (0, leaves)),
+            missing_tracks_true=np.pad(_missing_tracks_true(attributes, len(modes)), (0, leaves)),
             vote_leaves=len(modes) + np.arange(leaves),
             vote_targets=_integers(attributes, "leaf_targetids"),
             vote_weights=leaf_weights.numpy(),

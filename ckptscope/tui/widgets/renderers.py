@@ -1,6 +1,6 @@
 """The ways to draw a plane of a tensor: as numbers, as a heatmap, and as a convolution's filters.
 
-A sheet is made on a thread, for one plane and one size of screen, and holds all that drawing needs.
+A renderer is made on a thread, for one plane and one size of screen, and holds all that drawing needs.
 """
 
 from __future__ import annotations
@@ -25,8 +25,8 @@ _FILTER_GAP = 2
 
 
 @dataclass(frozen=True)
-class Frame:
-    """The room for a sheet, and what the terminal can show."""
+class Viewport:
+    """The room for a renderer, and what the terminal can show."""
 
     width: int
     height: int
@@ -37,7 +37,7 @@ class Frame:
         return Scale.of(values, is_dark=self.is_dark, has_colour=self.has_colour)
 
 
-class Sheet(ABC):
+class Renderer(ABC):
     @abstractmethod
     def covers(self, position: Position) -> bool:
         """Whether it has read all that it would draw with the cursor there."""
@@ -54,24 +54,26 @@ class Sheet(ABC):
         """Where a click puts the cursor."""
 
 
-class Numbers(Sheet):
+class Numbers(Renderer):
     """It reads the cells in sight and one screen around them."""
 
-    def __init__(self, plane: Plane, position: Position, frame: Frame, previous: Sheet | None) -> None:
+    def __init__(
+        self, plane: Plane, position: Position, viewport: Viewport, previous: Renderer | None
+    ) -> None:
         self._cell_width = grid_width(plane.tensor.dtype)
         self._label_width = len(str(max(plane.tensor.shape, default=0))) + 2
-        across = max((frame.width - self._label_width) // self._cell_width, 1)
+        across = max((viewport.width - self._label_width) // self._cell_width, 1)
         fold = next(fold for fold in _VECTOR_FOLDS if fold <= across)
         self._plane = Plane.through(plane.tensor, plane.axes, position, fold)
-        self._room = max(frame.height - 1, 1), across
+        self._room = max(viewport.height - 1, 1), across
         self._corner: tuple[int, int] = previous._corner if isinstance(previous, Numbers) else (0, 0)
-        rows, columns = self._in_sight(position)
+        rows, columns = self._visible(position)
         down, across = self._room
         self._window = self._plane.window(
             range(rows.start - down, rows.stop + down), range(columns.start - across, columns.stop + across)
         )
 
-    def _in_sight(self, position: Position) -> tuple[range, range]:
+    def _visible(self, position: Position) -> tuple[range, range]:
         """Scroll as little as brings the cursor into sight."""
         cell, shape = self._plane.cell_of(position), self._plane.shape
         rows, columns = map(_scrolled, self._corner, cell, self._room, shape)
@@ -79,14 +81,14 @@ class Numbers(Sheet):
         return rows, columns
 
     def covers(self, position: Position) -> bool:
-        (rows, columns), window = self._in_sight(position), self._window
+        (rows, columns), window = self._visible(position), self._window
         return all(
             wanted[0] in read and wanted[-1] in read
             for wanted, read in ((rows, window.rows), (columns, window.columns))
         )
 
     def lines(self, position: Position) -> list[Line]:
-        plane, (rows, columns) = self._plane, self._in_sight(position)
+        plane, (rows, columns) = self._plane, self._visible(position)
         cursor, plus = plane.cell_of(position), "+" if len(plane.axes) == 1 else ""
         header = [_label(f"{plus}{at}", self._cell_width, at == cursor[1]) for at in columns]
         lines: list[Line] = [[" " * self._label_width, *header]]
@@ -126,19 +128,19 @@ def _label(text: str, width: int, is_current: bool) -> Piece:
     return (accent if is_current else dim)(text.rjust(width))
 
 
-class Heatmap(Sheet):
+class Heatmap(Renderer):
     """The whole plane at once."""
 
-    def __init__(self, plane: Plane, frame: Frame, on_progress: OnProgress) -> None:
-        self._per_row = 2 if frame.has_colour else 1
-        room = max(frame.height - 2, 1) * self._per_row, max(frame.width - 2, 1)
+    def __init__(self, plane: Plane, viewport: Viewport, on_progress: OnProgress) -> None:
+        self._per_row = 2 if viewport.has_colour else 1
+        room = max(viewport.height - 2, 1) * self._per_row, max(viewport.width - 2, 1)
         # A vector is folded into rows that it fills exactly, so that no padding passes for values.
         fold = next(fold for fold in range(min(room[1], 64), 0, -1) if plane.tensor.size % fold == 0)
         self._plane = Plane.through(plane.tensor, plane.axes, plane.fixed, fold)
         values, self._pool = self._plane.overview(room, on_progress)
         down = min(room[0] // values.shape[0], _LARGEST_ZOOM * self._per_row // 2)
         self._zoom = down, min(room[1] // values.shape[1], _LARGEST_ZOOM)
-        scale = frame.scale(values)
+        scale = viewport.scale(values)
         self._cells = scale.cells(scale.paint(enlarged(values, *self._zoom)))
         self._legend = scale.legend()
         if self._pool != (1, 1):
@@ -167,31 +169,31 @@ class Heatmap(Sheet):
         return self._plane.position_at(row * self._pool[0], column * self._pool[1])
 
 
-class Filters(Sheet):
+class Filters(Renderer):
     """A page of a kernel's filters, on one scale: in colour if it has three inputs, else one input's."""
 
-    def __init__(self, plane: Plane, axes: FilterAxes, position: Position, frame: Frame) -> None:
+    def __init__(self, plane: Plane, axes: FilterAxes, position: Position, viewport: Viewport) -> None:
         shape = plane.tensor.shape
         self._axes, self._count = axes, shape[axes.outputs]
-        self._fit(shape[axes.height], shape[axes.width], frame)
+        self._fit(shape[axes.height], shape[axes.width], viewport)
         first = position[axes.outputs] // self._per_page * self._per_page
         self._page = range(first, min(first + self._per_page, self._count))
-        is_rgb = frame.has_colour and is_coloured(shape, axes)
+        is_rgb = viewport.has_colour and is_coloured(shape, axes)
         self._channel = None if is_rgb else position[axes.inputs]
         filters = read_filters(plane.tensor, axes, self._page, self._channel)
-        scale = frame.scale(filters)
+        scale = viewport.scale(filters)
         zoom = self._zoom * scale.pixels_per_row // 2, self._zoom
         self._tiles = [picture_lines(scale, enlarged(f if is_rgb else f[..., 0], *zoom)) for f in filters]
         inputs = "inputs as red, green, blue" if is_rgb else f"input {self._channel}"
         about = dim(f" filters {first} to {self._page[-1]} of {self._count}, {inputs}")
         self._legend: list[Line] = [about, [" ", *scale.legend(as_channels=is_rgb)]]
 
-    def _fit(self, height: int, width: int, frame: Frame) -> None:
+    def _fit(self, height: int, width: int, viewport: Viewport) -> None:
         """The largest tiles that show every filter, or else small ones, by pages."""
-        for self._zoom in (6, 4, 2) if width < 8 or not frame.has_colour else (4, 2, 1):
+        for self._zoom in (6, 4, 2) if width < 8 or not viewport.has_colour else (4, 2, 1):
             self._tile = -(-height * self._zoom // 2) + 1, width * self._zoom + _FILTER_GAP
-            self._across = max((frame.width - 1) // self._tile[1], 1)
-            self._per_page = self._across * max((frame.height - 3) // self._tile[0], 1)
+            self._across = max((viewport.width - 1) // self._tile[1], 1)
+            self._per_page = self._across * max((viewport.height - 3) // self._tile[0], 1)
             if self._per_page >= self._count:
                 return
 

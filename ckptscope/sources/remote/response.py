@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from ckptscope.errors import CorruptFileError, UnsupportedError
 from ckptscope.limits import check_expansion
-from ckptscope.sources.remote.failures import connection_error, dropped
+from ckptscope.sources.remote.failures import connection_dropped, connection_error
 
 _CHUNK_NBYTES = 1 << 20
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
@@ -36,7 +36,7 @@ def on_loop(function: Callable[[], Awaitable[Any]]) -> Any:
 
 
 @dataclass
-class Reply:
+class Response:
     where: str
     status: int
     headers: Mapping[str, str]
@@ -75,7 +75,7 @@ class Reply:
 
     def read_into(self, buffer: memoryview) -> None:
         if self._fill(buffer) < len(buffer):
-            raise dropped(self.where)
+            raise connection_dropped(self.where)
 
     def chunks(self) -> Iterator[bytes]:
         """The whole body, with any content encoding undone."""
@@ -91,7 +91,7 @@ class Reply:
             yield chunk
 
     def _decoded_chunks(self) -> Iterator[bytes]:
-        state, received, made = zlib.decompressobj(_GZIP_OR_ZLIB), 0, 0
+        state, received, output_nbytes = zlib.decompressobj(_GZIP_OR_ZLIB), 0, 0
         for data in self._raw_chunks():
             received += len(data)
             while data:
@@ -101,11 +101,11 @@ class Reply:
                 except zlib.error:
                     message = f"is not in the encoding {self.encoding!r}, as the server claims"
                     raise CorruptFileError(message, where=self.where, hint="Download it first.") from None
-                data, made = state.unused_data or state.unconsumed_tail, made + len(chunk)
-                check_expansion(made, received, where=self.where)
+                data, output_nbytes = state.unused_data or state.unconsumed_tail, output_nbytes + len(chunk)
+                check_expansion(output_nbytes, received, where=self.where)
                 yield chunk
         if not state.eof:
-            raise dropped(self.where)
+            raise connection_dropped(self.where)
 
     def _fill(self, buffer: memoryview) -> int:
         async def receive() -> int:
@@ -121,7 +121,7 @@ class Reply:
         try:
             return on_loop(function)
         except Exception as error:  # noqa: BLE001  Each library has its own kinds for a broken body.
-            raise connection_error(error, self.where) or dropped(self.where) from None
+            raise connection_error(error, self.where) or connection_dropped(self.where) from None
 
     def close(self) -> None:
         from fsspec.asyn import get_loop

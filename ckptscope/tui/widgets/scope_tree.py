@@ -9,8 +9,8 @@ from ckptscope.analysis.inspect.scopes import Leaf, Scope
 from ckptscope.render.inspect.details import Item
 
 
-class ScopeBranches:
-    """All of `Branches` but the drawing. Optimizer slots fold under their variable."""
+class ScopeTreeModel:
+    """All of `TreeModel` but the drawing. Optimizer slots fold under their variable."""
 
     def children_of(self, item: Item) -> Sequence[Item]:
         return item.children if isinstance(item, Scope) else item.slots if isinstance(item, Leaf) else ()
