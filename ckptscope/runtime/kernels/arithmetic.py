@@ -9,6 +9,11 @@ def is_integer(x: Array) -> bool:
     return x.dtype.kind in "iu"
 
 
+def conjugate(x: Array) -> Array:
+    """With no copy of real values."""
+    return x.conj() if x.dtype.kind == "c" else x
+
+
 def _check_divisor(x: Array, y: Array) -> None:
     # With nothing to divide, 0 is no fault: the gradient of a scalar's sum takes its no axes modulo its rank.
     if is_integer(y) and x.size and not y.all():

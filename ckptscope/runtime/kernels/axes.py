@@ -26,6 +26,14 @@ def sizes(values: HostArray | Sequence[int]) -> tuple[int, ...]:
     return shape
 
 
+def check_same_shape(first: Array, *others: Array) -> None:
+    for other in others:
+        if other.shape != first.shape:
+            raise OpError(
+                f"its inputs must have the same shape, not {list(first.shape)} and {list(other.shape)}"
+            )
+
+
 def normalize_axis(axis: int, rank: int) -> int:
     """An axis counted from the front."""
     if not -rank <= axis < rank:

@@ -3,6 +3,7 @@
 import math
 
 from ckptscope.runtime.arrays import Array, ArrayModule, OpError
+from ckptscope.runtime.kernels.axes import normalize_axis
 from ckptscope.runtime.kernels.fusion import can_fuse, fused
 from ckptscope.runtime.kernels.pooling import sum_pool
 from ckptscope.runtime.kernels.reductions import reduce_mean, reduce_sum
@@ -96,9 +97,7 @@ def _inverse_rms(xp: ArrayModule, x: Array, axis: int, epsilon: float) -> Array:
 
 
 def trailing_axes(x: Array, axis: int) -> tuple[int, ...]:
-    if not -x.ndim <= axis < x.ndim:
-        raise OpError(f"axis {axis} is out of range for {x.ndim} axes")
-    return tuple(range(axis % x.ndim, x.ndim))
+    return tuple(range(normalize_axis(axis, x.ndim), x.ndim))
 
 
 def group_norm(xp: ArrayModule, x: Array, scale: Array, bias: Array, *, groups: int, epsilon: float) -> Array:

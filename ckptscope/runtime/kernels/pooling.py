@@ -7,6 +7,7 @@ import numpy as np
 
 from ckptscope.runtime.arrays import Array, ArrayModule, HostArray
 from ckptscope.runtime.kernels.indexing import scatter_rows
+from ckptscope.runtime.kernels.reductions import extremes
 from ckptscope.runtime.kernels.windows import Shape, Window, WindowDim, count_positions, patches, taps
 
 _MAX_PASSES = 16
@@ -14,21 +15,17 @@ _MAX_PASSES = 16
 
 
 def max_pool(xp: ArrayModule, x: Array, window: Window) -> Array:
-    return _pool(xp, x, window, "maximum", _lowest(x))
+    return _pool(xp, x, window, "maximum", extremes(x.dtype)[0])
 
 
 def dilate(xp: ArrayModule, x: Array, heights: Array, window: Window) -> Array:
     """Max pooling with `heights`, which is `[channels, *taps]`, added to each window."""
     rank, counts = len(window), count_positions(window, x.shape)
-    lowest = float(np.finfo(x.dtype).min) if x.dtype.kind == "f" else _lowest(x)
+    lowest = float(np.finfo(x.dtype).min) if x.dtype.kind == "f" else extremes(x.dtype)[0]
     y = xp.full((*x.shape[:-rank], *counts), lowest, x.dtype)
     for tap, positions, cells in taps(window, x.shape[-rank:], counts):
         y[positions] = xp.maximum(y[positions], x[cells] + heights[(..., *tap, *[None] * rank)])
     return y
-
-
-def _lowest(x: Array) -> float:
-    return -math.inf if x.dtype.kind == "f" else int(np.iinfo(x.dtype).min)
 
 
 def sum_pool(xp: ArrayModule, x: Array, window: Window) -> Array:

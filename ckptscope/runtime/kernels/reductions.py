@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from ckptscope.runtime.arrays import Array, ArrayModule, OpError
-from ckptscope.runtime.kernels.arithmetic import divide, is_integer
+from ckptscope.runtime.kernels.arithmetic import conjugate, divide, is_integer
 from ckptscope.runtime.kernels.axes import along, normalize_axis
 
 Axes: TypeAlias = tuple[int, ...]
@@ -74,8 +74,7 @@ def reduce_sum_square(xp: ArrayModule, x: Array, axes: Axes, keepdims: bool) -> 
 
 def reduce_l2(xp: ArrayModule, x: Array, axes: Axes, keepdims: bool) -> Array:
     values = _floating(x)
-    squares = values * values.conj() if x.dtype.kind == "c" else values * values
-    return xp.sqrt(reduce_sum(xp, squares, axes, keepdims)).astype(x.dtype, copy=False)
+    return xp.sqrt(reduce_sum(xp, values * conjugate(values), axes, keepdims)).astype(x.dtype, copy=False)
 
 
 def reduce_log_sum(xp: ArrayModule, x: Array, axes: Axes, keepdims: bool) -> Array:

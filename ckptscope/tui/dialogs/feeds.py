@@ -9,26 +9,23 @@ from textual.containers import VerticalScroll
 from textual.widgets import Input, Static
 
 from ckptscope.analysis.run.feed_values import parse_feed
-from ckptscope.errors import CkptscopeError
 from ckptscope.render.graph.overview import type_name
 from ckptscope.render.layout.lines import bold, dim, to_rich
 from ckptscope.render.layout.numbers import format_shape
-from ckptscope.render.layout.rows import error_lines
 from ckptscope.runtime.plan import MissingFeed
-from ckptscope.tui.background import Task, in_background
-from ckptscope.tui.dialogs.prompt import Dialog
+from ckptscope.tui.background import Task
+from ckptscope.tui.dialogs.prompt import Form
 
 _HINT = "Type a number, a list such as [[1, 2]], or the path of a .npy file."
 
 
-class FeedsForm(Dialog[dict[str, str]]):
+class FeedsForm(Form[dict[str, str]]):
     """It closes with the feeds that were typed. Those left empty are to be random."""
 
     def __init__(self, fetch: str, feeds: Sequence[MissingFeed], earlier: Mapping[str, str]) -> None:
-        super().__init__()
+        super().__init__(_HINT)
         self._fetch = fetch
         self._boxes = [(feed, Input(earlier.get(feed.name, ""), "random", compact=True)) for feed in feeds]
-        self._status = Static(to_rich([dim(_HINT)]), id="status")
 
     def compose(self) -> ComposeResult:
         with self.frame(f"Feeds for {self._fetch}", "Enter runs · Tab next · Esc cancels"):
@@ -38,7 +35,7 @@ class FeedsForm(Dialog[dict[str, str]]):
                     box.cursor_blink = False
                     yield Static(to_rich([[bold(feed.name), dim(about)]]))
                     yield box
-            yield self._status
+            yield self.status
 
     def on_input_submitted(self) -> None:
         typed = [(feed, box.value) for feed, box in self._boxes if box.value.strip()]
@@ -48,10 +45,4 @@ class FeedsForm(Dialog[dict[str, str]]):
                 parse_feed(feed.name, text, feed.type)
             return {feed.name: text for feed, text in typed}
 
-        in_background(self, "feeds", read, self._close, self._refuse)
-
-    def _close(self, typed: dict[str, str]) -> None:
-        self.dismiss(typed)
-
-    def _refuse(self, error: CkptscopeError) -> None:
-        self._status.update(to_rich(error_lines(error)))
+        self.submit(read)

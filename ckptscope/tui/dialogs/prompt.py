@@ -31,27 +31,35 @@ class Dialog(ModalScreen[_T]):
         return frame
 
 
-class Prompt(Dialog[_T]):
-    """`act` gets the answer, on a thread. The dialog closes with its result, or stays to show its error."""
+class Form(Dialog[_T]):
+    """A dialog with a status line, which shows a hint until there is an error."""
+
+    def __init__(self, hint: str) -> None:
+        super().__init__()
+        self.status = Static(to_rich([dim(hint)]), id="status")
+
+    def submit(self, work: Callable[[Task], _T]) -> None:
+        """Run `work` on a thread. The dialog closes with its result, or stays to show its error."""
+        in_background(self, "submit", work, self.dismiss, self._show_error)
+
+    def _show_error(self, error: CkptscopeError) -> None:
+        self.status.update(to_rich(error_lines(error)))
+
+
+class Prompt(Form[_T]):
+    """`act` gets the answer, and returns the dialog's result."""
 
     def __init__(self, title: str, hint: str, act: Callable[[str, Task], _T], answer: str = "") -> None:
-        super().__init__()
+        super().__init__(hint)
         self._title, self._act, self._answer = title, act, answer
-        self._status = Static(to_rich([dim(hint)]), id="status")
 
     def compose(self) -> ComposeResult:
         with self.frame(self._title, "Enter accepts · Esc cancels"):
             box = Input(self._answer, compact=True)
             box.cursor_blink = False
             yield box
-            yield self._status
+            yield self.status
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
-        self._status.update(to_rich([dim("…")]))
-        in_background(self, "answer", lambda task: self._act(event.value, task), self._close, self._refuse)
-
-    def _close(self, result: _T) -> None:
-        self.dismiss(result)
-
-    def _refuse(self, error: CkptscopeError) -> None:
-        self._status.update(to_rich(error_lines(error)))
+        self.status.update(to_rich([dim("…")]))
+        self.submit(lambda task: self._act(event.value, task))

@@ -53,6 +53,9 @@ class View(Widget):
         """`/` has priority, so that keys that arrive with it reach the box. Once there, it is text."""
         return action != "filter" or not (self.note.display or isinstance(self.screen.focused, SearchBox))
 
+    def action_filter(self) -> None:
+        self.query_one(SearchBox).open()
+
     def cancel(self) -> bool:
         """What Escape does here: clear the filter. False if there was nothing to do."""
         boxes = [box for box in self.query(SearchBox) if box.value]

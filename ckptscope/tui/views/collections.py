@@ -80,9 +80,6 @@ class CollectionsView(View):
             return Selected(str(plain_item(item)), command)
         return Selected(item.name, command, stored_tensor(self.workspace.model, item.name), item.name)
 
-    def action_filter(self) -> None:
-        self.search.open()
-
     def on_input_changed(self) -> None:
         self._apply_scope()
 

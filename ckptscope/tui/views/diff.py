@@ -158,9 +158,6 @@ class DiffView(View, ScopeTreeModel):
             [*entry_heading(entry, width), verdict], distribution_lines(stats, None, width)
         )
 
-    def action_filter(self) -> None:
-        self.pane.search.open()
-
 
 def _roots(compared: DiffTree, search: Search, query: str) -> list[Item]:
     root = search.find(query)

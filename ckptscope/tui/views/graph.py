@@ -179,9 +179,6 @@ class GraphView(View):
             self.action_leave_body()
         return is_inside
 
-    def action_filter(self) -> None:
-        self.pane.search.open()
-
     def action_machinery(self) -> None:
         self.shows_machinery = not self.shows_machinery
         if self.scope is not None:

@@ -168,9 +168,6 @@ class TimelineView(View):
         self.call_later(self.pane.list.refresh)
         return partial(_overview_lines, timeline, model.step)
 
-    def action_filter(self) -> None:
-        self.pane.search.open()
-
 
 def _rows(model: Model, scalars: Mapping[str, Series]) -> list[TimelineRow]:
     entries = sorted(

@@ -153,9 +153,6 @@ class VariablesView(View, ScopeTreeModel):
             if entry.name in flaws.of_tensor:
                 self.call_later(self._show_check_status)
 
-    def action_filter(self) -> None:
-        self.pane.search.open()
-
     def action_sort(self) -> None:
         self.order = "size" if self.order == "name" else "name"
         self._sort()

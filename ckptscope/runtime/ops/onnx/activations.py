@@ -9,12 +9,13 @@ from ckptscope.runtime.arrays import Array, HostArray, OpError
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import activations
 from ckptscope.runtime.kernels.normalization import trailing_axes
+from ckptscope.runtime.ops.direct import unary
 from ckptscope.runtime.registry import onnx_op
 
-
-@onnx_op("Relu")
-def relu(ctx: OpContext, x: Array) -> Array:
-    return activations.relu(ctx.xp, x)
+onnx_op("Relu")(unary(activations.relu))
+onnx_op("Sigmoid")(unary(activations.sigmoid))
+onnx_op("Softplus")(unary(activations.softplus))
+onnx_op("Softsign")(unary(activations.softsign))
 
 
 @onnx_op("LeakyRelu")
@@ -49,16 +50,6 @@ def celu(ctx: OpContext, x: Array, *, alpha: float = 1.0) -> Array:
     return ctx.xp.maximum(x, 0) + ctx.xp.minimum(alpha * ctx.xp.expm1(x / alpha), 0)
 
 
-@onnx_op("Sigmoid")
-def sigmoid(ctx: OpContext, x: Array) -> Array:
-    return activations.sigmoid(ctx.xp, x)
-
-
-@onnx_op("Tanh")
-def tanh(ctx: OpContext, x: Array) -> Array:
-    return ctx.xp.tanh(x)
-
-
 @onnx_op("HardSigmoid")
 def hard_sigmoid(ctx: OpContext, x: Array, *, alpha: float = 0.2, beta: float = 0.5) -> Array:
     return activations.hard_sigmoid(ctx.xp, x, alpha, beta)
@@ -72,16 +63,6 @@ def hard_swish(ctx: OpContext, x: Array) -> Array:
 @onnx_op("Swish", since=24)
 def swish(ctx: OpContext, x: Array, *, alpha: float = 1.0) -> Array:
     return activations.swish(ctx.xp, x, alpha)
-
-
-@onnx_op("Softplus")
-def softplus(ctx: OpContext, x: Array) -> Array:
-    return activations.softplus(ctx.xp, x)
-
-
-@onnx_op("Softsign")
-def softsign(ctx: OpContext, x: Array) -> Array:
-    return activations.softsign(ctx.xp, x)
 
 
 @onnx_op("Mish", since=18)

@@ -9,6 +9,7 @@ from ckptscope.runtime.arrays import Array, HostArray, OpError, Value
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import casting, creation
 from ckptscope.runtime.kernels.axes import scalar, sizes
+from ckptscope.runtime.ops.onnx.strings import strings
 from ckptscope.runtime.ops.onnx.type_codes import numpy_type
 from ckptscope.runtime.registry import onnx_op
 
@@ -39,9 +40,9 @@ def constant(
     if value_int is not None or value_ints is not None:
         return np.array(value_ints if value_int is None else value_int, np.int64)
     if value_string is not None:
-        return np.array(value_string.encode(errors="surrogateescape"), object)
+        return strings([value_string]).reshape(())
     if value_strings is not None:
-        return np.array([text.encode(errors="surrogateescape") for text in value_strings], object)
+        return strings(value_strings)
     raise OpError("it has no value")
 
 

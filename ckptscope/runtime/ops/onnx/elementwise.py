@@ -8,34 +8,14 @@ import numpy as np
 from ckptscope.runtime.arrays import Array
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import arithmetic, special
-from ckptscope.runtime.ops.direct import binary, unary
+from ckptscope.runtime.ops.direct import BINARY_UFUNCS, UNARY_UFUNCS, binary, unary
 from ckptscope.runtime.registry import onnx_op
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 for _op, _function in {
-    "Abs": "abs",
-    "Neg": "negative",
-    "Sign": "sign",
-    "Ceil": "ceil",
-    "Floor": "floor",
+    **UNARY_UFUNCS,
     "Round": "rint",
-    "Exp": "exp",
-    "Expm1": "expm1",
-    "Log": "log",
-    "Log1p": "log1p",
-    "Sqrt": "sqrt",
-    "Sin": "sin",
-    "Cos": "cos",
-    "Tan": "tan",
-    "Asin": "arcsin",
-    "Acos": "arccos",
-    "Atan": "arctan",
-    "Sinh": "sinh",
-    "Cosh": "cosh",
-    "Asinh": "arcsinh",
-    "Acosh": "arccosh",
-    "Atanh": "arctanh",
     "IsNaN": "isnan",
     "Not": "logical_not",
     "BitwiseNot": "invert",
@@ -44,20 +24,13 @@ for _op, _function in {
 
 # Before opset 7 these broadcast only when an attribute said so, and a node with that attribute is refused.
 for _op, _function in {
-    "Add": "add",
-    "Sub": "subtract",
-    "Mul": "multiply",
+    **BINARY_UFUNCS,
     "Equal": "equal",
-    "Less": "less",
     "LessOrEqual": "less_equal",
-    "Greater": "greater",
     "GreaterOrEqual": "greater_equal",
     "And": "logical_and",
     "Or": "logical_or",
     "Xor": "logical_xor",
-    "BitwiseAnd": "bitwise_and",
-    "BitwiseOr": "bitwise_or",
-    "BitwiseXor": "bitwise_xor",
 }.items():
     onnx_op(_op)(binary(_function))
 

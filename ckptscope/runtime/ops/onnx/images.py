@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from ckptscope.errors import UnsupportedError
+from ckptscope.errors import missing_extra
 from ckptscope.runtime.arrays import HostArray, OpError
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.registry import onnx_op
@@ -21,9 +21,7 @@ def decode_image(
     try:
         from PIL import Image
     except ImportError:
-        raise UnsupportedError(
-            "the op ImageDecoder needs Pillow", hint='In ckptscope\'s folder run: pip install ".[images]"'
-        ) from None
+        raise missing_extra("the op ImageDecoder", "images") from None
     try:
         with Image.open(io.BytesIO(data.tobytes()), formats=_FORMATS) as image:
             if image.mode.startswith(("I", "F")):

@@ -1,10 +1,12 @@
 """Activations, softmax and biases, with their gradients."""
 
-from ckptscope.runtime.arrays import Array, OpError
+from ckptscope.runtime.arrays import Array
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import activations
+from ckptscope.runtime.kernels.axes import check_same_shape
 from ckptscope.runtime.kernels.normalization import other_axes, per_channel, trailing_axes
 from ckptscope.runtime.kernels.reductions import reduce_sum
+from ckptscope.runtime.ops.direct import unary
 from ckptscope.runtime.ops.tensorflow.windows import DataFormat, channel_axis
 from ckptscope.runtime.registry import tf_op
 
@@ -12,9 +14,11 @@ _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
 
 
-@tf_op("Relu")
-def relu(ctx: OpContext, x: Array) -> Array:
-    return activations.relu(ctx.xp, x)
+tf_op("Relu")(unary(activations.relu))
+tf_op("Elu")(unary(activations.elu))
+tf_op("Sigmoid")(unary(activations.sigmoid))
+tf_op("Softplus")(unary(activations.softplus))
+tf_op("Softsign")(unary(activations.softsign))
 
 
 @tf_op("ReluGrad")
@@ -42,11 +46,6 @@ def leaky_relu_grad(ctx: OpContext, gradient: Array, x: Array, *, alpha: float =
     return _times(gradient, ctx.xp.where(x > 0, ctx.xp.ones((), x.dtype), alpha))
 
 
-@tf_op("Elu")
-def elu(ctx: OpContext, x: Array) -> Array:
-    return activations.elu(ctx.xp, x)
-
-
 @tf_op("EluGrad")
 def elu_grad(ctx: OpContext, gradient: Array, y: Array) -> Array:
     return _times(gradient, ctx.xp.where(y < 0, y + 1, 1))
@@ -62,19 +61,9 @@ def selu_grad(ctx: OpContext, gradient: Array, y: Array) -> Array:
     return _times(gradient, ctx.xp.where(y < 0, y + _SELU_SCALE * _SELU_ALPHA, _SELU_SCALE))
 
 
-@tf_op("Softplus")
-def softplus(ctx: OpContext, x: Array) -> Array:
-    return activations.softplus(ctx.xp, x)
-
-
 @tf_op("SoftplusGrad")
 def softplus_grad(ctx: OpContext, gradient: Array, x: Array) -> Array:
     return _times(gradient, activations.sigmoid(ctx.xp, x))
-
-
-@tf_op("Softsign")
-def softsign(ctx: OpContext, x: Array) -> Array:
-    return activations.softsign(ctx.xp, x)
 
 
 @tf_op("SoftsignGrad")
@@ -82,19 +71,9 @@ def softsign_grad(ctx: OpContext, gradient: Array, x: Array) -> Array:
     return _times(gradient, (1 + ctx.xp.abs(x)) ** -2)
 
 
-@tf_op("Sigmoid")
-def sigmoid(ctx: OpContext, x: Array) -> Array:
-    return activations.sigmoid(ctx.xp, x)
-
-
 @tf_op("SigmoidGrad")
 def sigmoid_grad(ctx: OpContext, y: Array, gradient: Array) -> Array:
     return _times(gradient, y * (1 - y))
-
-
-@tf_op("Tanh")
-def tanh(ctx: OpContext, x: Array) -> Array:
-    return ctx.xp.tanh(x)
 
 
 @tf_op("TanhGrad")
@@ -103,8 +82,7 @@ def tanh_grad(ctx: OpContext, y: Array, gradient: Array) -> Array:
 
 
 def _times(gradient: Array, derivative: Array) -> Array:
-    if gradient.shape != derivative.shape:
-        raise OpError("its inputs must have the same shape")
+    check_same_shape(gradient, derivative)
     return gradient * derivative
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import closing
 
 from ckptscope.model import Model
 from ckptscope.runtime.arrays import OpError
@@ -10,11 +11,8 @@ from ckptscope.sources import Location, location_of
 
 def read_asset(model: Model, path: bytes) -> bytes:
     """A graph may name any path, but only the model's own files are read."""
-    source = _find_asset(model, os.fsdecode(path)).open()
-    try:
+    with closing(_find_asset(model, os.fsdecode(path)).open()) as source:
         return source.span(0, source.size, "vocabulary").read()
-    finally:
-        source.close()
 
 
 def _find_asset(model: Model, path: str) -> Location:

@@ -6,7 +6,10 @@ from ckptscope.runtime.arrays import HostArray, OpError
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import ctc
 from ckptscope.runtime.kernels.activations import log_softmax
+from ckptscope.runtime.ops.tensorflow.sparse import from_rows
 from ckptscope.runtime.registry import tf_op
+
+_LABEL_DTYPE = np.dtype(np.int64)
 
 
 @tf_op("CTCGreedyDecoder", cpu_only=True)
@@ -25,7 +28,7 @@ def greedy_decoder(
     paths = [ctc.without_repeats(path) if merge_repeated else path for path in paths]
     rows = [[label for label in path if label != blank_index % classes] for path in paths]
     costs = [-sequence.max(axis=1).sum() for sequence in sequences]
-    return *_sparse(rows), np.array(costs, logits.dtype).reshape(-1, 1)
+    return *from_rows(rows, _LABEL_DTYPE), np.array(costs, logits.dtype).reshape(-1, 1)
 
 
 @tf_op("CTCBeamSearchDecoder", cpu_only=True)
@@ -44,8 +47,8 @@ def beam_search_decoder(
     ]
     if any(len(beam) < top_paths for beam in beams):
         raise OpError(f"the beam holds fewer than the {top_paths} paths that are asked for")
-    spell = ctc.without_repeats if merge_repeated else list
-    paths = [_sparse([spell(beam[rank][0]) for beam in beams]) for rank in range(top_paths)]
+    decode = ctc.without_repeats if merge_repeated else list
+    paths = [from_rows([decode(beam[rank][0]) for beam in beams], _LABEL_DTYPE) for rank in range(top_paths)]
     scores = np.array([[score for _, score in beam] for beam in beams], logits.dtype).reshape(-1, top_paths)
     return *(path[part] for part in range(3) for path in paths), scores
 
@@ -97,10 +100,3 @@ def _sequences(logits: HostArray, lengths: HostArray) -> list[HostArray]:
 
 def _logs(sequence: HostArray) -> HostArray:
     return log_softmax(np, sequence.astype(np.float64), axes=(1,))
-
-
-def _sparse(rows: list[list[int]]) -> tuple[HostArray, HostArray, HostArray]:
-    indices = [(at, column) for at, row in enumerate(rows) for column in range(len(row))]
-    values = [label for row in rows for label in row]
-    shape = len(rows), max(map(len, rows), default=0)
-    return np.array(indices, np.int64).reshape(-1, 2), np.array(values, np.int64), np.array(shape, np.int64)

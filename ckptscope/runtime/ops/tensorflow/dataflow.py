@@ -27,6 +27,7 @@ def const(ctx: OpContext, *, value: Tensor) -> Array:
 
 
 @tf_op("Identity", "RefIdentity", "StopGradient", passes_inputs_through=True)
+@tf_op("Snapshot", "DeepCopy", "GuaranteeConst", "DebugGradientIdentity", widen=False)
 @tf_op("PreventGradient", passes_inputs_through=True, ignore=("message",))
 @tf_op("PlaceholderWithDefault", passes_inputs_through=True, ignore=("dtype", "shape"))
 @tf_op("LoopCond", passes_inputs_through=True)

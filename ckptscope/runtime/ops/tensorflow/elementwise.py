@@ -8,34 +8,15 @@ import numpy as np
 from ckptscope.runtime.arrays import Array, ArrayModule, HostArray, OpError, Value
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import arithmetic, special
-from ckptscope.runtime.ops.direct import binary, unary
+from ckptscope.runtime.kernels.axes import check_same_shape
+from ckptscope.runtime.ops.direct import BINARY_UFUNCS, UNARY_UFUNCS, binary, unary
 from ckptscope.runtime.ops.tensorflow.tensor_lists import Variant
 from ckptscope.runtime.registry import tf_op
 
 for _op, _function in {
-    "Abs": "abs",
-    "Neg": "negative",
-    "Sign": "sign",
-    "Ceil": "ceil",
-    "Floor": "floor",
+    **UNARY_UFUNCS,
     "Rint": "rint",
-    "Exp": "exp",
-    "Expm1": "expm1",
-    "Log": "log",
-    "Log1p": "log1p",
-    "Sqrt": "sqrt",
     "Square": "square",
-    "Sin": "sin",
-    "Cos": "cos",
-    "Tan": "tan",
-    "Asin": "arcsin",
-    "Acos": "arccos",
-    "Atan": "arctan",
-    "Sinh": "sinh",
-    "Cosh": "cosh",
-    "Asinh": "arcsinh",
-    "Acosh": "arccosh",
-    "Atanh": "arctanh",
     "IsNan": "isnan",
     "IsInf": "isinf",
     "IsFinite": "isfinite",
@@ -49,22 +30,15 @@ for _op, _function in {"ComplexAbs": "abs", "Real": "real", "Imag": "imag", "Ang
     tf_op(_op, ignore=("Tout",))(unary(_function))
 
 for _op, _function in {
-    "Add": "add",
+    **BINARY_UFUNCS,
     "AddV2": "add",
-    "Sub": "subtract",
-    "Mul": "multiply",
     "Atan2": "arctan2",
     "Maximum": "maximum",
     "Minimum": "minimum",
     "LogicalAnd": "logical_and",
     "LogicalOr": "logical_or",
-    "Less": "less",
     "LessEqual": "less_equal",
-    "Greater": "greater",
     "GreaterEqual": "greater_equal",
-    "BitwiseAnd": "bitwise_and",
-    "BitwiseOr": "bitwise_or",
-    "BitwiseXor": "bitwise_xor",
     "NextAfter": "nextafter",
 }.items():
     tf_op(_op)(binary(_function))
@@ -104,7 +78,7 @@ def pow_(ctx: OpContext, x: Array, y: Array) -> Array:
 @tf_op("SquaredDifference")
 def squared_difference(ctx: OpContext, x: Array, y: Array) -> Array:
     difference = x - y
-    return difference * _conjugate(difference)
+    return difference * arithmetic.conjugate(difference)
 
 
 def _zero_where_zero(operand: int, function: Callable[..., Array]) -> Callable[..., Array]:
@@ -128,8 +102,7 @@ tf_op("Xlog1py")(_zero_where_zero(0, lambda xp, x, y: x * xp.log1p(y)))
 def add_n(ctx: OpContext, first: Value, *others: Value) -> Value:
     if isinstance(first, Variant):
         return reduce(lambda total, other: total.add(ctx, other), others, first)
-    if any(other.shape != first.shape for other in others):
-        raise OpError("its inputs must all have the same shape")
+    check_same_shape(first, *others)
     return reduce(ctx.xp.add, others, first)
 
 
@@ -151,8 +124,7 @@ def equal(ctx: OpContext, x: Array, y: Array, *, incompatible_shape_error: bool 
 
 @tf_op("ApproximateEqual")
 def approximate_equal(ctx: OpContext, x: Array, y: Array, *, tolerance: float = 1e-5) -> Array:
-    if x.shape != y.shape:
-        raise OpError("its inputs must have the same shape")
+    check_same_shape(x, y)
     return ctx.xp.abs(x - y) < tolerance
 
 
@@ -176,8 +148,7 @@ def clip_by_value(ctx: OpContext, x: Array, low: Array, high: Array) -> Array:
 
 @tf_op("Select", widen=False)
 def select(ctx: OpContext, condition: Array, x: Array, y: Array) -> Array:
-    if x.shape != y.shape:
-        raise OpError("the two choices must have the same shape")
+    check_same_shape(x, y)
     if condition.shape not in ((), x.shape[:1], x.shape):
         raise OpError("the condition must be a scalar, have one value for each row, or have the same shape")
     return ctx.xp.where(condition.reshape(condition.shape + (1,) * (x.ndim - condition.ndim)), x, y)
@@ -188,22 +159,18 @@ def select_v2(ctx: OpContext, condition: Array, x: Array, y: Array) -> Array:
     return ctx.xp.where(condition, x, y)
 
 
-def _conjugate(x: Array) -> Array:
-    return x.conj() if x.dtype.kind == "c" else x
-
-
 @tf_op("SqrtGrad")
 def sqrt_grad(ctx: OpContext, y: Array, dy: Array) -> Array:
-    return 0.5 * dy / _conjugate(y)
+    return 0.5 * dy / arithmetic.conjugate(y)
 
 
 @tf_op("RsqrtGrad")
 def rsqrt_grad(ctx: OpContext, y: Array, dy: Array) -> Array:
-    y = _conjugate(y)
+    y = arithmetic.conjugate(y)
     return -0.5 * (dy * y) * (y * y)
 
 
 @tf_op("ReciprocalGrad", "InvGrad")
 def reciprocal_grad(ctx: OpContext, y: Array, dy: Array) -> Array:
-    y = _conjugate(y)
+    y = arithmetic.conjugate(y)
     return -dy * y * y

@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from ckptscope.runtime.arrays import Array, HostArray, OpError
+from ckptscope.runtime.arrays import Array, HostArray
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels.resizing import resample
-from ckptscope.runtime.kernels.shaping import pad
 from ckptscope.runtime.kernels.windows import Shape
 from ckptscope.runtime.ops.tensorflow.convolution import Convolution
 from ckptscope.runtime.ops.tensorflow.resizing import image_stencils, resized_shape
+from ckptscope.runtime.ops.tensorflow.slicing import mirror_pad
 from ckptscope.runtime.ops.tensorflow.windows import Padding
 from ckptscope.runtime.registry import tf_op
 
@@ -24,12 +24,9 @@ def pad_and_conv(
     strides: Shape,
     padding: Padding,
 ) -> Array:
-    margins = [(before, after) for before, after in paddings.tolist()]
-    reflects = mode == "REFLECT"
-    if any(min(pair) < 0 or max(pair) > n - reflects for pair, n in zip(margins, x.shape, strict=True)):
-        raise OpError(f"the paddings {paddings.tolist()} are more than there is to mirror")
-    x = pad(ctx.xp, x, margins, "reflect" if reflects else "symmetric")
-    return Convolution("NHWC", strides, padding).forward(ctx.xp, x, kernel)
+    return Convolution("NHWC", strides, padding).forward(
+        ctx.xp, mirror_pad(ctx, x, paddings, mode=mode), kernel
+    )
 
 
 @tf_op("FusedResizeAndPadConv2D", host=("size", "paddings"))

@@ -6,12 +6,14 @@ from ckptscope.model import DType
 from ckptscope.runtime.arrays import Array, HostArray, OpError, is_float
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import linalg
+from ckptscope.runtime.kernels.arithmetic import conjugate
+from ckptscope.runtime.ops.direct import unary
 from ckptscope.runtime.registry import tf_op
 
 
 def _adjoint(x: Array, wanted: bool = True) -> Array:
     linalg.check_matrices(x)
-    return (x.conj() if x.dtype.kind == "c" else x).swapaxes(-1, -2) if wanted else x
+    return conjugate(x).swapaxes(-1, -2) if wanted else x
 
 
 @tf_op("MatMul", ignore=("grad_a", "grad_b"))
@@ -60,10 +62,7 @@ def cross(ctx: OpContext, a: Array, b: Array) -> Array:
     return ctx.xp.cross(a, b)
 
 
-@tf_op("MatrixDeterminant", "BatchMatrixDeterminant")
-def determinant(ctx: OpContext, x: Array) -> Array:
-    linalg.check_matrices(x, square=True)
-    return ctx.xp.linalg.det(x)
+tf_op("MatrixDeterminant", "BatchMatrixDeterminant")(unary(linalg.determinant))
 
 
 @tf_op("LogMatrixDeterminant", cpu_only=True)

@@ -2,9 +2,10 @@
 
 import math
 
-from ckptscope.runtime.arrays import Array, OpError
+from ckptscope.runtime.arrays import Array
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import normalization
+from ckptscope.runtime.kernels.axes import check_same_shape
 from ckptscope.runtime.kernels.normalization import other_axes, per_channel
 from ckptscope.runtime.ops.tensorflow.windows import DataFormat, channel_axis
 from ckptscope.runtime.registry import tf_op
@@ -62,7 +63,7 @@ def fused_batch_norm_grad(
     data_format: DataFormat = "NHWC",
     is_training: bool = True,
 ) -> tuple[Array, ...]:
-    _check_same_shape(gradient, x)
+    check_same_shape(gradient, x)
     axis = channel_axis(data_format)
     scale, mean, variance = _per_channel(x, axis, scale=scale, mean=mean, variance=variance)
     of_x, of_scale, of_offset = normalization.batch_norm_gradients(
@@ -144,7 +145,7 @@ def local_response_norm_grad(
     alpha: float = 1.0,
     beta: float = 0.5,
 ) -> Array:
-    _check_same_shape(gradient, x, y)
+    check_same_shape(gradient, x, y)
     return normalization.local_response_norm_gradient(
         ctx.xp, gradient, x, y, size=2 * depth_radius + 1, bias=bias, alpha=alpha, beta=beta
     )
@@ -152,8 +153,3 @@ def local_response_norm_grad(
 
 def _per_channel(x: Array, axis: int, **vectors: Array) -> list[Array]:
     return [per_channel(values, x, axis, name) for name, values in vectors.items()]
-
-
-def _check_same_shape(gradient: Array, *others: Array) -> None:
-    if any(other.shape != gradient.shape for other in others):
-        raise OpError("the gradient must have the input's shape")

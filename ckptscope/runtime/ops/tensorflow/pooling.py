@@ -8,6 +8,7 @@ from ckptscope.model import DType
 from ckptscope.runtime.arrays import Array, HostArray, OpError
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import pooling
+from ckptscope.runtime.kernels.axes import check_same_shape
 from ckptscope.runtime.kernels.windows import Shape, Window, count_positions
 from ckptscope.runtime.ops.tensorflow.windows import Padding, tf_window
 from ckptscope.runtime.registry import tf_op
@@ -114,8 +115,7 @@ def max_pool_grad_with_argmax(
 def max_pool_grad_grad(
     ctx: OpContext, x: Array, y: Array, gradient: Array, *, ksize: Shape, strides: Shape, padding: Padding
 ) -> Array:
-    if gradient.shape != x.shape:
-        raise OpError("the gradient must have the input's shape")
+    check_same_shape(x, gradient)
     return gradient.ravel()[_argmax(ctx, x, tf_window(x.shape, ksize, strides, padding))]
 
 

@@ -122,10 +122,8 @@ def bincount(
 def join_segments(
     ctx: OpContext, texts: HostArray, ids: HostArray, count: HostArray, *, separator: str = ""
 ) -> HostArray:
-    if texts.shape[: ids.ndim] != ids.shape:
-        raise OpError("it needs one segment id for each row")
+    rows = indexing.rows_by_id(texts, ids)[:, None]
     joined = creation.zeros(np, sizes([scalar(count, "num_segments"), *texts.shape[ids.ndim :]]), texts.dtype)
-    rows = texts.reshape(ids.size, 1, *joined.shape[1:])
     gap = np.array(raw_bytes(separator), object)
     for row, segment in zip(rows, indexing.checked_indices(np, ids, len(joined)).flat, strict=True):
         so_far = joined[segment : segment + 1]

@@ -10,15 +10,19 @@ from ckptscope.model.dtypes import DTYPES
 from ckptscope.runtime.arrays import Array, HostArray, OpError, Value
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import shaping
-from ckptscope.runtime.kernels.axes import along, integers, normalize_axes, normalize_axis, scalar, sizes
+from ckptscope.runtime.kernels.arithmetic import conjugate
+from ckptscope.runtime.kernels.axes import (
+    along,
+    check_same_shape,
+    integers,
+    normalize_axes,
+    normalize_axis,
+    scalar,
+    sizes,
+)
 from ckptscope.runtime.registry import tf_op
 
 _INT32 = DTYPES["int32"]
-
-
-@tf_op("Snapshot", "DeepCopy", "GuaranteeConst", "DebugGradientIdentity", widen=False)
-def snapshot(ctx: OpContext, x: Value) -> Value:
-    return x
 
 
 @tf_op("Shape", "ShapeN", widen=False)
@@ -73,7 +77,7 @@ def transpose(ctx: OpContext, x: Array, order: HostArray) -> Array:
 
 @tf_op("ConjugateTranspose", host=("order",), widen=False)
 def conjugate_transpose(ctx: OpContext, x: Array, order: HostArray) -> Array:
-    return shaping.transpose(x.conj() if x.dtype.kind == "c" else x, integers(order))
+    return shaping.transpose(conjugate(x), integers(order))
 
 
 @tf_op("InvertPermutation", cpu_only=True)
@@ -142,8 +146,7 @@ def concat_offset(ctx: OpContext, axis: HostArray, *shapes: HostArray) -> tuple[
 @tf_op("Pack", widen=False)
 def pack(ctx: OpContext, first: Array, *others: Array, axis: int = 0) -> Array:
     axis = normalize_axis(axis, first.ndim + 1)
-    if any(other.shape != first.shape for other in others):
-        raise OpError("its inputs must all have the same shape")
+    check_same_shape(first, *others)
     return ctx.xp.concatenate([part[along(axis, None)] for part in (first, *others)], axis)
 
 

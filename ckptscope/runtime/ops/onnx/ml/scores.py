@@ -1,13 +1,13 @@
 """What the models share: samples as rows, class labels, and transforms of scores."""
 
 from collections.abc import Sequence
-from statistics import NormalDist
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from ckptscope.runtime.arrays import HostArray, OpError
 from ckptscope.runtime.kernels.activations import sigmoid, softmax
+from ckptscope.runtime.kernels.gamma import normal_quantile
 from ckptscope.runtime.ops.onnx.strings import strings
 
 DOMAIN = "ai.onnx.ml"
@@ -36,12 +36,8 @@ def transform(scores: HostArray, name: Transform) -> HostArray:
         case "LOGISTIC":
             return sigmoid(np, scores)
         case "PROBIT":
-            return np.array(list(map(_probit, scores.ravel().tolist())), scores.dtype).reshape(scores.shape)
+            return normal_quantile(scores).astype(scores.dtype)
     return scores
-
-
-def _probit(p: float) -> float:
-    return NormalDist().inv_cdf(p) if 0 < p < 1 else {0.0: -np.inf, 1.0: np.inf}.get(p, np.nan)
 
 
 def both_classes(score: HostArray, name: Transform, *, is_margin: bool) -> HostArray:
