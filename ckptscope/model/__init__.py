@@ -24,7 +24,8 @@ from ckptscope.model.model import (
     Usage,
     Variable,
 )
-from ckptscope.model.storage import ArrayStorage, DecodedStorage, MissingStorage, RawStorage, Storage
+from ckptscope.model.storage.base import ArrayStorage, DecodedStorage, MissingStorage, Storage
+from ckptscope.model.storage.raw import RawStorage
 from ckptscope.model.tensor import Tensor, TensorMap
 
 __all__ = [

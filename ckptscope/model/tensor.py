@@ -3,21 +3,31 @@
 from __future__ import annotations
 
 import math
-from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
+from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
 from dataclasses import dataclass, field
 from typing import Any, Final
 
 from ckptscope.errors import CorruptFileError, LimitError, UnknownNameError, UnsupportedError, unknown_name
 from ckptscope.limits import MAX_ELEMENTS, MAX_RANK, check_limit
-from ckptscope.model.dtypes import DType, Kind, from_numpy
-from ckptscope.model.storage import ArrayStorage, Storage, Values
+from ckptscope.model.dtypes import DTYPES, DType, Kind, from_numpy
+from ckptscope.model.storage.base import ArrayStorage, MissingStorage, Storage, Values
+from ckptscope.model.storage.quantized import QuantizedStorage, block_counts
+from ckptscope.model.storage.strided import (
+    VERIFIED_SLICE_NBYTES,
+    Axis,
+    Elements,
+    StridedStorage,
+    box_shape,
+    c_axes,
+    c_strides,
+    sliced_axes,
+)
+from ckptscope.model.storage.tiled import TiledStorage
 from ckptscope.sources.checksum import Digest
 
 BLOCK_SIZE = 1 << 17
 """Elements in a block: float32 values and a few temporaries of their size stay in the CPU's cache."""
 _REMOTE_READ_SIZE = 1 << 22
-VERIFIED_SLICE_NBYTES = 16 << 20
-"""Up to this size, a local tensor is read whole for a slice, so that its checksum can be verified."""
 
 
 @dataclass(slots=True, eq=False)  # Frozen, it would take four times as long to make.
@@ -87,9 +97,62 @@ class Tensor:
 
     def __getitem__(self, index: Any) -> Any:
         """A part, by any numpy index. Of a large or remote tensor, only that part is read."""
-        from ckptscope.model.slicing import read_selection
+        from ckptscope.model.storage.indexing import selected_shape, touched_box
 
-        return read_selection(self, index)
+        selected_shape(self.name, self.shape, index)
+        picks, rest = touched_box(self.shape, index)
+        if self.slices_are_read_whole or tuple(map(len, picks)) == self.shape:
+            return self.numpy()[index]
+        self.check_readable()
+        try:
+            return self._elements().gather(0, list(map(Axis, picks, c_strides(self.shape))))[rest]
+        except MemoryError:
+            where, hint = f"tensor {self.name!r}", "Read a smaller part."
+            raise LimitError("that part does not fit in memory", where=where, hint=hint) from None
+
+    def sliced(self, box: Sequence[slice], *, verify: bool = True) -> Tensor:
+        """A lazy part, by a slice for each axis. To `verify` it takes one read of the whole."""
+        if isinstance(self.storage, TiledStorage) and self.storage.shape == self.shape:
+            for tile in (tile for tile in self.storage.tiles if tile.box == tuple(box)):
+                return Tensor(self.name, self.dtype, box_shape(box), tile.storage)
+        return self._view(lambda axes: sliced_axes(axes, box), verify)
+
+    def transposed(self, order: Sequence[int]) -> Tensor:
+        """Lazily, as `numpy.transpose`."""
+        return self._view(lambda axes: [axes[at] for at in order], verify=True)
+
+    def reshaped(self, shape: Sequence[int]) -> Tensor:
+        return Tensor(self.name, self.dtype, tuple(shape), self.storage)
+
+    def dequantized(self, scales: Tensor, zero_points: Tensor | None, block: Sequence[int]) -> Tensor:
+        """The lazy real values of these codes, given a scale and a zero point for each `block` of them."""
+        shape, block = self.shape or (1,), tuple(max(size, 1) for size in block) or (1,)
+        count = math.prod(block_counts(shape, block))
+        storage: Storage = QuantizedStorage(
+            self.storage, shape, block, scales._elements(), zero_points._elements() if zero_points else None
+        )
+        for what, each in (("scales", scales), ("zero points", zero_points)):
+            if each is not None and each.size != count and self.size:
+                message = f"has {each.size:,} {what}, where its shape {list(self.shape)} needs {count:,}"
+                storage = MissingStorage(CorruptFileError(message, where=f"tensor {self.name!r}"))
+        return (
+            self
+            if self.dtype.kind is Kind.OPAQUE
+            else Tensor(self.name, DTYPES["float32"], self.shape, storage)
+        )
+
+    def _elements(self) -> Elements:
+        return Elements(self.storage, self.dtype, self.size)
+
+    def _view(self, change: Callable[[Sequence[Axis]], list[Axis]], verify: bool) -> Tensor:
+        """A view of a view reads the stored elements directly."""
+        storage = self.storage
+        if isinstance(storage, StridedStorage) and storage.shape == self.shape:
+            elements, offset, axes = storage.elements, storage.offset, change(storage.axes)
+        else:
+            elements, offset, axes = self._elements(), 0, change(c_axes(self.shape))
+        view = elements.view(offset, axes, verify=verify and storage.has_checksum)
+        return Tensor(self.name, self.dtype, tuple(len(axis.picks) for axis in axes), view)
 
     @property
     def slices_are_read_whole(self) -> bool:

@@ -17,7 +17,8 @@ from ckptscope.errors import CkptscopeError, CorruptFileError, UnsupportedError
 from ckptscope.limits import check_limit
 from ckptscope.model import DType, Kind, Model, RawStorage, Storage, Tensor, TensorMap
 from ckptscope.model.dtypes import DTYPES, opaque
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import ConvertedStorage, Values
+from ckptscope.model.storage.strided import Elements, c_axes
 from ckptscope.model.tensor import checked_shape
 from ckptscope.readers.common.diagnose import (
     AGAIN,
@@ -30,9 +31,7 @@ from ckptscope.readers.common.diagnose import (
 from ckptscope.readers.common.options import OpenOptions
 from ckptscope.readers.common.roles import guess_usage
 from ckptscope.readers.common.zipped import sound_members
-from ckptscope.readers.converted import ConvertedStorage
 from ckptscope.readers.locating.signatures import NPY_MAGIC
-from ckptscope.readers.views import Elements, c_strides
 from ckptscope.sources import Location, Source, Span
 from ckptscope.sources.checksum import Checksum, Digest
 
@@ -79,8 +78,7 @@ class Layout:
             storage = _PaddedStrings(RawStorage(data, DTYPES["uint8"], checksum), self)
         if not self.is_fortran or dtype.kind is Kind.OPAQUE:
             return storage
-        strides = c_strides(self.shape[::-1])[::-1]
-        return Elements(storage, dtype, math.prod(self.shape)).view(0, self.shape, strides)
+        return Elements(storage, dtype, math.prod(self.shape)).view(0, c_axes(self.shape[::-1])[::-1])
 
 
 @dataclass(frozen=True, slots=True)

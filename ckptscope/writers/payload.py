@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ckptscope.model import DType, Tensor
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 from ckptscope.progress import OnProgress
 
 BlocksOf: TypeAlias = Callable[[Tensor], Iterator[Values]]

@@ -9,7 +9,7 @@ import numpy as np
 from ckptscope.errors import UnsupportedError, UsageError
 from ckptscope.limits import MAX_EXPANDED_NBYTES
 from ckptscope.model import Kind, Tensor
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 from ckptscope.progress import OnProgress
 from ckptscope.writers.atomic import Inputs, atomic_file
 from ckptscope.writers.payload import reporting

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 from ckptscope.errors import BadIndexError, ChecksumError, UnknownNameError
-from ckptscope.model import RawStorage, Tensor, TensorMap, slicing
+from ckptscope.model import RawStorage, Tensor, TensorMap
 from ckptscope.model.dtypes import DTYPES, from_numpy
+from ckptscope.model.storage import strided
 from ckptscope.sources import MemorySource, location_of
 from ckptscope.sources.checksum import Checksum, Crc, Digest
 
@@ -39,8 +40,8 @@ def test_any_index_selects_what_numpy_selects(data):
         | st.just((..., [-1, 0, 0]))
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(slicing, "_MAX_READ", data.draw(st.sampled_from([1, 5, 40, 10_000])))
-        patch.setattr(slicing, "_LOCAL_GAP", data.draw(st.sampled_from([1, 4, 1000])))
+        patch.setattr(strided, "_MAX_READ", data.draw(st.sampled_from([1, 5, 40, 10_000])))
+        patch.setattr(strided, "_LOCAL_GAP", data.draw(st.sampled_from([1, 4, 1000])))
         got = stored(values)[index]
     np.testing.assert_array_equal(got, values[index], strict=True)
 

@@ -12,7 +12,7 @@ import pytest
 import ckptscope
 from ckptscope.cli.main import main
 from ckptscope.errors import ChecksumError, CkptscopeError
-from ckptscope.readers import views
+from ckptscope.model.storage import strided
 from tests.support import FIXTURES, cases_with, copy_of, expected, path_of, sha256
 
 CASES = [
@@ -171,7 +171,7 @@ def test_shards_may_count_from_0_or_have_a_longer_count(tmp_path, numbers):
 
 
 def test_check_does_not_claim_a_shared_checksum_that_it_skipped(monkeypatch, capsys):
-    monkeypatch.setattr(views, "_MAX_VERIFIED_LOCAL_NBYTES", 0)
+    monkeypatch.setattr(strided, "_MAX_VERIFIED_LOCAL_NBYTES", 0)
     for case, says in (("keras-v3", "There is no checksum"), ("torch-training", "have no checksum")):
         assert main(["check", path_of(case)]) == 0
         report = capsys.readouterr().out

@@ -9,7 +9,7 @@ import ckptscope
 from ckptscope.errors import CorruptFileError, UnsupportedError
 from ckptscope.model import ArrayStorage
 from ckptscope.model.dtypes import DTYPES
-from ckptscope.readers import views
+from ckptscope.model.storage import strided
 
 
 @pytest.mark.parametrize("dtype", ["<f2", ">f8", ">c8", "<u2", "?"])
@@ -67,7 +67,9 @@ def test_any_run_of_a_strided_view_is_as_in_numpy(axes, data):
     want = np.lib.stride_tricks.as_strided(base[3:], shape, [4 * stride for stride in strides]).reshape(-1)
     start, stop = sorted(data.draw(st.integers(0, want.size)) for _ in range(2))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(views, "_MAX_READ", 32)
-        patch.setattr(views, "_LOCAL_GAP", 4)
-        view = views.Elements(ArrayStorage(base), DTYPES["int32"], base.size).view(3, shape, strides)
+        patch.setattr(strided, "_MAX_READ", 32)
+        patch.setattr(strided, "_LOCAL_GAP", 4)
+        view = strided.Elements(ArrayStorage(base), DTYPES["int32"], base.size).view(
+            3, list(map(strided.Axis, map(range, shape), strides))
+        )
         np.testing.assert_array_equal(view.read(start, stop), want[start:stop])

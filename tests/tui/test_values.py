@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ckptscope.model.storage import RawStorage
+from ckptscope.model.storage.raw import RawStorage
 from tests.support import expected
 from tests.tui.driving import browsing, saved
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ckptscope.analysis.scan.scanner import Blocks, Reducer
 from ckptscope.analysis.stats.moments import measure, real_values
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 
 _SIGN_AND_MAGNITUDE = frozenset(
     {"float16", "bfloat16", "float8_e3m4", "float8_e4m3", "float8_e4m3fn", "float8_e5m2"}

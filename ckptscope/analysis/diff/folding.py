@@ -11,7 +11,7 @@ import numpy as np
 from ckptscope.analysis.diff.pairs import Pair, Status
 from ckptscope.analysis.diff.side import Side
 from ckptscope.model import Node
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 
 _LARGEST_KERNEL = 1 << 22
 """In elements, as both are read whole."""

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ckptscope.analysis.diff.axes import Dims, Permutation, ways_to
-from ckptscope.model.storage import Values
+from ckptscope.analysis.pairing.axes import Dims, Permutation, ways_to
+from ckptscope.model.storage.base import Values
 
 _MARGIN = 0.6
 """A match is at most this share of the distance to the next best."""

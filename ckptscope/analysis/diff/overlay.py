@@ -11,7 +11,7 @@ from ckptscope.analysis.stats.describe import Stats
 from ckptscope.analysis.stats.distribution import Histogram
 from ckptscope.analysis.values.plane import as_floats
 from ckptscope.model import Tensor
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 
 BINS = 40
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from ckptscope.analysis.check.restore.items import Item
 from ckptscope.analysis.check.restore.pairing import pair_items
-from ckptscope.analysis.diff.axes import shape_class
 from ckptscope.analysis.diff.nearest import Sample, Samples, mutually_nearest
 from ckptscope.analysis.diff.side import Side, is_serial, is_weight, plain_name
+from ckptscope.analysis.pairing.axes import shape_class
 from ckptscope.model import Role
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 
 _MIN_SIGNS = 16
 """Of each kind: fewer agree by chance."""

@@ -7,20 +7,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from ckptscope.analysis.diff.axes import (
-    Permutation,
-    aligned,
-    identity,
-    moved_axes,
-    needs_verifying,
-    permuted,
-    ways_to,
-)
 from ckptscope.analysis.diff.nearest import sample_distances
 from ckptscope.analysis.diff.pairing import Evidence, Match
 from ckptscope.analysis.diff.side import Side
 from ckptscope.analysis.inspect.entries import Entry
-from ckptscope.analysis.scan.scanner import Blocks, Job, Scanner
+from ckptscope.analysis.pairing.axes import (
+    Permutation,
+    aligned,
+    identity,
+    moved_axes,
+    permuted,
+    ways_to,
+)
+from ckptscope.analysis.scan.scanner import Job, Scanner
 from ckptscope.analysis.stats.distance import Distance, DistanceReducer
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Quantization
@@ -86,35 +85,21 @@ def measure_pairs(
     """A pair for each match. Transposes are tried for the tensors that have sketches."""
     ways = [_ways_to_try(a, b, match) for match in matches]
     jobs = [
-        [_jobs(reducer, a.entries[match.a], b.entries[match.b], way) for way in tried]
+        Job(reducer, aligned(a.entries[match.a].tensor, b.entries[match.b].tensor, way))
         for match, tried in zip(matches, ways, strict=True)
+        for way in tried
     ]
-    every_job = [job for groups in jobs for group in groups for job in group]
-    results = iter(list(scanner.scan(every_job)))
+    results = iter(list(scanner.scan(jobs)))
     pairs = []
-    for match, tried, groups in zip(matches, ways, jobs, strict=True):
-        outcomes = [[next(results) for _ in group] for group in groups]
+    for match, tried in zip(matches, ways, strict=True):
+        outcomes = {way: next(results) for way in tried}
         pair = Pair(a.entries[match.a], b.entries[match.b], match.by, Status.SHAPE)
-        if error := next((r for group in outcomes for r in group if isinstance(r, CkptscopeError)), None):
+        if error := next((each for each in outcomes.values() if isinstance(each, CkptscopeError)), None):
             pair = replace(pair, status=Status.UNREADABLE, error=error)
-        elif tried:
-            distances = [group[0] for group in outcomes if isinstance(group[0], Distance)]
-            pair = _judged(a, b, pair, dict(zip(tried, distances, strict=True)))
+        elif distances := {way: each for way, each in outcomes.items() if isinstance(each, Distance)}:
+            pair = _judged(a, b, pair, distances)
         pairs.append(pair)
     return pairs
-
-
-class _Verifier(DistanceReducer):
-    """Computes nothing: the scan itself verifies the checksum."""
-
-    def map(self, blocks: Blocks, start: int) -> Distance:
-        return Distance()
-
-
-def _jobs(reducer: DistanceReducer, a: Entry, b: Entry, way: Permutation) -> list[Job[Distance]]:
-    tensors = aligned(a.tensor, b.tensor, way)
-    unverified = filter(None, map(needs_verifying, tensors))
-    return [Job(reducer, tensors), *(Job(_Verifier(), (tensor,)) for tensor in unverified)]
 
 
 def _ways_to_try(a: Side, b: Side, match: Match) -> list[Permutation]:

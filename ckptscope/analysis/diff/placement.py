@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from ckptscope.analysis.diff.axes import Dims, Permutation, shape_class, squeezed
 from ckptscope.analysis.diff.pairs import Pair, Status
 from ckptscope.analysis.diff.side import Side
+from ckptscope.analysis.pairing.axes import Dims, Permutation, shape_class, squeezed
 from ckptscope.model.pruning import prune
 
 _MAX_SUSPECTS = 256

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from functools import cached_property
 
-from ckptscope.analysis.diff.axes import squeezed
 from ckptscope.analysis.diff.sketch import Sketch
 from ckptscope.analysis.diff.uses import Use, main_use, uses_of
 from ckptscope.analysis.inspect.entries import Entry, entries_of
 from ckptscope.analysis.inspect.scopes import natural_key
+from ckptscope.analysis.pairing.axes import squeezed
 from ckptscope.model import Model, Role
 
 _SERIAL_NAME = re.compile(r"(?=.*\d)(onnx::)?[A-Za-z_]*+[\W\d_]++")

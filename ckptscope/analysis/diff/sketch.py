@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ckptscope.analysis.diff.axes import Dims
+from ckptscope.analysis.pairing.axes import Dims
 from ckptscope.analysis.scan.scanner import Blocks, Job, Reducer, Scanner
 from ckptscope.analysis.scan.scratch import converted, scratch
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Tensor
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 
 _SAMPLE_SIZE = 256
 _ODD = np.uint32(0x9E3779B1)

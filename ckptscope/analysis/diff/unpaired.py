@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from ckptscope.analysis.diff.axes import shape_class
 from ckptscope.analysis.diff.side import Side, is_weight
 from ckptscope.analysis.diff.sketch import sketch_all
 from ckptscope.analysis.inspect.entries import Entry
 from ckptscope.analysis.inspect.scopes import natural_key
+from ckptscope.analysis.pairing.axes import shape_class
 from ckptscope.analysis.run.uses import constant_of
 from ckptscope.analysis.scan.scanner import Scanner
 from ckptscope.model import Model, Tensor

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ckptscope.analysis.diff.axes import Permutation, identity, inverse, permuted
+from ckptscope.analysis.pairing.axes import Permutation, identity, inverse, permuted
 from ckptscope.analysis.run.uses import constant_of, small_numbers
 from ckptscope.limits import MAX_NESTING
 from ckptscope.model import Graph, Model, Node

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ckptscope.analysis.diff.axes import shape_class
 from ckptscope.analysis.diff.folding import Folds, find_folds
 from ckptscope.analysis.diff.graphs import GraphDiff, diff_graphs
 from ckptscope.analysis.diff.pairing import pair_automatically, pair_by_name
@@ -17,6 +16,7 @@ from ckptscope.analysis.diff.sketch import sketch_all
 from ckptscope.analysis.diff.unpaired import Unpaired, unpaired
 from ckptscope.analysis.inspect.entries import Entry, matching
 from ckptscope.analysis.inspect.scopes import natural_key
+from ckptscope.analysis.pairing.axes import shape_class
 from ckptscope.analysis.scan.scanner import Scanner
 from ckptscope.analysis.stats.distance import DistanceReducer, check_tolerances
 from ckptscope.errors import UsageError, quote_names

@@ -19,7 +19,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from ckptscope.errors import AccessError, CkptscopeError, FileChangedError, NotFoundError
 from ckptscope.model import Kind, Tensor
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 from ckptscope.model.tensor import BLOCK_SIZE
 from ckptscope.progress import OnProgress
 from ckptscope.sources.checksum import Digest

@@ -9,7 +9,7 @@ import threading
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 
 _buffers = threading.local()
 

@@ -13,7 +13,7 @@ from ckptscope.analysis.scan.scanner import Blocks, Reducer
 from ckptscope.analysis.scan.scratch import converted, scratch
 from ckptscope.analysis.stats.moments import SAFE_EXPONENT, square_root, sum_of_products
 from ckptscope.errors import UsageError
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 
 _LOW_BITS = 0x7FF
 """The bits of a 64-bit integer that a float64 may have no room for."""

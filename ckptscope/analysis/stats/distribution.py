@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ckptscope.analysis.stats.grid import Grid
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 
 PERCENTILES = (1, 5, 25, 50, 75, 95, 99)
 

@@ -13,7 +13,7 @@ from fractions import Fraction
 import numpy as np
 
 from ckptscope.analysis.scan.scratch import converted, scratch
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 
 _CELL_BITS = 12
 """A grid has 2,048 to 4,097 cells, unless its range holds fewer values of the type than that."""

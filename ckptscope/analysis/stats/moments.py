@@ -9,7 +9,7 @@ from fractions import Fraction
 import numpy as np
 
 from ckptscope.analysis.scan.scratch import converted, scratch
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 
 SAFE_EXPONENT = 400
 """Within 2**±400, a block's float64 squares neither overflow nor vanish."""

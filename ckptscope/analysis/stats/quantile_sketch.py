@@ -12,7 +12,7 @@ from ckptscope.analysis.stats.distribution import Distribution, Ranked, exact_di
 from ckptscope.analysis.stats.grid import Grid
 from ckptscope.analysis.stats.moments import Moments, real_values
 from ckptscope.model import Tensor
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 
 EXACT_SIZE = 1 << 20
 """Up to this many values are simply sorted."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ckptscope.analysis.values.plane import as_floats
 from ckptscope.model import Dialect, Tensor
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 
 _LARGEST_SIDE = 32
 _COLOURS = 3

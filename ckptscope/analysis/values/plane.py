@@ -13,7 +13,7 @@ from ckptscope.analysis.stats.describe import Position
 from ckptscope.analysis.stats.moments import real_values
 from ckptscope.errors import BadIndexError
 from ckptscope.model import Tensor
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 from ckptscope.progress import OnProgress
 
 _BAND_SIZE = 1 << 20

@@ -3,21 +3,13 @@
 from __future__ import annotations
 
 import ast
-import dataclasses
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ckptscope.errors import BadIndexError, UnknownNameError
 from ckptscope.model import ArrayStorage, Model, Storage, Tensor
-from ckptscope.model.slicing import selected_shape, selects_everything
-from ckptscope.model.storage import Values
-from ckptscope.sources.checksum import Digest
-
-_READ_AT_ONCE_SIZE = 1 << 20
+from ckptscope.model.storage.indexing import selected_shape, touched_box
 
 
 class Selection(NamedTuple):
@@ -85,63 +77,25 @@ def _index_part(node: ast.expr) -> Any:
 
 
 def select_part(source: Tensor, index: tuple[Any, ...], name: str) -> Selection:
-    """A small part is read now; a large one as its blocks are asked for."""
-    shape = selected_shape(source, index)
-    picks = _picks(source.shape, index)
-    if picks == tuple(map(range, source.shape)):
-        return Selection(dataclasses.replace(source, name=name, shape=shape), source, skips_checksum=False)
+    """A part that plain slices select is read as its blocks are asked for; any other is read now."""
+    shape, box = selected_shape(source.name, source.shape, index), _box(source.ndim, index)
     source.check_readable()
-    storage: Storage
-    if picks is None or source.slices_are_read_whole or math.prod(shape) <= _READ_AT_ONCE_SIZE:
-        values = np.array(source[index], source.dtype.to_numpy())
-        storage, is_verified = ArrayStorage(values.reshape(-1)), selects_everything(source, index)
+    is_verified = source.slices_are_read_whole
+    is_verified |= tuple(map(len, touched_box(source.shape, index)[0])) == source.shape
+    if box is None:
+        storage: Storage = ArrayStorage(np.array(source[index], source.dtype.to_numpy()).reshape(-1))
     else:
-        storage, is_verified = _PartStorage(source, picks), False
+        storage = source.sliced(box, verify=is_verified).storage
     part = Tensor(name, source.dtype, shape, storage)
     return Selection(part, source, skips_checksum=source.storage.has_checksum and not is_verified)
 
 
-def _picks(shape: tuple[int, ...], index: tuple[Any, ...]) -> tuple[range, ...] | None:
-    """The positions that a valid index takes along each axis; None if it is not made of plain slices."""
+def _box(rank: int, index: tuple[Any, ...]) -> list[slice] | None:
+    """A valid index as a slice for each axis; None if it is not made of plain slices."""
     parts = [part for part in index if part is not None]
     if not all(type(part) in (int, slice, type(...)) for part in parts):
         return None
     at = parts.index(...) if ... in parts else len(parts)
     after = parts[at + 1 :]
-    parts = [*parts[:at], *[slice(None)] * (len(shape) - at - len(after)), *after]
-    return tuple(
-        range(size)[part if isinstance(part, slice) else slice(part, part + 1 or None)]
-        for size, part in zip(shape, parts, strict=True)
-    )
-
-
-@dataclass(frozen=True, slots=True)
-class _PartStorage(Storage):
-    source: Tensor
-    picks: tuple[range, ...]
-
-    def read(self, start: int, stop: int, digest: Digest | None = None, out: Values | None = None) -> Values:
-        boxes = [
-            self.source[tuple(slice(a.start, a.stop if a.stop >= 0 else None, a.step) for a in box)]
-            for box in flat_boxes(self.picks, start, stop)
-        ]
-        return np.concatenate([box.reshape(-1) for box in boxes])
-
-    @property
-    def is_remote(self) -> bool:
-        return self.source.storage.is_remote
-
-
-def flat_boxes(picks: tuple[range, ...], start: int, stop: int) -> Iterator[tuple[range, ...]]:
-    """The boxes that make up a flat range of a box: a row's end, whole rows, and a row's start."""
-    rows, inner = picks[0], picks[1:]
-    row_size = math.prod(map(len, inner))
-    while start < stop:
-        row, offset = divmod(start, row_size)
-        if offset == 0 and (count := (stop - start) // row_size):
-            yield rows[row : row + count], *inner
-            start += count * row_size
-        else:
-            end = min(offset + stop - start, row_size)
-            yield from ((rows[row : row + 1], *box) for box in flat_boxes(inner, offset, end))
-            start += end - offset
+    parts = [*parts[:at], *[slice(None)] * (rank - at - len(after)), *after]
+    return [part if isinstance(part, slice) else slice(part, part + 1 or None) for part in parts]

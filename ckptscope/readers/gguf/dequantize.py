@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 
 
 def _half(blocks: Values, at: int) -> Values:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ckptscope.model import DType, Kind, Storage
 from ckptscope.model.dtypes import DTYPES, opaque
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 from ckptscope.sources import Span
 from ckptscope.sources.checksum import Digest
 

@@ -9,6 +9,7 @@ from typing import Any
 from ckptscope.errors import CkptscopeError, CorruptFileError, UnsupportedError, quote_names
 from ckptscope.model import Model, Problem, RawStorage, Tensor, TensorMap
 from ckptscope.model.dtypes import DTYPES
+from ckptscope.model.storage.strided import Elements
 from ckptscope.readers.common.diagnose import (
     AGAIN,
     Diagnosis,
@@ -23,7 +24,6 @@ from ckptscope.readers.common.zipped import sound_members
 from ckptscope.readers.keras.hdf5 import Listing, list_file, stated_size
 from ckptscope.readers.keras.naming import aliases_of, step_counter, usage_of
 from ckptscope.readers.locating.signatures import HDF5_MAGIC
-from ckptscope.readers.views import Elements
 from ckptscope.sources import Location, Source, Span
 from ckptscope.sources.checksum import Digest
 

@@ -13,13 +13,13 @@ from ckptscope.errors import CkptscopeError, CorruptFileError, UnsupportedError
 from ckptscope.limits import MAX_EXPANDED_NBYTES, MAX_NESTING, check_limit
 from ckptscope.model import Kind, MissingStorage, RawStorage, Storage, Tensor
 from ckptscope.model.dtypes import DTYPES, DType, from_numpy, opaque
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
+from ckptscope.model.storage.strided import boxes
 from ckptscope.model.tensor import checked_shape
 from ckptscope.readers.common.diagnose import AGAIN
 from ckptscope.readers.keras.heaps import GuardedStream
 from ckptscope.readers.keras.strings import check_lengths, is_variable, stored_values
 from ckptscope.readers.locating.signatures import HDF5_MAGIC
-from ckptscope.readers.views import boxes
 from ckptscope.sources import Source, Span
 from ckptscope.sources.checksum import Digest
 from ckptscope.sources.inflate import MAX_RATIO
@@ -218,9 +218,8 @@ class _DatasetStorage(Storage):
             if is_variable(kind := dataset.id.get_type()) and (offset := dataset.id.get_offset()):
                 descriptors = self.source.span(offset, self.nbytes, f"tensor {self.path!r}")
                 check_lengths(descriptors.read(), kind, self.source)
-            for index, box in boxes(shape, start, stop):
-                *outer, row = index[: len(shape) - len(box) + 1]
-                part = np.asarray(dataset[(*outer, slice(row, row + box[0])) if self.shape else ()])
+            for box in boxes(shape, start, stop):
+                part = np.asarray(dataset[box if self.shape else ()])
                 part = part.reshape(-1)
                 values[done : done + part.size] = part.view(values.dtype) if part.dtype.kind == "V" else part
                 done += part.size

@@ -9,7 +9,8 @@ from typing import Any
 
 from ckptscope.errors import CorruptFileError
 from ckptscope.model import DType, Kind, Tensor
-from ckptscope.model.storage import Values, unpack_bits
+from ckptscope.model.storage.base import Values
+from ckptscope.model.storage.raw import unpack_bits
 from ckptscope.sources import Span
 
 _CHUNK_NBYTES = 1 << 20

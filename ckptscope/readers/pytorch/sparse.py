@@ -7,7 +7,7 @@ import math
 from ckptscope.errors import CorruptFileError
 from ckptscope.limits import MAX_EXPANDED_NBYTES, check_limit
 from ckptscope.model import Tensor
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 from ckptscope.readers.common.diagnose import AGAIN
 
 

@@ -20,15 +20,14 @@ from ckptscope.model import (
     Tensor,
 )
 from ckptscope.model.dtypes import opaque
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import ConvertedStorage, Values
+from ckptscope.model.storage.strided import Axis, Elements
 from ckptscope.model.tensor import checked_shape
 from ckptscope.readers.common.diagnose import AGAIN, Diagnosis, lost_storage
-from ckptscope.readers.converted import ConvertedStorage
 from ckptscope.readers.pytorch.containers import Container
 from ckptscope.readers.pytorch.pickles import Global, Instance, Persistent
 from ckptscope.readers.pytorch.sparse import densify
 from ckptscope.readers.pytorch.storages import Reference, named_dtype, storage_reference
-from ckptscope.readers.views import Elements, extent
 from ckptscope.sources.checksum import Digest
 
 _WRAPPERS = ("_rebuild_parameter", "_rebuild_parameter_with_state", "Parameter", "Variable")
@@ -121,14 +120,15 @@ class TensorBuilder:
         elements = self._elements_of(name, reference, dtype)
         if dtype.kind is Kind.OPAQUE:
             return Rebuilt(Tensor(name, dtype, shape, elements.storage), identity)
-        if (needed := extent(shape, strides)) and start + needed > elements.count:
+        needed = 0 if 0 in shape else 1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
+        if needed and start + needed > elements.count:
             raise self._invalid(
                 name, f"reaches element {start + needed:,} of a storage of {elements.count:,}"
             )
         if (size := math.prod(shape)) > needed:
             check_limit("its expanded size", dtype.nbytes(size), MAX_EXPANDED_NBYTES, where=self._where(name))
-        strides = tuple(stride if n > 1 else 0 for n, stride in zip(shape, strides, strict=True))
-        return Rebuilt(Tensor(name, dtype, shape, elements.view(start, shape, strides)), identity)
+        axes = [Axis(range(n), stride if n > 1 else 0) for n, stride in zip(shape, strides, strict=True)]
+        return Rebuilt(Tensor(name, dtype, shape, elements.view(start, axes)), identity)
 
     def _elements_of(self, name: str, reference: Reference, dtype: DType) -> Elements:
         if (reference.key, dtype) not in self._elements:

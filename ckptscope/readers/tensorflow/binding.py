@@ -5,14 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 
 from ckptscope.errors import CorruptFileError, quote_names
-from ckptscope.model import DecodedStorage, MissingStorage, Model, Problem, Role, Tensor, Usage, Variable
-from ckptscope.model.storage import Values
+from ckptscope.model import MissingStorage, Model, Problem, Role, Tensor, Usage, Variable
 from ckptscope.readers.tensorflow.object_graph import keys_by_object
 from ckptscope.readers.tensorflow.saver import Part, Stored
-from ckptscope.readers.tensorflow.slices import Box, PartitionedStorage
 from ckptscope.readers.tensorflow.variables import Declarations
 
 
@@ -79,7 +76,8 @@ def _bind(name: str, place: Stored | None, declarations: Declarations, checkpoin
     if place.part is not None:
         if not _lies_within(place.part, whole.shape):
             return _misfit(variable, whole, place.part.full_shape, checkpoint.path)
-        tensor = _view(whole, place.part, name)
+        box = [slice(at, at + size) for at, size in zip(place.part.offsets, place.part.shape, strict=True)]
+        tensor = whole if place.part.shape == whole.shape else replace(whole.sliced(box), name=name)
     if declarations.nodes[name].op == "Variable" and variable.shape == ():
         variable = replace(variable, shape=tensor.shape)  # This op writes an unknown shape as a scalar's.
     if place.is_reshaped and variable.shape is not None and None not in variable.shape:
@@ -101,29 +99,6 @@ def _lies_within(part: Part, shape: tuple[int, ...]) -> bool:
     if part.full_shape != shape or not len(part.offsets) == len(part.shape) == len(shape):
         return False
     return all(0 <= at <= at + n <= size for at, n, size in zip(part.offsets, part.shape, shape, strict=True))
-
-
-def _view(whole: Tensor, part: Part, name: str) -> Tensor:
-    if part.shape == whole.shape:
-        return whole
-    box = tuple((at, at + size) for at, size in zip(part.offsets, part.shape, strict=True))
-    for stored in whole.storage.parts if isinstance(whole.storage, PartitionedStorage) else ():
-        if stored.box == box:
-            return Tensor(name, whole.dtype, part.shape, stored.storage)
-    if (fault := whole.storage.fault) is not None:
-        return Tensor(name, whole.dtype, part.shape, MissingStorage(fault))
-    read = partial(_read_box, whole, box)
-    storage = DecodedStorage(read, math.prod(part.shape), checksummed=whole.storage.has_checksum)
-    return Tensor(name, whole.dtype, part.shape, storage)
-
-
-def _read_box(whole: Tensor, box: Box) -> Values:
-    """For a variable that is split otherwise than it was saved. Only all values together have a checksum."""
-    if not whole.slices_are_read_whole:
-        for _ in whole.blocks():
-            pass
-    values: Values = whole[tuple(slice(*ends) for ends in box)].copy()
-    return values
 
 
 class _Misfit(CorruptFileError):

@@ -13,6 +13,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from ckptscope.errors import CkptscopeError, CorruptFileError, UnsupportedError
 from ckptscope.model import DType, Kind, MissingStorage, Model, Problem, Storage, Tensor, TensorMap
+from ckptscope.model.storage.strided import box_shape
+from ckptscope.model.storage.tiled import Tile, tiled
 from ckptscope.model.tensor import checked_shape
 from ckptscope.readers.common.diagnose import AGAIN, Diagnosis, explain, problem_of
 from ckptscope.readers.tensorflow.dtypes import dtype_of
@@ -26,7 +28,7 @@ from ckptscope.readers.tensorflow.shards import (
     open_shard,
     pick_probe_extents,
 )
-from ckptscope.readers.tensorflow.slices import Part, assemble, box_of, shape_of, slice_key
+from ckptscope.readers.tensorflow.slices import box_of, slice_key
 from ckptscope.readers.tensorflow.table import read_blocks, unmask
 from ckptscope.sources import Location, Source
 
@@ -197,15 +199,15 @@ class _Bundle:
         for each in slices:
             box = box_of(each.extent, shape, where=self._where(name))
             part = self._entries.get(slice_key(key, each.extent))
-            if part is None or (part[0].dtype, part[0].shape) != (dtype, shape_of(box)):
+            if part is None or (part[0].dtype, part[0].shape) != (dtype, box_shape(box)):
                 raise CorruptFileError(
                     "a part of it is not in the index", where=self._where(name), hint=AGAIN
                 )
             storage = self._storage(name, part)
             if isinstance(storage, MissingStorage):
                 return storage
-            parts.append(Part(box, storage))
-        return assemble(parts, dtype, shape, where=self._where(name))
+            parts.append(Tile(box, storage))
+        return tiled(parts, dtype, shape, where=self._where(name))
 
     def _storage(self, name: str, entry: _Entry) -> Storage:
         layout, number, extent, _ = entry

@@ -9,13 +9,13 @@ from typing import Any
 
 from ckptscope.errors import unknown_name
 from ckptscope.model import DType, Kind, Model
+from ckptscope.model.storage.tiled import TiledStorage
 from ckptscope.readers.locating.locate import locate
 from ckptscope.readers.opening import open_model
 from ckptscope.readers.tensorflow.checkpoint import read_values
 from ckptscope.readers.tensorflow.dtypes import code_of, dtype_of
 from ckptscope.readers.tensorflow.files import Checkpoint
 from ckptscope.readers.tensorflow.shards import index_entries
-from ckptscope.readers.tensorflow.slices import PartitionedStorage
 
 _ENUM_NAMES = {"float16": "half", "float32": "float", "float64": "double"}
 
@@ -123,7 +123,7 @@ def _index_lines(model: Model) -> Iterator[str]:
 
 def _lines(model: Model) -> Iterator[str]:
     for name, tensor in model.tensors.items():
-        count = len(tensor.storage.parts) if isinstance(tensor.storage, PartitionedStorage) else 1
+        count = len(tensor.storage.tiles) if isinstance(tensor.storage, TiledStorage) else 1
         yield _line(name, tensor.dtype, tensor.shape) + (f", {count} slices" if count > 1 else "")
 
 

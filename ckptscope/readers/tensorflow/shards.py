@@ -13,7 +13,7 @@ from typing import Literal, TypeAlias
 
 from ckptscope.errors import ChecksumError, CkptscopeError, CorruptFileError, NotFoundError
 from ckptscope.model import DType, RawStorage, Storage
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 from ckptscope.readers.common.diagnose import (
     AGAIN,
     Diagnosis,

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from ckptscope.errors import CkptscopeError, CorruptFileError, LimitError, UnsupportedError
 from ckptscope.limits import MAX_EXPANDED_NBYTES
 from ckptscope.model import DType, Kind, MissingStorage, RawStorage, Storage, Tensor
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 from ckptscope.model.tensor import checked_shape
 from ckptscope.readers.common.wire import length_header
 from ckptscope.readers.tensorflow.dtypes import dtype_of

@@ -14,14 +14,16 @@ from functools import cached_property
 from ckptscope.errors import ChecksumError, CkptscopeError, CorruptFileError, UnsupportedError
 from ckptscope.limits import MAX_HEADER_NBYTES, check_limit
 from ckptscope.model import DType, MissingStorage, Model, Problem, RawStorage, Storage, Tensor, TensorMap
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
+from ckptscope.model.storage.strided import box_shape
+from ckptscope.model.storage.tiled import Tile, tiled
 from ckptscope.model.tensor import checked_shape
 from ckptscope.readers.common import wire
 from ckptscope.readers.common.diagnose import AGAIN, explain, problem_of
 from ckptscope.readers.tensorflow.dtypes import dtype_of
 from ckptscope.readers.tensorflow.files import Checkpoint, v1_shard_count
 from ckptscope.readers.tensorflow.schema import Message, parse, text
-from ckptscope.readers.tensorflow.slices import Part, assemble, box_of, shape_of, slice_key
+from ckptscope.readers.tensorflow.slices import box_of, slice_key
 from ckptscope.readers.tensorflow.table import MAX_SNAPPY_RATIO, Block, read_blocks
 from ckptscope.readers.tensorflow.tensor_proto import PACKED_FIELDS, listed_values
 from ckptscope.sources import Source, Span
@@ -37,7 +39,7 @@ _MAX_CHECKED_AT_OPEN_NBYTES = 1 << 20
 class _Listed:
     dtype: DType
     shape: tuple[int, ...]
-    parts: list[Part] = field(default_factory=list)
+    parts: list[Tile] = field(default_factory=list)
 
 
 def read_v1(checkpoint: Checkpoint) -> Model:
@@ -57,9 +59,7 @@ def read_v1(checkpoint: Checkpoint) -> Model:
     tensors = []
     for name, each in sorted(listed.items()):
         try:
-            storage = assemble(
-                each.parts, each.dtype, each.shape, where=f"{checkpoint.path}, tensor {name!r}"
-            )
+            storage = tiled(each.parts, each.dtype, each.shape, where=f"{checkpoint.path}, tensor {name!r}")
         except CkptscopeError as error:
             problems.append(problem_of(error, [name]))
             storage = MissingStorage(error)
@@ -101,7 +101,7 @@ def _list_shard(source: Source, listed: dict[str, _Listed]) -> None:
             key = slice_key(name.encode(errors="surrogateescape"), each.extent)
             block = blocks[min(bisect.bisect_left(bounds, key), len(blocks) - 1)]
             whole.parts.append(
-                Part(box, SavedSliceStorage(block, key, dtype, math.prod(shape_of(box)), where))
+                Tile(box, SavedSliceStorage(block, key, dtype, math.prod(box_shape(box)), where))
             )
 
 

@@ -21,7 +21,7 @@ from ckptscope.model import (
     ValueType,
 )
 from ckptscope.model.dtypes import DTYPES, opaque
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 from ckptscope.model.tensor import checked_shape
 from ckptscope.readers.common.diagnose import AGAIN, Diagnosis, lost_storage
 from ckptscope.readers.tflite.flatbuffer import Table

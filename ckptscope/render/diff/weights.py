@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from ckptscope.analysis.diff.axes import Permutation, identity, ways_to
 from ckptscope.analysis.diff.pairs import Pair, Status
 from ckptscope.analysis.diff.side import is_weight, plain_name
 from ckptscope.analysis.diff.unpaired import Unpaired
 from ckptscope.analysis.diff.weights import WeightsDiff
 from ckptscope.analysis.inspect.scopes import Scope, scope_tree
+from ckptscope.analysis.pairing.axes import Permutation, identity, ways_to
 from ckptscope.analysis.stats.distance import Distance
 from ckptscope.model import Model, Role
 from ckptscope.render.diff.graph import graph_diff_lines, graph_phrase

@@ -8,7 +8,7 @@ from itertools import groupby, zip_longest
 
 import numpy as np
 
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 from ckptscope.render.layout.lines import Line, Piece, Styled, dim
 from ckptscope.render.layout.numbers import digits_to_resolve, format_number
 

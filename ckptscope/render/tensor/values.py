@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ckptscope.model import Tensor
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 from ckptscope.render.layout.text import shorten
 
 _THRESHOLD, _EDGE = 1000, 3

@@ -7,7 +7,7 @@ import numpy as np
 from ckptscope.errors import UsageError
 from ckptscope.model import DType, Kind, Tensor
 from ckptscope.model.dtypes import DTYPES
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 from ckptscope.runtime.kernels.casting import float_limits, is_native
 
 _TARGETS = (

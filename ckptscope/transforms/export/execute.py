@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ckptscope.model import Tensor
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 from ckptscope.progress import OnProgress
 from ckptscope.transforms.export.casting import can_overflow, cast_blocks
 from ckptscope.transforms.export.plan import Plan

@@ -17,7 +17,7 @@ from ckptscope.analysis.values.plane import held, parse_axes
 from ckptscope.analysis.values.selection import parse_index, select_part
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Tensor
-from ckptscope.model.slicing import selected_shape
+from ckptscope.model.storage.indexing import selected_shape
 from ckptscope.render.layout.lines import Line, Piece, Styled, accent, bold, dim, to_rich
 from ckptscope.render.layout.numbers import format_shape
 from ckptscope.render.layout.rows import spread, tail
@@ -250,7 +250,11 @@ def _indexed(tensor: Tensor, may_move: bool, text: str, task: Task) -> Tensor | 
     text = text.strip()
     text = text[1:-1] if text.startswith("[") and text.endswith("]") else text
     index = parse_index(text)
-    if may_move and selected_shape(tensor, index) == () and all(type(part) is int for part in index):
+    if (
+        may_move
+        and selected_shape(tensor.name, tensor.shape, index) == ()
+        and all(type(part) is int for part in index)
+    ):
         return tuple(at % size for at, size in zip(index, tensor.shape, strict=True))
     return _part(tensor, text)
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from ckptscope.analysis.stats.describe import Position
 from ckptscope.analysis.values.conv_kernels import FilterAxes, is_coloured, read_filters
 from ckptscope.analysis.values.plane import Plane
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 from ckptscope.progress import OnProgress
 from ckptscope.render.layout.lines import Line, Piece, Styled, accent, dim, line_width, pieces, to_plain
 from ckptscope.render.layout.rows import compact_shape

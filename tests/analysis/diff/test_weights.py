@@ -3,11 +3,11 @@ import pytest
 from safetensors.numpy import save_file
 
 import ckptscope
-from ckptscope.analysis.diff import axes
 from ckptscope.analysis.diff.pairs import Status
 from ckptscope.analysis.diff.weights import diff_weights
 from ckptscope.analysis.scan.scanner import Scanner
 from ckptscope.errors import ChecksumError
+from ckptscope.model.storage import strided
 from tests.analysis.diff.edits import PAIR, TRUTH, Edited, folded_pair, model_of, normal, onnx_model
 from tests.support import FIXTURES, copy_of, expected, path_of
 
@@ -169,7 +169,7 @@ def test_match_takes_a_name_from_either_side():
     ("shape", "way"), [((700, 1500), (1, 0)), ((1500, 700), (1, 0)), ((3, 3, 300, 400), (3, 2, 0, 1))]
 )
 def test_a_large_transpose_is_measured_in_bands(tmp_path, monkeypatch, shape, way):
-    monkeypatch.setattr(axes, "_BAND_SIZE", 50_000)
+    monkeypatch.setattr(strided, "_PASS_NBYTES", 200_000)
     values = normal(*shape)
     other = np.ascontiguousarray(values.transpose(way))
     other.reshape(-1)[123_457] += 2

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from ckptscope.analysis.values import selection
 from ckptscope.analysis.values.selection import select
 from ckptscope.errors import BadIndexError, UnknownNameError
 from ckptscope.model import Model, Tensor, TensorMap
@@ -20,10 +19,8 @@ INDICES = {
 }
 
 
-@pytest.mark.parametrize("at_once", [0, 1000])
 @pytest.mark.parametrize("text", INDICES)
-def test_an_index_selects_what_numpy_does(text, at_once, monkeypatch):
-    monkeypatch.setattr(selection, "_READ_AT_ONCE_SIZE", at_once)
+def test_an_index_selects_what_numpy_does(text):
     part, want = select(MODEL, f"w:0[{text}]").tensor, W[INDICES[text]]
     assert (part.name, part.shape) == (f"w[{text}]", want.shape)
     assert [x for block in part.blocks(7) for x in block.tolist()] == want.reshape(-1).tolist()

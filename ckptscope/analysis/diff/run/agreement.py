@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ckptscope.analysis.diff.axes import Dims, Permutation, identity, keeps_order, ways_to
 from ckptscope.analysis.diff.run.recording import FLOAT32_EPSILON, Activation
+from ckptscope.analysis.pairing.axes import Dims, Permutation, identity, keeps_order, ways_to
 
 _EPSILONS = 16
 """The relative error that one op may add. Types narrower than float32 are computed wide and rounded once."""

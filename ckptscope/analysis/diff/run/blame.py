@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ckptscope.analysis.diff.axes import identity, layouts, moved_axes, shape_class
 from ckptscope.analysis.diff.run.agreement import Agreement, Similarity, similarity
 from ckptscope.analysis.diff.run.recording import Activation
+from ckptscope.analysis.pairing.axes import identity, layouts, moved_axes, shape_class
 
 _FAMILIES = {
     "product": r"_?(Fused|Batch|QLinear)?(MatMul.*|Gemm)|Einsum",

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from ckptscope.analysis.diff.axes import Permutation
 from ckptscope.analysis.diff.run.agreement import Tolerance
 from ckptscope.analysis.diff.run.divergence import DivergenceSearch, RunDiff
 from ckptscope.analysis.diff.run.feeding import (
@@ -19,6 +18,7 @@ from ckptscope.analysis.diff.run.feeding import (
     signature_of,
 )
 from ckptscope.analysis.diff.run.runner import Runner
+from ckptscope.analysis.pairing.axes import Permutation
 from ckptscope.analysis.run.random_inputs import RandomInput, with_random_inputs
 from ckptscope.analysis.run.request import Inputs
 from ckptscope.analysis.stats.distance import check_tolerances

@@ -13,9 +13,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from ckptscope.analysis.diff.axes import Dims
 from ckptscope.analysis.diff.sketch import reduced_shape
-from ckptscope.model.storage import Values
+from ckptscope.analysis.pairing.axes import Dims
+from ckptscope.model.storage.base import Values
 from ckptscope.runtime.arrays import is_float
 
 _SIZE = 512

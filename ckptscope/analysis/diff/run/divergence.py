@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ckptscope.analysis.diff.axes import Permutation
 from ckptscope.analysis.diff.run.agreement import Agreement, Similarity, Tolerance, similarity
 from ckptscope.analysis.diff.run.blame import blame, main_step, masked_faults, trail_of
 from ckptscope.analysis.diff.run.feeding import (
@@ -13,6 +12,7 @@ from ckptscope.analysis.diff.run.feeding import (
 )
 from ckptscope.analysis.diff.run.recording import Activation
 from ckptscope.analysis.diff.run.runner import Runner, Trace
+from ckptscope.analysis.pairing.axes import Permutation
 from ckptscope.analysis.run.random_inputs import RandomInput
 from ckptscope.analysis.scan.scanner import Scanner
 from ckptscope.analysis.stats.distance import Distance, DistanceReducer

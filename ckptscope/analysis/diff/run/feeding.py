@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ckptscope.analysis.diff.axes import Permutation, inverse, layouts
 from ckptscope.analysis.diff.side import plain_name
+from ckptscope.analysis.pairing.axes import Permutation, inverse, layouts
 from ckptscope.analysis.run.request import Inputs, chosen_signature, resolve_feeds
 from ckptscope.errors import UnknownNameError, UsageError
 from ckptscope.model import Kind, Model, ValueType

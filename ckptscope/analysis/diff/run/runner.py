@@ -17,7 +17,7 @@ from ckptscope.analysis.run.request import chosen_signature, resolve_fetch
 from ckptscope.errors import CkptscopeError, NodeError, UnknownNameError, UsageError
 from ckptscope.model import Model, ValueType
 from ckptscope.model.nesting import resolve
-from ckptscope.model.storage import Values
+from ckptscope.model.storage.base import Values
 from ckptscope.runtime.arrays import is_array, is_float
 from ckptscope.runtime.backend import Backend
 from ckptscope.runtime.feeds import FeedError, convert_feed

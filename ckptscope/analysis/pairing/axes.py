@@ -2,24 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import permutations
 
-import numpy as np
-
-from ckptscope.analysis.values.selection import flat_boxes
-from ckptscope.model import Storage, Tensor
-from ckptscope.model.storage import Values
-from ckptscope.sources.checksum import Digest
+from ckptscope.model import Tensor
 
 Dims = tuple[int, ...]
 Permutation = tuple[int, ...]
 
-_BAND_SIZE = 1 << 21
-"""Elements that a thread transposes at once."""
 _MAX_AXES = 6
 """Beyond it, there are too many orders to try."""
 _USUAL = ((3, 2, 0, 1), (2, 3, 1, 0), (0, 3, 1, 2), (0, 2, 3, 1))
@@ -85,55 +76,11 @@ def aligned(a: Tensor, b: Tensor, permutation: Permutation) -> tuple[Tensor, Ten
     """The tensors with one transposed, so that their flat values correspond as `a.transpose(...)` and `b`.
 
     A band of rows of the result is a strip of columns in the file, so the side is chosen that makes the
-    strips wider. The result of transposing has no checksum: see `needs_verifying`.
+    strips wider.
     """
     if keeps_order(a.shape, permutation) or not a.size:
         return a, b
-    if (_is_read_whole(b), squeezed(b.shape)[0]) >= (_is_read_whole(a), squeezed(a.shape)[0]):
-        return _transposed(a, permutation), b
-    return a, _transposed(replace(b, shape=permuted(a.shape, permutation)), inverse(permutation))
-
-
-def needs_verifying(result: Tensor) -> Tensor | None:
-    """The stored tensor whose checksum is passed over by reading this result of `aligned`."""
-    storage = result.storage
-    if isinstance(storage, _Transposed) and storage.source.storage.has_checksum:
-        return storage.source if storage.granule < result.size else None
-    return None
-
-
-def _is_read_whole(tensor: Tensor) -> bool:
-    return tensor.storage.granule >= tensor.size
-
-
-def _transposed(tensor: Tensor, permutation: Permutation) -> Tensor:
-    if tensor.storage.fault is not None:
-        return tensor
-    return replace(
-        tensor, shape=permuted(tensor.shape, permutation), storage=_Transposed(tensor, permutation)
-    )
-
-
-@dataclass(frozen=True, slots=True)
-class _Transposed(Storage):
-    source: Tensor
-    permutation: Permutation
-
-    def read(self, start: int, stop: int, digest: Digest | None = None, out: Values | None = None) -> Values:
-        values = np.empty(stop - start, self.source.dtype.to_numpy()) if out is None else out
-        shape, back, at = permuted(self.source.shape, self.permutation), inverse(self.permutation), 0
-        for box in flat_boxes(tuple(map(range, shape)), start, stop):
-            index = tuple(slice(box[axis].start, box[axis].stop) for axis in back)
-            part = self.source[index].transpose(self.permutation)
-            values[at : at + part.size].reshape(part.shape)[...] = part
-            at += part.size
-        return values
-
-    @property
-    def granule(self) -> int:
-        """Whole rows, as the ends of rows would each cost another pass over the file."""
-        if self.source.size <= _BAND_SIZE or _is_read_whole(self.source):
-            return self.source.size
-        shape = permuted(self.source.shape, self.permutation)
-        row = next(size for at in range(len(shape)) if (size := math.prod(shape[at + 1 :])) <= _BAND_SIZE)
-        return _BAND_SIZE // row * row
+    rank_a, rank_b = ((each.storage.granule >= each.size, squeezed(each.shape)[0]) for each in (a, b))
+    if rank_b >= rank_a:
+        return a.transposed(permutation), b
+    return a, b.reshaped(permuted(a.shape, permutation)).transposed(inverse(permutation))
