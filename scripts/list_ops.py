@@ -6,7 +6,8 @@ from pathlib import Path
 
 import onnx.defs
 
-from ckptscope.model import Dialect
+from ckptscope.dialects.onnx import ONNX
+from ckptscope.dialects.tensorflow import TENSORFLOW
 from ckptscope.runtime.registry import NEWEST_OPSETS, registered_ops
 
 PAGE = Path(__file__).parent.parent / "docs" / "ops.md"
@@ -35,7 +36,7 @@ def _marked(name: str, is_cpu_only: bool) -> str:
 
 def _onnx_sections() -> list[str]:
     domains: dict[str, dict[str, str]] = defaultdict(dict)
-    for domain, name, ops in registered_ops(Dialect.ONNX):
+    for domain, name, ops in registered_ops(ONNX):
         domains[domain][name] = _marked(name, ops[-1].cpu_only)
     sections = ["## ONNX\n", "Each op has the meaning of the model's own opset.\n"]
     for domain, names in domains.items():
@@ -53,7 +54,7 @@ def _onnx_sections() -> list[str]:
 def _tensorflow_sections() -> list[str]:
     families: dict[str, list[str]] = defaultdict(list)
     fed = []
-    for _, name, ops in registered_ops(Dialect.TENSORFLOW):
+    for _, name, ops in registered_ops(TENSORFLOW):
         family = ops[-1].adapter.__module__.rpartition(".")[2].replace("_", " ").capitalize()
         (fed if ops[-1].must_feed else families[family]).append(_marked(name, ops[-1].cpu_only))
     sections = [f"## TensorFlow: {sum(map(len, families.values()))} ops\n"]

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from ckptscope.analysis.graph import overview
 from ckptscope.analysis.graph.diagram import Diagram, diagram
 from ckptscope.analysis.graph.nodes import describe_node, find_node, nodes_of_op
+from ckptscope.analysis.graph.summary import overview
 from ckptscope.cli.opening import open_chosen, warn_of_problems
 from ckptscope.cli.options import FollowLinksFlag, GraphOption, JsonFlag, ModelArgument, ModelOption
 from ckptscope.cli.output import is_terminal, note, output_width, print_json, print_lines

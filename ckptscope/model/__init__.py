@@ -1,6 +1,7 @@
 """The common model that every format is read into. Importing it does not import numpy."""
 
 from ckptscope.model.dtypes import DType, Kind
+from ckptscope.model.facts import Family, NodeRole, OpFacts
 from ckptscope.model.graph import (
     AttributeRef,
     Dialect,
@@ -17,16 +18,17 @@ from ckptscope.model.model import (
     CollectionItem,
     Model,
     Problem,
-    Quantization,
     Reference,
     Role,
     Signature,
     Usage,
     Variable,
 )
+from ckptscope.model.names import TensorMap
+from ckptscope.model.quantization import Quantization, QuantizedWeight
 from ckptscope.model.storage.base import ArrayStorage, DecodedStorage, MissingStorage, Storage
 from ckptscope.model.storage.raw import RawStorage
-from ckptscope.model.tensor import Tensor, TensorMap
+from ckptscope.model.tensor import Tensor
 
 __all__ = [
     "ArrayStorage",
@@ -36,6 +38,7 @@ __all__ = [
     "DType",
     "DecodedStorage",
     "Dialect",
+    "Family",
     "Function",
     "FunctionKey",
     "FunctionRef",
@@ -44,8 +47,11 @@ __all__ = [
     "MissingStorage",
     "Model",
     "Node",
+    "NodeRole",
+    "OpFacts",
     "Problem",
     "Quantization",
+    "QuantizedWeight",
     "RawStorage",
     "Reference",
     "Role",

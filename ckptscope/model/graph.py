@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from enum import StrEnum
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ckptscope.model.dtypes import DType
+from ckptscope.model.facts import Family, NodeRole, OpFacts
 from ckptscope.model.tensor import Tensor
 
 Dim: TypeAlias = int | str | None
@@ -23,12 +24,48 @@ or a tuple of one of these. Bytes that are not UTF-8 are kept in a str by `surro
 NO_ATTRIBUTES: Attributes = MappingProxyType({})
 
 
-class Dialect(StrEnum):
-    """Whose ops a graph is made of."""
+UNREAD, LOSS = "nothing in the model reads it", "a loss or metric"
+"""Reasons to take a value for an output."""
 
-    TENSORFLOW = "tensorflow"
-    ONNX = "onnx"
-    TFLITE = "tflite"
+
+class Dialect(str):
+    """Whose ops a graph is made of, and what they mean. It equals its name."""
+
+    kernel_layout = ""
+    """How convolutions' kernels are stored, in the letters of `OpFacts.layouts`."""
+    captures_values = False
+    """Whether subgraphs read the values around them. Otherwise they take all they need as arguments."""
+    has_stable_names = False
+    """Whether a name that is only a number in a series still means the same node in another save."""
+    default_domain: str | None = None
+    """What the domain "" is called, where ops have versions by domain."""
+
+    def __init__(self, name: str) -> None:
+        self._known: dict[tuple[str, str], OpFacts] = {}
+
+    def table(self) -> Mapping[str, OpFacts]:
+        """By a pattern for the op's name, with any domain before it. The first that fits counts."""
+        return {}
+
+    def op_facts(self, op: str, domain: str = "") -> OpFacts:
+        """What holds for every node of an op."""
+        if (domain, op) not in self._known:
+            name = f"{domain}.{op}" if domain else op
+            fitting = (facts for pattern, facts in self.table().items() if re.fullmatch(pattern, name))
+            self._known[domain, op] = next(fitting, OpFacts())
+        return self._known[domain, op]
+
+    def facts(self, node: Node) -> OpFacts:
+        """With what the node's attributes say."""
+        return self.op_facts(node.op, node.domain)
+
+    def roles(self, graph: Graph) -> Sequence[NodeRole]:
+        """For each node."""
+        return [self.op_facts(node.op, node.domain).role for node in graph.nodes]
+
+    def guess_outputs(self, graph: Graph) -> Sequence[tuple[str, str]]:
+        """For a graph that declares none: values, the likeliest first, each with the reason."""
+        return [(value, UNREAD) for value in reversed([*graph.producers]) if value not in graph.consumers]
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,10 +136,9 @@ class Graph:
     nodes: tuple[Node, ...]
     name: str = ""
     inputs: tuple[str, ...] = ()
-    """The declared inputs: a function's or subgraph's arguments, or TensorFlow's placeholders.
-    One that is an initializer too has a default."""
+    """What is fed: a function's or subgraph's arguments, or the model's inputs. Weights are not listed."""
     outputs: tuple[str, ...] = ()
-    """The declared outputs. A top-level TensorFlow graph has none."""
+    """The declared outputs. In TensorFlow, only functions and a SavedModel's signature declare any."""
     initializers: Mapping[str, Tensor] = field(default_factory=dict)
     types: Mapping[str, ValueType] = field(default_factory=dict)
     opsets: Mapping[str, int] = field(default_factory=dict)
@@ -126,6 +162,49 @@ class Graph:
     def producers(self) -> Mapping[str, Node]:
         """The node that makes each value."""
         return {value: node for node in self.nodes for value in node.outputs if value}
+
+    @cached_property
+    def positions(self) -> Mapping[str, int]:
+        """Of each node, by its name."""
+        return {node.name: at for at, node in enumerate(self.nodes)}
+
+    @cached_property
+    def roles(self) -> Mapping[str, NodeRole]:
+        """Of each node, by its name."""
+        return dict(zip(self.by_name, self.dialect.roles(self), strict=True))
+
+    @property
+    def declared_inputs(self) -> Sequence[str]:
+        """With the initializers that the file lists as inputs too, which may be fed."""
+        declared: Sequence[str] = self.details.get("inputs", self.inputs)
+        return declared
+
+    def family(self, node: Node | None) -> Family:
+        return self.dialect.op_facts(node.op, node.domain).family if node else Family.OTHER
+
+    def constant(self, value: str) -> Tensor | None:
+        """The tensor of an initializer or of a constant's node."""
+        node = self.producers.get(value)
+        held = node.attributes.get("value") if node and self.family(node) is Family.CONSTANT else None
+        return held if isinstance(held, Tensor) else self.initializers.get(value)
+
+    def with_constants(self, new: Mapping[Tensor, Tensor]) -> Graph:
+        """A copy in which these tensors are replaced, in its functions too."""
+
+        def changed(node: Node) -> Node:
+            held = self.constant(node.outputs[0]) if node.outputs else None
+            return (
+                node._replace(attributes={**node.attributes, "value": new[held]})
+                if held and held in new
+                else node
+            )
+
+        return replace(
+            self,
+            nodes=tuple(map(changed, self.nodes)),
+            initializers={name: new.get(tensor, tensor) for name, tensor in self.initializers.items()},
+            functions={key: replace(f, body=f.body.with_constants(new)) for key, f in self.functions.items()},
+        )
 
     @cached_property
     def _declared(self) -> frozenset[str]:
@@ -155,7 +234,7 @@ class Graph:
     def reads(self, node: Node) -> tuple[str, ...]:
         """Every value that `node` reads: its inputs, and what its subgraphs capture."""
         values = tuple(filter(None, node.inputs))
-        if self.dialect is Dialect.ONNX:  # The others' functions take all they need as arguments.
+        if self.dialect.captures_values:
             for attribute in node.attributes.values():
                 for item in attribute if isinstance(attribute, tuple) else (attribute,):
                     if not isinstance(item, Graph):

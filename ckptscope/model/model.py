@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, Self, TypeAlias
 
-from ckptscope.errors import UsageError
-from ckptscope.model.dtypes import DType
+from ckptscope.errors import UnknownNameError, UsageError, unknown_name
+from ckptscope.model.dtypes import DType, Kind
 from ckptscope.model.graph import Graph, ValueType
-from ckptscope.model.tensor import Tensor, TensorMap
+from ckptscope.model.names import TensorMap, resolve, spellings
+from ckptscope.model.nesting import Address
+from ckptscope.model.quantization import Quantization, QuantizedWeight
+from ckptscope.model.tensor import Tensor
 from ckptscope.sources import Location, Source
 
 
@@ -21,16 +25,6 @@ class Role(StrEnum):
     STATISTIC = "statistic"
     COUNTER = "counter"
     OTHER = "other"
-
-
-@dataclass(frozen=True, slots=True)
-class Quantization:
-    """What stored integers stand for: `scale * (value - zero_point)`."""
-
-    scales: tuple[float, ...]
-    zero_points: tuple[float, ...]
-    axis: int | None = None
-    """The axis that has a scale for each position; None where one scale serves all."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +62,16 @@ class Variable:
 
     @property
     def node(self) -> str:
-        return self.name.removesuffix(":0")
+        return self.name.rpartition(":")[0]
+
+    def holding(self, stored: Tensor) -> Variable:
+        """With its values taken from another tensor of the stored one's type and shape."""
+        if self.tensor is None or (self.tensor.storage.fault and self.tensor.shape != self.shape):
+            return self
+        if self.offsets is not None:
+            ends = zip(self.offsets, self.tensor.shape, strict=True)
+            stored = stored.sliced([slice(at, at + size) for at, size in ends])
+        return replace(self, tensor=replace(self.tensor, storage=stored.storage))
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,9 +154,109 @@ class Model:
     """Choices that were made for the user in opening it."""
     sources: tuple[Source, ...] = ()
     """Every file that was read or is held open."""
+    quantized: Mapping[str, QuantizedWeight] = field(default_factory=dict)
+    """By the weight's name."""
 
     def __repr__(self) -> str:
         return f"<{self.format} model {self.path!r} with {len(self.tensors):,} tensors>"
+
+    @cached_property
+    def weights(self) -> TensorMap:
+        """What the tensors stand for: each quantized one gives way to its real values, and its scales go."""
+        if not self.quantized:
+            return self.tensors
+        real: dict[str, list[Tensor]] = {key: [] for each in self.quantized.values() for key in each.stored}
+        for name, weight in self.quantized.items():
+            values = weight.decode(*map(self.tensors.__getitem__, weight.stored))
+            real[weight.stored[0]].append(replace(values, name=name))
+        listed = (each for key, tensor in self.tensors.items() for each in real.get(key, [tensor]))
+        return TensorMap(listed, self.tensors.aliases, self.tensors.variables)
+
+    @cached_property
+    def graph_values(self) -> Mapping[str, Sequence[str]]:
+        """For a stored tensor, the graph's values that stand for it: variables, or a constant."""
+        graph, found = self.graph, dict[str, list[str]]()
+        if graph is not None and not self.variables:
+            defined = ((key, next(filter(graph.defines, spellings(key)), None)) for key in self.tensors)
+            return {key: [value] for key, value in defined if value}
+        for variable in self.variables:
+            if variable.key is not None and variable.key in self.tensors:
+                found.setdefault(variable.key, []).append(variable.name)
+        return found
+
+    def stored_tensor(self, name: str) -> Tensor | None:
+        """The stored tensor that a top-level node or value stands for."""
+        names = set(spellings(name))
+        keys = (key for key, values in self.graph_values.items() if not names.isdisjoint(values))
+        return next(map(self.tensors.__getitem__, keys), None)
+
+    def signature(self, name: str | None = None) -> Signature | None:
+        """The one of that name; by default the only one, or that for serving."""
+        if name is not None and name not in self.signatures:
+            raise unknown_name("signature", name, self.signatures, where=self.path)
+        only = next(iter(self.signatures)) if len(self.signatures) == 1 else DEFAULT_SIGNATURE
+        return self.signatures.get(only if name is None else name)
+
+    def address(self, name: str, signature: Signature | None = None, *, is_fed: bool = False) -> Address:
+        """The value or node of the graph that a name, or a key of the signature, stands for."""
+        inputs, outputs = (signature.inputs, signature.outputs) if signature else ({}, {})
+        own, others = (inputs, outputs) if is_fed else (outputs, inputs)
+        try:
+            return resolve(self.require_graph(), own.get(name, name))
+        except UnknownNameError as error:
+            if name in others:
+                return resolve(self.require_graph(), others[name])
+            error.where = self.path
+            raise
+
+    def with_tensor(self, name: str, values: Any) -> Model:
+        """A copy in which every analysis and run sees these values. It shares this model's open files.
+
+        They must have the tensor's shape, and are cast to its type. A quantized weight takes integers as its
+        codes, and floats as its real values.
+        """
+        given, quantized = Tensor.from_values(name, values), dict(self.quantized)
+        is_real = given.dtype.kind is Kind.FLOAT and (name in quantized or name not in self.tensors)
+        old = (self.weights if is_real else self.tensors)[name]
+        weight = quantized.get(old.name) if is_real else None
+        key = weight.stored[0] if weight else old.name
+        if key not in self.tensors:
+            raise UsageError(f"{name!r} is a part of a stored tensor", hint="Replace the whole, by its key.")
+        if weight and key in self.graph_values:
+            raise UsageError(f"the graph reads {name!r} as quantized codes", hint="Give those integers.")
+        new, ties = given.as_replacement_for(old), {k: u.tied_to or k for k, u in self.usage.items()}
+        keys = [each for each in self.tensors if ties.get(each, each) == ties.get(key, key)]
+        changed = {self.tensors[k]: replace(new, name=old.name if k == key else k) for k in keys}
+        usage = dict(self.usage)
+        for each in [each for each, made in quantized.items() if weight and made.stored[0] in keys]:
+            changed |= {self.tensors[k]: new for k in quantized.pop(each).stored[1:]}  # Its scales go.
+            usage |= {k: replace(usage[k], quantization=None) for k in keys if k in usage}
+        return replace(self._with_tensors(changed), usage=usage, quantized=quantized)
+
+    def _with_tensors(self, new: Mapping[Tensor, Tensor]) -> Model:
+        stored = TensorMap(new.get(tensor, tensor) for tensor in self.tensors.values())
+        keys = {tensor.name for tensor in new}
+        variables = {
+            v.name: v.holding(stored[v.key]) if v.key and v.key in keys else v for v in self.variables
+        }
+        held = {name: each.tensor for name, each in variables.items() if each.tensor}
+        problems = (replace(p, tensors=tuple(k for k in p.tensors if k not in keys)) for p in self.problems)
+        return replace(
+            self,
+            tensors=TensorMap(stored.values(), self.tensors.aliases, held),
+            graph=self.graph and self.graph.with_constants(new),
+            variables=tuple(variables.values()),
+            collections={
+                key: tuple(variables[item.name] if isinstance(item, Variable) else item for item in items)
+                for key, items in self.collections.items()
+            },
+            tables={name: (new.get(k, k), new.get(v, v)) for name, (k, v) in self.tables.items()},
+            problems=tuple(problems),
+        )
+
+    def shares_format(self, other: Model) -> bool:
+        """If not, one may be a conversion of the other, and converters drop and add things."""
+        return self.format == other.format
 
     def role(self, name: str) -> Role:
         """The role of the tensor stored as `name`."""

@@ -7,12 +7,11 @@ One in a called function is `NODE/NAME`, such as `StatefulPartitionedCall/dense/
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, field
 
-from ckptscope.errors import UnknownNameError, quote_names, unknown_name
 from ckptscope.limits import MAX_CALLED_NODES, MAX_NESTING, check_limit
-from ckptscope.model.graph import Dialect, Function, FunctionKey, FunctionRef, Graph, Node
+from ckptscope.model.graph import Function, FunctionKey, FunctionRef, Graph, Node, ValueType
+from ckptscope.model.tensor import Tensor
 
 _SCOPE_COST = 30
 """Entering a body takes as long as passing this many of its nodes."""
@@ -29,6 +28,11 @@ class Inner:
     """What goes before the names in it."""
     graph: Graph
     function: Function | None = None
+
+    @property
+    def is_call(self) -> bool:
+        """Whether it runs once, on the node's inputs."""
+        return self.label in ("", _CALL_ATTRIBUTE)
 
 
 def inner_graphs(node: Node, functions: Mapping[FunctionKey, Function]) -> list[Inner]:
@@ -73,9 +77,15 @@ class Scope:
     prefix: str = ""
     path: tuple[tuple[str, str], ...] = ()
     """The way in: each enclosing node's name, with the label of its inner graph."""
+    caller: tuple[Scope, Node, Inner] | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def top(self) -> Graph:
+        return self.caller[0].top if self.caller else self.graph
 
     def enter(self, node: Node, inner: Inner) -> Scope:
-        return Scope(inner.graph, self.prefix + inner.prefix, (*self.path, (node.name, inner.label)))
+        path = (*self.path, (node.name, inner.label))
+        return Scope(inner.graph, self.prefix + inner.prefix, path, (self, node, inner))
 
 
 @dataclass(frozen=True)
@@ -90,62 +100,23 @@ class Address:
     def name(self) -> str:
         return self.scope.prefix + self.local_name
 
+    @property
+    def constant(self) -> Tensor | None:
+        return self.scope.graph.constant(self.local_name)
+
+    @property
+    def type(self) -> ValueType:
+        return self.scope.graph.type_of(self.local_name)
+
 
 def scopes(graph: Graph) -> Iterator[Scope]:
     """The graph itself, then every body in it, outermost first, as far as the limit on calls allows."""
     queue, room = [Scope(graph)], MAX_CALLED_NODES
     for scope in queue:
         yield scope
-        if len(scope.path) < MAX_NESTING and (graph.functions or graph.dialect is Dialect.ONNX):
+        if len(scope.path) < MAX_NESTING and (graph.functions or graph.dialect.captures_values):
             for node in scope.graph.nodes if room > 0 else ():
                 for inner in inner_graphs(node, graph.functions):
                     room -= len(inner.graph.nodes) + _SCOPE_COST
                     if room >= 0:
                         queue.append(scope.enter(node, inner))
-
-
-def resolve(graph: Graph, name: str, *, node: bool = False) -> Address:
-    """The value, or else the node, that a user means by `name`. With `node`, nodes come first.
-
-    `:0` is optional, a node's name stands for its first output, and an inner name needs no
-    prefix where only one body has it.
-    """
-    bare = []
-    for scope in scopes(graph):
-        if name.startswith(scope.prefix) and (found := _find(scope, name[len(scope.prefix) :], node)):
-            return found
-        if found := _find(scope, name, node):
-            bare.append(found)
-    if len(bare) == 1:
-        return bare[0]
-    if bare:
-        choices = quote_names(found.name for found in bare)
-        raise UnknownNameError(f"{name!r} is in {len(bare)} subgraphs or calls", hint=f"Name one: {choices}.")
-    known = (
-        scope.prefix + local
-        for scope in islice(scopes(graph), 1000)
-        for local in (scope.graph.by_name if node else _value_names(scope.graph))
-    )
-    raise unknown_name("node" if node else "tensor", name, dict.fromkeys(known))
-
-
-def _value_names(graph: Graph) -> Iterator[str]:
-    yield from graph.inputs
-    yield from graph.initializers
-    for node in graph.nodes:
-        yield from filter(None, node.outputs or (node.name,))
-
-
-def _find(scope: Scope, name: str, prefer_node: bool) -> Address | None:
-    graph = scope.graph
-    if prefer_node and name in graph.by_name:
-        return Address(scope, name, is_node=True)
-    if not graph.defines(name) and (node := graph.by_name.get(name)):
-        first = next(filter(None, node.outputs), None)
-        return Address(scope, first) if first else Address(scope, name, is_node=True)
-    for value in (name, f"{name}:0", name.removesuffix(":0")):
-        if graph.defines(value):
-            if prefer_node and value in graph.producers:
-                return Address(scope, graph.producers[value].name, is_node=True)
-            return Address(scope, value)
-    return None

@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
+import reprlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Final
 
-from ckptscope.errors import CorruptFileError, LimitError, UnknownNameError, UnsupportedError, unknown_name
+from ckptscope.errors import (
+    CorruptFileError,
+    LimitError,
+    UnsupportedError,
+    UsageError,
+)
 from ckptscope.limits import MAX_ELEMENTS, MAX_RANK, check_limit
 from ckptscope.model.dtypes import DTYPES, DType, Kind, from_numpy
 from ckptscope.model.storage.base import ArrayStorage, MissingStorage, Storage, Values
@@ -55,6 +62,37 @@ class Tensor:
         elif not array.dtype.isnative:
             flat = flat.astype(array.dtype.newbyteorder("="))
         return cls(name, from_numpy(array.dtype), array.shape, ArrayStorage(flat))
+
+    @classmethod
+    def from_values(cls, name: str, values: Any) -> Tensor:
+        """As `from_array`, for what a caller gives: a tensor, or anything that numpy makes an array of."""
+        if isinstance(values, Tensor):
+            return values
+        with suppress(ValueError, TypeError, RuntimeError):
+            tensor = cls.from_array(name, values)
+            is_text = tensor.dtype.kind is Kind.STRING
+            if tensor.dtype.kind is not Kind.OPAQUE and (
+                not is_text or {*map(type, tensor.numpy().flat)} <= {bytes}
+            ):
+                return tensor
+        raise UsageError(f"expected an array of numbers or strings, not {reprlib.repr(values)}")
+
+    def as_replacement_for(self, old: Tensor) -> Tensor:
+        """A copy of the values, in the other's type. Only floats may be rounded."""
+        import numpy as np
+
+        where, dtype = f"tensor {old.name!r}", self.dtype if old.dtype.kind is Kind.OPAQUE else old.dtype
+        if self.shape != old.shape:
+            raise UsageError(f"has the shape {list(old.shape)}, not {list(self.shape)}", where=where)
+        given = self.numpy()
+        if (dtype.kind is Kind.STRING) == (self.dtype.kind is Kind.STRING) and (
+            self.dtype.kind is not Kind.COMPLEX or dtype.kind is Kind.COMPLEX
+        ):
+            with np.errstate(all="ignore"):
+                values = given.astype(dtype.to_numpy())
+            if dtype.kind in (Kind.FLOAT, Kind.COMPLEX) or np.array_equal(values, given):
+                return Tensor(old.name, dtype, old.shape, ArrayStorage(values.reshape(-1)))
+        raise UsageError(f"is {dtype}, which cannot hold these {self.dtype} values", where=where)
 
     @property
     def ndim(self) -> int:
@@ -222,47 +260,3 @@ def checked_shape(dims: Iterable[int], *, where: str) -> tuple[int, ...]:
         )
     check_limit("the element count", math.prod(filter(None, shape)), MAX_ELEMENTS, where=where)
     return shape
-
-
-class TensorMap(Mapping[str, Tensor]):
-    """Tensors by stored name, in stored order. A lookup also takes the other names that users know."""
-
-    def __init__(self, tensors: Iterable[Tensor] = (), aliases: Mapping[str, str] | None = None) -> None:
-        self._tensors = {tensor.name: tensor for tensor in tensors}
-        self.aliases: Mapping[str, str] = aliases or {}
-        """For a stored name that says little, such as an object path, the variable's own name."""
-
-    def __getitem__(self, name: str) -> Tensor:
-        if name in self._tensors:
-            return self._tensors[name]
-        if not isinstance(name, str):
-            raise KeyError(name)
-        other = name.removesuffix(":0") if name.endswith(":0") else f"{name}:0"
-        if other in self._tensors:
-            return self._tensors[other]
-        keys = [key for key, alias in self.aliases.items() if alias in (name, other)]
-        if len(keys) == 1:
-            return self._tensors[keys[0]]
-        if keys:
-            listed = ", ".join(map(repr, keys[:8]))
-            raise UnknownNameError(f"{len(keys)} variables are named {name!r}", hint=f"Use a key: {listed}.")
-        raise unknown_name("tensor", name, dict.fromkeys([*self._tensors, *self.aliases.values()]))
-
-    def __contains__(self, name: object) -> bool:
-        """Whether `name` is a stored name, exactly."""
-        return name in self._tensors
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._tensors)
-
-    def items(self) -> ItemsView[str, Tensor]:
-        return self._tensors.items()
-
-    def values(self) -> ValuesView[Tensor]:
-        return self._tensors.values()
-
-    def __len__(self) -> int:
-        return len(self._tensors)
-
-    def __repr__(self) -> str:
-        return f"<{len(self):,} tensors>"

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from ckptscope.model import Dialect, Graph, Node, Tensor
+from ckptscope.dialects.onnx import ONNX
+from ckptscope.model import Graph, Node, Tensor
 from ckptscope.runtime.arrays import Value
 from ckptscope.runtime.refusal import UnsupportedNodeReached
 from ckptscope.runtime.registry import NEWEST_OPSETS, Op, find_op
@@ -45,7 +46,7 @@ class Dispatch:
 
     def _find(self, node: Node) -> Op | None:
         opset = self._opsets.get(node.domain, 0)
-        if self._top.dialect is Dialect.ONNX and opset > NEWEST_OPSETS.get(node.domain, opset):
+        if self._top.dialect is ONNX and opset > NEWEST_OPSETS.get(node.domain, opset):
             return None
         return find_op(self._top.dialect, node.domain, node.op, opset)
 

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from ckptscope.model import Dialect, Graph, ValueType
+from ckptscope.dialects.onnx import ONNX
+from ckptscope.model import Family, Graph, ValueType
 from ckptscope.model.nesting import Address
 
-_ONE_TYPE = frozenset({"Add", "Sub", "Mul", "Div", "Sum", "Mean", "MatMul", "Gemm", "Conv", "Concat"})
-"""ONNX ops whose inputs and result are all of one type."""
-_KEEP_TYPE = frozenset(
-    """
-    Abs Clip Exp Expand Flatten Gather Identity LayerNormalization Log MaxPool Neg Pad Pow ReduceMax
-    ReduceMean ReduceMin ReduceSum Relu Reshape Sigmoid Slice Softmax Split Sqrt Squeeze Tanh Tile Transpose
-    Unsqueeze
-    """.split()  # noqa: SIM905
-)
-"""Those whose result has the type of their first input."""
+_ONE_TYPE = {
+    Family.ADD,
+    Family.SUBTRACT,
+    Family.MULTIPLY,
+    Family.DIVIDE,
+    Family.CONCAT,
+    Family.MATMUL,
+    Family.CONV,
+}
+"""Unless they are quantized, their inputs and result are all of one type."""
+_KEEP_TYPE = {
+    *(Family.IDENTITY, Family.RESHAPE, Family.TRANSPOSE, Family.SLICE, Family.PAD, Family.REPEAT),
+    *(Family.LOOKUP, Family.POOL, Family.NORM, Family.ACTIVATION, Family.SOFTMAX, Family.REDUCE),
+    *(Family.SIGN, Family.MATH),
+}
+"""Their result has the type of their first input."""
 _MAX_VALUES = 200
 
 
@@ -22,7 +29,7 @@ def fed_type(top: Graph, address: Address) -> ValueType:
     """ONNX's inference stops at a custom op and at a function's arguments, so there the readers tell."""
     graph, value = address.scope.graph, address.local_name
     known = graph.type_of(value)
-    if known.dtype or known.container or graph.dialect is not Dialect.ONNX:
+    if known.dtype or known.container or graph.dialect is not ONNX:
         return known
     alike = _of_same_type(graph, value)
     types = [graph.type_of(name) for name in alike]
@@ -43,10 +50,11 @@ def _of_same_type(graph: Graph, value: str) -> list[str]:
     found = [value]
     for name in found:
         for node in graph.consumers.get(name, ()):
-            if node.op in _ONE_TYPE:
+            facts = graph.dialect.facts(node)
+            if facts.family in _ONE_TYPE and "zero_point" not in facts.operands:
                 others = (*node.inputs, *node.outputs)
             else:
-                others = node.outputs[:1] if node.op in _KEEP_TYPE and node.inputs[:1] == (name,) else ()
+                others = node.outputs[:1] if facts.family in _KEEP_TYPE and node.inputs[:1] == (name,) else ()
             found += [other for other in others[:_MAX_VALUES] if other and other not in found]
             if len(found) > _MAX_VALUES:
                 return found

@@ -50,12 +50,13 @@ class PreparedModel(BackendRep):
             return inputs
         values = inputs if isinstance(inputs, list | tuple) else [inputs]
         graph = self.session.model.require_graph()
-        required = [name for name in graph.inputs if name not in graph.initializers]
-        names = graph.inputs if len(values) > len(required) else required
+        names = graph.declared_inputs if len(values) > len(graph.inputs) else graph.inputs
         if len(values) != len(names):
             raise UsageError(
-                f"{len(values)} inputs were given, but the model takes {len(required)}",
-                hint=f"Give one value for each of: {quote_names(required)}." if required else "Give none.",
+                f"{len(values)} inputs were given, but the model takes {len(graph.inputs)}",
+                hint=f"Give one value for each of: {quote_names(graph.inputs)}."
+                if graph.inputs
+                else "Give none.",
             )
         return dict(zip(names, values, strict=True))
 

@@ -7,13 +7,13 @@ frame, like a graph with no loop at all, runs as a plain list.
 
 from __future__ import annotations
 
-import heapq
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping
 from typing import TypeAlias
 
 from ckptscope.errors import RunError, quote_names
 from ckptscope.limits import MAX_NESTING, check_limit
+from ckptscope.model.walk import in_order
 from ckptscope.runtime.plan import DISCARD, NOTHING, Frame, Step
 
 Item: TypeAlias = Step | Frame
@@ -41,31 +41,19 @@ def _sort(needs: Mapping[Item, list[Item]]) -> list[Item]:
     """The given order as far as it can run, but with writes last and constants just before their use."""
     items = list(needs)
     number = {item: at for at, item in enumerate(items)}
-    waiting = [len(needs[item]) for item in items]
-    followers: list[list[int]] = [[] for _ in items]
-    for at, item in enumerate(items):
-        for earlier in needs[item]:
-            followers[number[earlier]].append(at)
-    ready = [(False, at) for at, count in enumerate(waiting) if not count]
-    ordered: dict[Item, None] = {}
-    while ready:
-        _, at = heapq.heappop(ready)
-        item = items[at]
-        if needs[item] or not followers[at]:
-            ordered.update(dict.fromkeys(needs[item]))
-            ordered[item] = None
-        for later in followers[at]:
-            waiting[later] -= 1
-            if not waiting[later]:
-                watcher = items[later]
-                heapq.heappush(ready, (isinstance(watcher, Step) and watcher.op.writes, later))
-    if any(waiting):
-        stuck = quote_names(item.name for item, count in zip(items, waiting, strict=True) if count)
+    earlier = [[number[other] for other in needs[item]] for item in items]
+    order = in_order(
+        earlier, {at for at, item in enumerate(items) if isinstance(item, Step) and item.op.writes}
+    )
+    if stuck := sorted({*range(len(items))} - {*order}):
+        names = quote_names(items[at].name for at in stuck)
         raise RunError(
-            f"the graph has a cycle that is not a loop, at or before {stuck}",
+            f"the graph has a cycle that is not a loop, at or before {names}",
             hint="Feed one of the tensors on the cycle.",
         )
-    return list(ordered)
+    read = {at for others in earlier for at in others}
+    placed = (each for at in order if earlier[at] or at not in read for each in (*earlier[at], at))
+    return [items[at] for at in dict.fromkeys(placed)]
 
 
 def _gather_frames(

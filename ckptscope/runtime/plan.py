@@ -84,7 +84,7 @@ class MissingFeed:
     name: str
     type: ValueType
     op: str | None = None
-    """The op whose output it is, unless it is a declared input that no node makes."""
+    """The op whose output it is, unless it is a declared input."""
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,15 @@ from typing import Any
 
 from ckptscope.errors import UnsupportedError
 from ckptscope.limits import MAX_NESTING, check_limit
-from ckptscope.model import AttributeRef, Dialect, Function, FunctionRef, Graph, Node, ValueType
+from ckptscope.model import AttributeRef, Family, Function, FunctionRef, Graph, Node, ValueType
 from ckptscope.model.nesting import Address, Inner, Scope, check_calls, inner_graphs
-from ckptscope.model.pruning import Cut, prune
+from ckptscope.model.walk import Cut, prune
 from ckptscope.runtime.body_results import needed_results
 from ckptscope.runtime.dispatch import CALL, LOAD, STOP, Dispatch
 from ckptscope.runtime.ordering import arrange, mark_releases, steps_in
 from ckptscope.runtime.plan import DISCARD, NOTHING, Findings, Frame, MissingFeed, Plan, Step, UnsupportedNode
 from ckptscope.runtime.regions import is_in_loop, nodes_in_branches
+from ckptscope.runtime.registry import is_runnable
 
 _MAX_STEPS = 5_000_000
 """Each call of a function is planned on its own, so a small file could ask for endless steps."""
@@ -37,7 +38,7 @@ class Planner:
     """Plans one run. What would stop the run is gathered in `findings`, not raised."""
 
     def __init__(self, graph: Graph, fetches: Iterable[Address] = (), feeds: Iterable[Address] = ()) -> None:
-        if graph.dialect not in (Dialect.ONNX, Dialect.TENSORFLOW):
+        if not is_runnable(graph.dialect):
             raise UnsupportedError(
                 f"{graph.dialect} graphs are listed but not run",
                 hint="Run the model that it was converted from.",
@@ -68,10 +69,7 @@ class _GraphPlanner:
         self.graph = setting.scope.graph
         self.prefix = setting.scope.prefix
         self.is_top = not setting.scope.path
-        # Old ONNX files list a subgraph's initializers among its inputs.
-        self.arguments = [
-            v for v in self.graph.inputs if not self.is_top and v not in self.graph.initializers
-        ]
+        self.arguments = () if self.is_top else self.graph.inputs
         self.fed = {feed.local_name for feed in run.feeds if feed.scope.path == setting.scope.path}
         here = [fetch for fetch in run.fetches if fetch.scope.path == setting.scope.path]
         self.fetched = dict.fromkeys(fetch.local_name for fetch in here if not fetch.is_node)
@@ -144,7 +142,7 @@ class _GraphPlanner:
 
     def _refuse_feeds_in_frames(self, sources: Sequence[str]) -> None:
         """A fed value would stay alive in a TensorFlow 1 loop that has ended. TensorFlow refuses it too."""
-        if self.graph.dialect is not Dialect.TENSORFLOW:
+        if not self.fed or not any(self.dispatch.flow(node) == "enter" for node in self.graph.nodes):
             return
         for value in sources:
             node = self.graph.producers.get(value)
@@ -198,7 +196,7 @@ class _GraphPlanner:
         if op is not None and op.must_feed:
             for value, slot in zip(node.outputs, outputs, strict=True):
                 if slot != DISCARD:
-                    self._miss(value, node.op)
+                    self._miss(value, None if self.graph.family(node) is Family.INPUT else node.op)
             if node.name in self.targets:
                 self.faults[node.name] = "it is never run, as its results come from outside the graph"
             return None

@@ -8,13 +8,13 @@ from typing import Any
 
 from ckptscope.errors import UsageError
 from ckptscope.model import Graph, ValueType
-from ckptscope.model.nesting import Address, resolve
+from ckptscope.model.names import resolve, spellings
+from ckptscope.model.nesting import Address
 from ckptscope.runtime.arrays import Value
 from ckptscope.runtime.fed_types import fed_type
 from ckptscope.runtime.feeds import FeedError, convert_feed
 from ckptscope.runtime.plan import Findings, Plan
 from ckptscope.runtime.planner import Planner
-from ckptscope.runtime.registry import find_op
 from ckptscope.runtime.state import Cell, SessionState
 
 
@@ -33,7 +33,9 @@ class Prepared:
     def unset(self) -> list[Cell]:
         """The variables that the run would read before they have a value."""
         assigned = self.findings.initialized
-        return [cell for cell in self.cells if not cell.has_value and f"{cell.name}:0" not in assigned]
+        return [
+            cell for cell in self.cells if not cell.has_value and assigned.isdisjoint(spellings(cell.name))
+        ]
 
 
 def plan_run(state: SessionState, fetches: Sequence[str], feeds: Sequence[str]) -> Prepared:
@@ -48,7 +50,7 @@ def plan_run(state: SessionState, fetches: Sequence[str], feeds: Sequence[str]) 
     addresses = tuple(_fetch_address(graph, name) for name in fetches)
     planner = Planner(graph, addresses, fed.values())
     plan = planner.plan()
-    cells = (state.cell(node) for node in planner.findings.nodes if f"{node.name}:0" in state.variables)
+    cells = (state.cell(n) for n in planner.findings.nodes if n.outputs and n.outputs[0] in state.variables)
     return Prepared(plan, planner.findings, addresses, fed, tuple(dict.fromkeys(cells)))
 
 
@@ -59,8 +61,7 @@ def _fetch_address(top: Graph, name: str) -> Address:
     if address.is_node or name.endswith(address.local_name) or address.local_name not in graph.producers:
         return address
     node = graph.producers[address.local_name]
-    op = find_op(graph.dialect, node.domain, node.op, top.opsets.get(node.domain, 0))
-    return Address(address.scope, node.name, is_node=True) if op is not None and op.writes else address
+    return Address(address.scope, node.name, is_node=True) if graph.dialect.facts(node).writes else address
 
 
 def convert_feeds(
@@ -70,7 +71,7 @@ def convert_feeds(
     values, faults = {}, []
     for name, address in prepared.feeds.items():
         graph, local = address.scope.graph, address.local_name
-        is_input = not address.scope.path and local in graph.inputs
+        is_input = not address.scope.path and local in graph.declared_inputs
         # A variable is fed its values, whatever the type of its handle.
         variable = state.variables.get(address.name)
         declared = (

@@ -35,9 +35,7 @@ def refusal(findings: Findings, bad_feeds: Sequence[str], unset: Sequence[str], 
 
 def _missing(feed: MissingFeed) -> str:
     reason = f"{feed.name!r} must be fed: {describe_type(feed.type)}"
-    if feed.op is None or feed.op.startswith("Placeholder"):
-        return reason
-    return f"{reason}, as {feed.op} is never run"
+    return f"{reason}, as {feed.op} is never run" if feed.op else reason
 
 
 def _unsupported(unsupported: Sequence[UnsupportedNode]) -> list[str]:

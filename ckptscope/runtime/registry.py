@@ -15,8 +15,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack
 
+from ckptscope.dialects.onnx import ONNX
+from ckptscope.dialects.tensorflow import TENSORFLOW
 from ckptscope.model import Dialect
 
 Adapter: TypeAlias = Callable[..., Any]
@@ -47,7 +50,6 @@ class Traits(TypedDict, total=False):
     widen: bool
     wide_outputs: tuple[int, ...]
     passes_inputs_through: bool
-    writes: bool
     initializes: bool
     uses_tables: bool
     loops: bool
@@ -133,7 +135,7 @@ class Op:
                     faults.append(f"{name}={value!r} is not supported")
             elif spec.varkw and (self.accepts is None or name in self.accepts):
                 kept[name] = attributes[name]
-            elif dialect is not Dialect.TENSORFLOW or name not in _TF_WITHOUT_EFFECT:
+            elif dialect is not TENSORFLOW or name not in _TF_WITHOUT_EFFECT:
                 faults.append(f"the attribute {name!r} is not supported")
         defaults = spec.kwonlydefaults or {}
         faults += [
@@ -157,7 +159,7 @@ def _register(
             versions = _OPS.setdefault((dialect, domain, name), {})
             if since in versions:
                 raise ValueError(f"{dialect} op {name} is registered twice for version {since}")
-            versions[since] = Op(adapter, since, **traits)
+            versions[since] = Op(adapter, since, writes=bool(dialect.op_facts(name, domain).writes), **traits)
         return adapter
 
     return register
@@ -165,20 +167,24 @@ def _register(
 
 def onnx_op(*names: str, since: int = 1, domain: str = "", **traits: Unpack[Traits]) -> Callable[[_A], _A]:
     """Register an adapter for ONNX ops, from opset `since` until a later adapter takes over."""
-    return _register(Dialect.ONNX, domain, names, since, traits)
+    return _register(ONNX, domain, names, since, traits)
 
 
 def tf_op(*names: str, since: int = 0, **traits: Unpack[Traits]) -> Callable[[_A], _A]:
     """Register an adapter for TensorFlow ops, in graphs whose producer version is at least `since`."""
-    return _register(Dialect.TENSORFLOW, "", names, since, traits)
+    return _register(TENSORFLOW, "", names, since, traits)
 
 
 @cache
 def _load(dialect: Dialect) -> None:
-    if dialect in (Dialect.ONNX, Dialect.TENSORFLOW):
+    if is_runnable(dialect):
         package = import_module(f"ckptscope.runtime.ops.{dialect}")
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             import_module(module.name)
+
+
+def is_runnable(dialect: Dialect) -> bool:
+    return find_spec(f"ckptscope.runtime.ops.{dialect}") is not None
 
 
 def find_op(dialect: Dialect, domain: str, name: str, opset: int) -> Op | None:

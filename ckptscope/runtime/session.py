@@ -11,7 +11,7 @@ from typing import Any, overload
 import numpy as np
 
 from ckptscope.errors import CkptscopeError, RunError, unknown_name
-from ckptscope.model import Model, Signature, Variable
+from ckptscope.model import Model, Variable
 from ckptscope.model.nesting import Address
 from ckptscope.runtime.arrays import Handle, HostArray, Value, is_array
 from ckptscope.runtime.backend import Backend, open_backend
@@ -112,7 +112,8 @@ class Session:
 
     def run_signature(self, name: str, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs of a SavedModel's signature. Feeds and results go by the signature's keys."""
-        signature = find_signature(self.model, name)
+        signature = self.model.signature(str(name))
+        assert signature is not None
         for key in feeds.keys() - signature.inputs.keys():
             raise unknown_name(f"input of signature {name!r}", key, signature.inputs)
         results = self.run(
@@ -186,12 +187,6 @@ class Session:
             return value
         array = self._backend.to_host(value)
         return array if array.flags.owndata and array.flags.writeable else array.copy()
-
-
-def find_signature(model: Model, name: str) -> Signature:
-    if name not in model.signatures:
-        raise unknown_name("signature", name, model.signatures, where=model.path)
-    return model.signatures[name]
 
 
 def prepare(session: Session, fetches: Sequence[str], feeds: Iterable[str] = ()) -> Prepared:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ckptscope.errors import RunError, UnknownNameError, unknown_name
 from ckptscope.model import Model, Variable
+from ckptscope.model.names import spellings
 from ckptscope.runtime.arrays import HostArray
 
 
@@ -23,7 +24,7 @@ class VariableValues(Mapping[str, HostArray]):
         found = self._find(name)
         if not found:
             raise unknown_name("variable", name, self._by_node)
-        if found[0].full_shape is None or name.removesuffix(":0") in self._by_node:
+        if found[0].full_shape is None or found[0].name in spellings(name):
             return self._read(found[0])
         return self._join(name, found)
 
@@ -37,13 +38,13 @@ class VariableValues(Mapping[str, HostArray]):
         return len(self._by_node)
 
     def _find(self, name: str) -> list[Variable]:
-        if (variable := self._by_node.get(name.removesuffix(":0"))) is not None:
-            return [variable]
+        for node in (each for each in spellings(name) if each in self._by_node):
+            return [self._by_node[node]]
         try:
-            key = self._model.tensors[name].name
+            keys: Sequence[str] = [self._model.tensors[name].name]
         except UnknownNameError:
-            key = name.removesuffix(":0")
-        return [variable for variable in self._by_node.values() if variable.key == key]
+            keys = spellings(name)
+        return [variable for variable in self._by_node.values() if variable.key in keys]
 
     def _join(self, name: str, parts: Sequence[Variable]) -> HostArray:
         values = {part.offsets or (): self._read(part) for part in parts}

@@ -3,14 +3,16 @@
 import os
 from collections.abc import Sequence
 
+from ckptscope.dialects.onnx import ONNX
+from ckptscope.dialects.tensorflow import TENSORFLOW
 from ckptscope.errors import LimitError, UnsupportedError, UsageError
-from ckptscope.model import Dialect, Graph, Model, Tensor
+from ckptscope.model import Graph, Model, Tensor
 from ckptscope.progress import OnProgress
 from ckptscope.writers.atomic import atomic_file, atomic_files, check_target, inputs_of
 from ckptscope.writers.messages import MAX_MESSAGE_NBYTES, Encoded
 from ckptscope.writers.payload import BlocksOf, reporting
 
-_SUFFIXES = {Dialect.ONNX: ".onnx", Dialect.TENSORFLOW: ".pb"}
+_SUFFIXES = {ONNX: ".onnx", TENSORFLOW: ".pb"}
 
 
 def check_graph_target(model: Model, path: str, *, force: bool, external_data: bool = False) -> None:
@@ -23,7 +25,7 @@ def check_graph_target(model: Model, path: str, *, force: bool, external_data: b
     if suffix.lower() not in ("", _SUFFIXES[dialect]):
         hint = f"Graphs are not converted. Name it {stem}{_SUFFIXES[dialect]}."
         raise UsageError(f"a part of this {dialect} graph is no {suffix} file", where=path, hint=hint)
-    if external_data and dialect is not Dialect.ONNX:
+    if external_data and dialect is not ONNX:
         raise UsageError("only ONNX has external data", hint="Leave out --external-data.")
     check_target(path, force=force, inputs=inputs_of(model))
 
@@ -38,7 +40,7 @@ def write_graph(
     on_progress: OnProgress | None = None,
 ) -> list[str]:
     """Write `graph`, a part of `model`. Returns the files, the one to open first."""
-    if graph.dialect is Dialect.TENSORFLOW:
+    if graph.dialect is TENSORFLOW:
         from ckptscope.writers.tensorflow.graph_def import encode_graph_def
 
         message = encode_graph_def(graph)

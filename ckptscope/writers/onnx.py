@@ -56,12 +56,12 @@ class OnnxEncoder:
             file.writelines(payload(blocks_of(tensor), tensor.dtype))
 
     def _graph(self, graph: Graph) -> Fields:
-        ports = {*graph.inputs, *graph.outputs}
+        ports = {*graph.declared_inputs, *graph.outputs}
         return {
             "node": [self._node(node, graph) for node in graph.nodes],
             "name": graph.name or "graph",
             "initializer": [self._tensor(tensor, name) for name, tensor in graph.initializers.items()],
-            "input": [_value_info(name, graph) for name in graph.inputs],
+            "input": [_value_info(name, graph) for name in graph.declared_inputs],
             "output": [_value_info(name, graph) for name in graph.outputs],
             "value_info": [_value_info(name, graph) for name in graph.types if name not in ports],
         }

@@ -11,7 +11,7 @@ import tempfile
 from collections import defaultdict
 from importlib import import_module
 
-from ckptscope.model import Dialect
+from ckptscope.dialects.tensorflow import TENSORFLOW
 from ckptscope.runtime.registry import registered_ops
 from scripts.strict_arrays import strict_backend
 from scripts.tf_differential import families
@@ -68,7 +68,7 @@ def _ops_in(value):
 
 def _list_missing():
     covered = set(_ops_in([generator.request(seed) for generator in GENERATORS for seed in range(10)]))
-    ops = registered_ops(Dialect.TENSORFLOW)
+    ops = registered_ops(TENSORFLOW)
     for name in (name for _, name, versions in ops if name not in covered and not versions[-1].must_feed):
         print(f"{name}: {_NOT_RUN_BY_TENSORFLOW.get(name, 'no generator')}")
 

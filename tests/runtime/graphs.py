@@ -3,7 +3,8 @@
 import numpy as np
 
 from ckptscope import Session
-from ckptscope.model import Dialect, Graph, Model, Node, Tensor
+from ckptscope.dialects.tensorflow import TENSORFLOW
+from ckptscope.model import Graph, Model, Node, Tensor
 
 
 def tf_node(name, op, *inputs, outputs=1, **attributes):
@@ -25,7 +26,7 @@ def tf_const(name, value, *controls):
 def tf_model(*nodes, functions=(), producer=1500, **parts):
     inputs = tuple(node.outputs[0] for node in nodes if node.op == "Placeholder")
     library = {function.key: function for function in functions}
-    graph = Graph(Dialect.TENSORFLOW, nodes, inputs=inputs, opsets={"": producer}, functions=library)
+    graph = Graph(TENSORFLOW, nodes, inputs=inputs, opsets={"": producer}, functions=library)
     return Model("graph.pb", "tf-graph", graph=graph, **parts)
 
 

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from ckptscope import Session
+from ckptscope.dialects.tensorflow import TENSORFLOW
 from ckptscope.errors import LimitError, NodeError, RunError, UnknownNameError
-from ckptscope.model import Dialect, Function, FunctionRef, Graph, Tensor, Variable
+from ckptscope.model import Function, FunctionRef, Graph, Tensor, Variable
 from ckptscope.model.dtypes import DTYPES
 from tests.runtime.graphs import tf_const, tf_model, tf_node
 
@@ -141,7 +142,7 @@ def test_a_result_shares_no_memory_with_a_weight_or_a_feed():
 
 
 def function(name, *nodes, outputs):
-    return Function(name, Graph(Dialect.TENSORFLOW, nodes, inputs=("x:0",), outputs=outputs))
+    return Function(name, Graph(TENSORFLOW, nodes, inputs=("x:0",), outputs=outputs))
 
 
 def test_a_call_computes_only_the_outputs_that_are_needed():

@@ -7,12 +7,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ckptscope.analysis.inspect.entries import entries_of, inner_constants
-from ckptscope.model import Graph, Model, Role, Tensor
+from ckptscope.model import Family, Graph, Model, Role, Tensor
+from ckptscope.model.nesting import Scope
+from ckptscope.model.walk import origin
 
 _VARIANCE = re.compile(r"(moving|running|pop|population)_?var(iance)?(_[0-9]+)?(:0)?$", re.IGNORECASE)
-_VARIANCE_INPUT = 4
-"""In ONNX's `BatchNormalization` and in TensorFlow's `FusedBatchNorm`s alike."""
-_MAX_HOPS = 8
 
 
 class CheckedTensor(NamedTuple):
@@ -30,7 +29,7 @@ def checked_tensors(model: Model) -> list[CheckedTensor]:
     """The stored tensors in order, and then the constants that only the graph's nodes hold."""
     trained = {variable.key: variable.trainable for variable in model.variables}
     variances = set(_variance_inputs(model.graph)) if model.graph else set()
-    variances |= {variable.key or "" for variable in model.variables if variable.node in variances}
+    variances |= {key for key, values in model.graph_values.items() if not variances.isdisjoint(values)}
     checked = []
     for entry in entries_of(model):
         name, label = entry.tensor.name, entry.alias or entry.name
@@ -44,18 +43,8 @@ def checked_tensors(model: Model) -> list[CheckedTensor]:
 
 
 def _variance_inputs(graph: Graph) -> Iterator[str]:
-    """The names that what batch normalization takes as its variance may be stored under."""
-    for node in graph.nodes:
-        is_batch_norm = node.op == "BatchNormalization" or re.fullmatch(r"FusedBatchNorm(V[23])?", node.op)
-        if is_batch_norm and len(node.inputs) > _VARIANCE_INPUT:
-            value = node.inputs[_VARIANCE_INPUT]
-            for _ in range(_MAX_HOPS):
-                producer = graph.producers.get(value)
-                if (
-                    producer is None
-                    or producer.op not in ("Identity", "ReadVariableOp")
-                    or not producer.inputs
-                ):
-                    break
-                value = producer.inputs[0]
-            yield from (value, value.removesuffix(":0"))
+    """Where the values come from that normalizations take as their variance."""
+    for node in (node for node in graph.nodes if graph.family(node) is Family.NORM):
+        for value, operand in zip(node.inputs, graph.dialect.facts(node).operands, strict=False):
+            if operand == "variance":
+                yield origin(Scope(graph), value).local_name

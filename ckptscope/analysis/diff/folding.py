@@ -10,17 +10,13 @@ import numpy as np
 
 from ckptscope.analysis.diff.pairs import Pair, Status
 from ckptscope.analysis.diff.side import Side
-from ckptscope.model import Node
+from ckptscope.model import Family, Node, OpFacts
 from ckptscope.model.storage.base import Values
 
 _LARGEST_KERNEL = 1 << 22
 """In elements, as both are read whole."""
 _ROUNDING = 2e-6
 """Of folding in float32, as a relative L2 error."""
-_DEFAULT_EPSILONS = {
-    "BatchNormalization": 1e-5,
-    **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), 1e-4),
-}
 
 
 class Folds(NamedTuple):
@@ -71,25 +67,24 @@ class _Layers:
     def __init__(self, side: Side) -> None:
         self._side = side
         top_level = ((key, use) for key, uses in side.uses.items() for use in uses if len(use.position) == 2)
-        self._stored = {(use.node.name, use.position[1]): key for key, use in top_level}
+        self._stored = {(use.node.name, use.facts.operand(use.position[1])): key for key, use in top_level}
 
     def layer(self, kernel: str) -> _Layer | None:
         use = self._side.use(kernel)
-        if use is None or use.axes is None or self._inputs(use.node, 1) != [kernel]:
+        if use is None or use.axes is None or self._inputs(use.node, "kernel") != [kernel]:
             return None
-        last, bias, axis = use.node, self._inputs(use.node, 2), use.axes.index("o")
-        if not bias and (adder := self._reader(last, ("BiasAdd",))):
-            last, bias = adder, self._inputs(adder, 1)
-        norm = self._reader(last, tuple(_DEFAULT_EPSILONS))
-        weights = self._inputs(norm, 1, 2, 3, 4) if norm else []
+        last, bias, axis = use.node, self._inputs(use.node, "bias"), use.axes.index("o")
+        if not bias and (adder := self._reader(last, "bias")) and self._facts(adder).family is Family.ADD:
+            last, bias = adder, self._inputs(adder, "bias")
+        norm = self._reader(last, "variance")
+        weights = self._inputs(norm, "gamma", "beta", "mean", "variance") if norm else []
         entries = self._side.entries
         fits = all(
             entries[key].tensor.shape == (entries[kernel].tensor.shape[axis],) for key in bias + weights
         )
         if not fits or (norm and len(weights) < 4):
             return None
-        epsilon = norm.attributes.get("epsilon", _DEFAULT_EPSILONS[norm.op]) if norm else 0.0
-        return _Layer(kernel, axis, bias, weights, epsilon)
+        return _Layer(kernel, axis, bias, weights, self._facts(norm).epsilon if norm else 0.0)
 
     def folded(self, layer: _Layer) -> tuple[Values, Values]:
         """The kernel and the bias of one node that does what the layer does."""
@@ -106,9 +101,13 @@ class _Layers:
     def _read(self, key: str) -> Values:
         return self._side.entries[key].tensor.numpy().astype(np.float64)
 
-    def _inputs(self, node: Node, *slots: int) -> list[str]:
-        return [self._stored[node.name, slot] for slot in slots if (node.name, slot) in self._stored]
+    def _facts(self, node: Node) -> OpFacts:
+        return self._side.model.require_graph().dialect.facts(node)
 
-    def _reader(self, node: Node, ops: tuple[str, ...]) -> Node | None:
+    def _inputs(self, node: Node, *operands: str) -> list[str]:
+        return [self._stored[node.name, each] for each in operands if (node.name, each) in self._stored]
+
+    def _reader(self, node: Node, operand: str) -> Node | None:
+        """The node after this one that has such an operand."""
         readers = self._side.model.require_graph().consumers.get(node.outputs[0], ()) if node.outputs else ()
-        return next((reader for reader in readers if reader.op in ops), None)
+        return next((reader for reader in readers if operand in self._facts(reader).operands), None)

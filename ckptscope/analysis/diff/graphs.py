@@ -7,11 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ckptscope.analysis.diff.side import is_serial
-from ckptscope.analysis.diff.uses import graph_values
-from ckptscope.analysis.graph.parts import NodeRole, node_roles
 from ckptscope.analysis.scan.scanner import Scanner
 from ckptscope.analysis.stats.distance import DistanceReducer
-from ckptscope.model import Dialect, FunctionRef, Graph, Model, Node, Tensor, ValueType
+from ckptscope.model import FunctionRef, Graph, Model, Node, NodeRole, Tensor, ValueType
 from ckptscope.model.nesting import inner_graphs
 
 _MAX_READERS = 64
@@ -59,16 +57,16 @@ def diff_graphs(a: Model, b: Model, tensors: Mapping[str, str], *, by_name: bool
     """
     if a.graph is None or b.graph is None or a.graph.dialect is not b.graph.dialect:
         return None
-    values_a, values_b = graph_values(a), graph_values(b)
+    values_a, values_b = ({key: names[-1] for key, names in m.graph_values.items()} for m in (a, b))
     known = {values_b[y]: values_a[x] for y, x in tensors.items() if x in values_a and y in values_b}
     differ = _Differ(a.graph, b.graph, by_name, stored=set(values_a.values()))
     result = differ.run(known)
-    if a.format != b.format:
+    if not a.shares_format(b):
         return GraphDiff([c for c in result.changed if c.a.op == c.b.op and c.attributes])
-    if a.graph.dialect is Dialect.ONNX:
+    if default := a.graph.dialect.default_domain:
         ours, theirs = a.graph.opsets, b.graph.opsets
         versions = (
-            AttributeChange(key or "ai.onnx", ours.get(key), theirs.get(key)) for key in {**ours, **theirs}
+            AttributeChange(key or default, ours.get(key), theirs.get(key)) for key in {**ours, **theirs}
         )
         result.opsets = [change for change in versions if change.a != change.b]
     return result
@@ -86,7 +84,6 @@ class _Bodies(NamedTuple):
 class _Differ:
     def __init__(self, a: Graph, b: Graph, by_name: bool, stored: Container[str]) -> None:
         self._a, self._b, self._by_name, self._stored = a, b, by_name, stored
-        self._parts = {graph: node_roles(graph) for graph in (a, b)}
         self._result = GraphDiff()
 
     def run(self, known: dict[str, str]) -> GraphDiff:
@@ -102,7 +99,7 @@ class _Differ:
         a, b, values, prefix_a, prefix_b = bodies
         left_a, left_b = self._own_nodes(a), self._own_nodes(b)
         nodes = _Correspondence(bodies, left_a, left_b)
-        nodes.by_name(trusts_numbers=self._by_name or a.dialect is Dialect.TENSORFLOW or _share_names(a, b))
+        nodes.by_name(trusts_numbers=self._by_name or a.dialect.has_stable_names or _share_names(a, b))
         nodes.by_inputs()
         self._result.declarations += _declaration_changes(bodies, is_top=a is self._a)
         names = {y.name: x.name for x, y in nodes.pairs}
@@ -127,7 +124,7 @@ class _Differ:
         self._result.only_b += [_in_full(node, prefix_b) for node in left_b.values()]
 
     def _part(self, graph: Graph, node: Node) -> NodeRole:
-        return self._parts[graph][node.name] if graph in self._parts else NodeRole.MODEL
+        return graph.roles[node.name] if graph in (self._a, self._b) else NodeRole.MODEL
 
     def _own_nodes(self, graph: Graph) -> dict[str, Node]:
         """Without TensorFlow's savers, which repeat the variables and hold random file names."""
@@ -169,10 +166,8 @@ def _declaration_changes(bodies: _Bodies, *, is_top: bool) -> Iterator[Attribute
             ours = a.initializers.get(own := values.get(name, name))
             if not _same(ours, theirs):
                 yield AttributeChange(prefix + own, ours, theirs)
-    elif a.dialect is not Dialect.TENSORFLOW:  # Whose inputs are nodes.
-        for name in b.inputs:
-            if name in b.initializers:
-                continue
+    else:
+        for name in (name for name in b.inputs if name not in b.producers):  # Others are compared as nodes.
             stated = a.types.get(own := values.get(name, name)), b.types.get(name)
             if stated[0] and stated[1] and _without_dim_names(stated[0]) != _without_dim_names(stated[1]):
                 yield AttributeChange(f"input {own}", *stated)
@@ -192,7 +187,7 @@ class _Correspondence:
         self.pairs: list[tuple[Node, Node]] = []
         self._bypassed: dict[str, str] = {}
         """For the output of a node that only `b` has, the name in `a` of its input."""
-        ours, theirs = ([name for name in g.inputs if name not in g.initializers] for g in bodies[:2])
+        ours, theirs = bodies.a.inputs, bodies.b.inputs
         if len(ours) == len(theirs) and set(ours) != set(theirs):
             self._values.update(zip(theirs, ours, strict=True))
 

@@ -11,9 +11,10 @@ import numpy as np
 from ckptscope.analysis.check.restore.items import Item
 from ckptscope.analysis.check.restore.pairing import pair_items
 from ckptscope.analysis.diff.nearest import Sample, Samples, mutually_nearest
-from ckptscope.analysis.diff.side import Side, is_serial, is_weight, plain_name
+from ckptscope.analysis.diff.side import Side, is_serial, is_weight
 from ckptscope.analysis.pairing.axes import shape_class
 from ckptscope.model import Role
+from ckptscope.model.names import plain_name
 from ckptscope.model.storage.base import Values
 
 _MIN_SIGNS = 16

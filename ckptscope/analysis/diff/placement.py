@@ -9,7 +9,8 @@ from itertools import islice
 from ckptscope.analysis.diff.pairs import Pair, Status
 from ckptscope.analysis.diff.side import Side
 from ckptscope.analysis.pairing.axes import Dims, Permutation, shape_class, squeezed
-from ckptscope.model.pruning import prune
+from ckptscope.model import Family
+from ckptscope.model.walk import prune
 
 _MAX_SUSPECTS = 256
 """Each costs a walk of both graphs."""
@@ -74,7 +75,11 @@ def _order(side: Side, key: str, other_key: str) -> tuple[str, int] | None:
     if graph is None or use is None or other is None or max(len(use.position), len(other.position)) > 2:
         return None
     if use.node is other.node:
-        return ("one normalization", use.position[1] - other.position[1]) if "Norm" in use.node.op else None
+        return (
+            ("one normalization", use.position[1] - other.position[1])
+            if use.facts.family is Family.NORM
+            else None
+        )
     for first, last, sign in ((use, other, 1), (other, use, -1)):
         if any(node is first.node for node in prune(graph, last.node.outputs).nodes):
             # Only layers: a converter may spell a normalization out with its steps in another order.

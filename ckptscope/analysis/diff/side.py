@@ -6,19 +6,15 @@ import re
 from functools import cached_property
 
 from ckptscope.analysis.diff.sketch import Sketch
-from ckptscope.analysis.diff.uses import Use, main_use, uses_of
 from ckptscope.analysis.inspect.entries import Entry, entries_of
 from ckptscope.analysis.inspect.scopes import natural_key
 from ckptscope.analysis.pairing.axes import squeezed
+from ckptscope.analysis.pairing.uses import WeightUse, weight_uses
 from ckptscope.model import Model, Role
+from ckptscope.model.names import plain_name
 
 _SERIAL_NAME = re.compile(r"(?=.*\d)(onnx::)?[A-Za-z_]*+[\W\d_]++")
 _SCOPE = re.compile(r"(.*)[/.]")
-
-
-def plain_name(name: str) -> str:
-    """Without what TensorFlow adds in reading a variable, which converters keep."""
-    return name.removesuffix(":0").removesuffix("/read").removesuffix("/ReadVariableOp")
 
 
 def is_serial(name: str) -> bool:
@@ -40,19 +36,20 @@ class Side:
         """Only where tensors are paired by content."""
 
     @cached_property
-    def uses(self) -> dict[str, list[Use]]:
-        return uses_of(self.model)
+    def uses(self) -> dict[str, list[WeightUse]]:
+        return weight_uses(self.model)
 
-    def use(self, key: str) -> Use | None:
-        return main_use(self.uses[key]) if key in self.uses else None
+    def use(self, key: str) -> WeightUse | None:
+        """A layer comes before its gradients, but may come after a regularizer."""
+        return min(self.uses.get(key, ()), key=lambda use: use.axes is None, default=None)
 
     def axes(self, key: str) -> str | None:
-        return main_use(self.uses[key]).axes if key in self.uses else None
+        return use.axes if (use := self.use(key)) else None
 
     @cached_property
     def ranks(self) -> dict[str, int]:
         """The order of use, as far as there is a graph, and then that of the names."""
-        used = sorted(self.uses, key=lambda key: main_use(self.uses[key]).position)
+        used = sorted(self.uses, key=lambda key: (self.use(key) or self.uses[key][0]).position)
         named = sorted(
             self.entries.keys() - self.uses.keys(), key=lambda k: natural_key(self.entries[k].name)
         )

@@ -10,12 +10,9 @@ from ckptscope.analysis.diff.sketch import sketch_all
 from ckptscope.analysis.inspect.entries import Entry
 from ckptscope.analysis.inspect.scopes import natural_key
 from ckptscope.analysis.pairing.axes import shape_class
-from ckptscope.analysis.run.uses import constant_of
 from ckptscope.analysis.scan.scanner import Scanner
-from ckptscope.model import Model, Tensor
+from ckptscope.model import Family, Model, Tensor
 from ckptscope.model.nesting import scopes
-
-_ADDING = frozenset({"Add", "AddV2", "BiasAdd"})
 
 
 class Unpaired(NamedTuple):
@@ -33,7 +30,7 @@ def unpaired(
 ) -> list[Unpaired]:
     entries = sorted(map(side.entries.__getitem__, keys), key=lambda entry: natural_key(entry.name))
     mattering, zeros = {entry.tensor.name for entry in entries} - folded, set[str]()
-    if side.model.format != other.format:
+    if not side.model.shares_format(other):
         weights = [entry.tensor for entry in entries if is_weight(entry) and entry.tensor.name in mattering]
         zeros = _zero_biases(side, weights, scanner)
         mattering = (
@@ -43,7 +40,9 @@ def unpaired(
 
 
 def _zero_biases(side: Side, tensors: Sequence[Tensor], scanner: Scanner) -> set[str]:
-    added = [tensor for tensor in tensors if (use := side.use(tensor.name)) and use.node.op in _ADDING]
+    added = [
+        tensor for tensor in tensors if (use := side.use(tensor.name)) and use.facts.family is Family.ADD
+    ]
     sketches = sketch_all(added, scanner)
     return {tensor.name for tensor, sketch in zip(added, sketches, strict=True) if sketch and sketch.is_zero}
 
@@ -53,7 +52,7 @@ def _constants(model: Model, tensors: Sequence[Tensor], other: Model, scanner: S
     if model.graph is None or model.variables or not tensors:
         return set()
     graphs = [scope.graph for scope in scopes(other.graph)] if other.graph and other.variables else []
-    stated = filter(None, (constant_of(graph, value) for graph in graphs for value in graph.producers))
+    stated = filter(None, (graph.constant(value) for graph in graphs for value in graph.producers))
     classes = {shape_class(tensor.shape) for tensor in tensors}
     known = _contents([tensor for tensor in stated if shape_class(tensor.shape) in classes], scanner)
     classes = {shape_class(tensor.shape) for tensor in known}

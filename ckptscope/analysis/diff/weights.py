@@ -80,7 +80,7 @@ def diff_weights(
     only_b = unpaired(right, wanted_b - tensors.keys(), folds.b, a, scanner)
     if not (
         pairs
-        or (graph and (a.format == b.format or not graph.equal))
+        or (graph and (a.shares_format(b) or not graph.equal))
         or any(item.matters for item in (*only_a, *only_b))
     ):
         raise UsageError(

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from ckptscope.analysis.graph.parts import NodeRole, NodeRoles
-from ckptscope.model import Graph, Node
+from ckptscope.model import Graph, Node, NodeRole
+from ckptscope.model.walk import EdgeIndex
 
 MAX_BOXES = 100
 _MAX_LEVELS = 16
@@ -32,18 +32,18 @@ class Diagram:
 
 def diagram(graph: Graph, *, depth: int | None = None, only: Collection[str] | None = None) -> Diagram:
     """All nodes, or those named in `only`. Without a `depth`, a large graph is folded as far as it needs."""
-    roles = NodeRoles(graph)
-    drawn = roles.wiring.where(lambda node: only is None or node.name in only)
+    index = EdgeIndex(graph)
+    drawn = index.where(lambda node: only is None or node.name in only)
     nodes = [graph.nodes[at] for at in drawn]
     if depth is None and only is None and len(nodes) > MAX_BOXES:
         depth = _readable_depth(nodes)
     groups: dict[str, list[int]] = {}
     for at, node in zip(drawn, nodes, strict=True):
         groups.setdefault(_scope(node.name, depth), []).append(at)
-    boxes = [_box(name, members, graph, roles) for name, members in groups.items()]
+    boxes = [_box(name, members, graph) for name, members in groups.items()]
     box_of = {at: number for number, members in enumerate(groups.values()) for at in members}
     arrows: dict[tuple[int, int], bool] = {}
-    for is_control, edges in ((False, roles.wiring.reads), (True, roles.wiring.control_inputs)):
+    for is_control, edges in ((False, index.reads), (True, index.control_inputs)):
         for at in drawn:
             for other in edges[at]:
                 if box_of.get(other, box_of[at]) != box_of[at]:
@@ -55,7 +55,7 @@ def diagram(graph: Graph, *, depth: int | None = None, only: Collection[str] | N
 
 def _add_ports(result: Diagram, graph: Graph, box_of: dict[str, int]) -> None:
     for value in graph.inputs:
-        if value not in graph.producers and value not in graph.initializers:
+        if value not in graph.producers:
             readers = [box_of[node.name] for node in graph.consumers.get(value, ()) if node.name in box_of]
             if readers:
                 result.arrows.update({(len(result.boxes), reader): False for reader in readers})
@@ -66,11 +66,11 @@ def _add_ports(result: Diagram, graph: Graph, box_of: dict[str, int]) -> None:
             result.boxes.append(Box(value, "output", 0))
 
 
-def _box(name: str, members: list[int], graph: Graph, roles: NodeRoles) -> Box:
-    parts = Counter(roles.parts[at] for at in members)
+def _box(name: str, members: list[int], graph: Graph) -> Box:
+    parts = Counter(graph.roles[graph.nodes[at].name] for at in members)
     if len(members) == 1:
         node = graph.nodes[members[0]]
-        return Box(node.name, node.qualified_op, 1, roles.parts[members[0]])
+        return Box(node.name, node.qualified_op, 1, graph.roles[node.name])
     return Box(
         name, "", len(members), NodeRole.MODEL if parts[NodeRole.MODEL] else parts.most_common(1)[0][0]
     )

@@ -7,7 +7,8 @@ from ckptscope.analysis.graph.ports import Port
 from ckptscope.analysis.graph.summary import Body, body_of
 from ckptscope.errors import unknown_name
 from ckptscope.model import Graph, Node
-from ckptscope.model.nesting import Scope, inner_graphs, resolve, scopes
+from ckptscope.model.names import resolve
+from ckptscope.model.nesting import Scope, inner_graphs, scopes
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,10 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from ckptscope.analysis.graph.nodes import Placed, as_node, contents
-from ckptscope.analysis.graph.parts import NodeRole
-from ckptscope.analysis.graph.references import roles_of
 from ckptscope.limits import MAX_NESTING
-from ckptscope.model import Graph, Node
+from ckptscope.model import Family, Graph, Node, NodeRole
 from ckptscope.model.nesting import Scope, inner_graphs
 
 _MAX_LEVELS = 24
@@ -30,12 +28,14 @@ class Group:
 
 
 def role_of(graph: Graph, node: Node) -> NodeRole:
-    return roles_of(graph).get(node.name, NodeRole.MODEL)
+    return graph.roles.get(node.name, NodeRole.MODEL)
 
 
 def is_machinery(graph: Graph, node: Node) -> bool:
     """Whether it trains, saves or feeds the model, or is a constant that nothing reads."""
-    is_idle = node.op == "Const" and not any(v in graph.consumers or v in graph.outputs for v in node.outputs)
+    is_idle = graph.family(node) is Family.CONSTANT and not any(
+        v in graph.consumers or v in graph.outputs for v in node.outputs
+    )
     return is_idle or role_of(graph, node) is not NodeRole.MODEL
 
 
@@ -87,20 +87,15 @@ def bodies_of(top: Graph, placed: Placed) -> list[tuple[str, Scope]]:
     ]
 
 
-def enclosing(top: Graph, scope: Scope) -> list[Placed]:
+def enclosing(scope: Scope) -> list[Placed]:
     """The nodes that a body is inside, the outermost first."""
-    found, outer = [], Scope(top)
-    for name, label in scope.path:
-        node = outer.graph.by_name[name]
-        found.append(Placed(outer, node))
-        outer = outer.enter(node, next(i for i in inner_graphs(node, top.functions) if i.label == label))
-    return found
+    return [*enclosing(scope.caller[0]), Placed(*scope.caller[:2])] if scope.caller else []
 
 
-def producers(top: Graph, placed: Placed) -> list[tuple[str, Placed | None]]:
+def producers(placed: Placed) -> list[tuple[str, Placed | None]]:
     """Each value that a node reads, or node that it waits for, and where that is; in an outer graph, too."""
     graph, node = placed.scope.graph, placed.node
-    scopes = [placed.scope, *(outer.scope for outer in reversed(enclosing(top, placed.scope)))]
+    scopes = [placed.scope, *(outer.scope for outer in reversed(enclosing(placed.scope)))]
     found: list[tuple[str, Placed | None]] = []
     for value in graph.reads(node):
         scope = next((scope for scope in scopes if scope.graph.defines(value)), None)

@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ckptscope.analysis.graph.parts import NodeRole, NodeRoles, yields_batches
-from ckptscope.analysis.graph.ranking import rank_outputs
-from ckptscope.model import Dialect, Graph, Model, ValueType
+from ckptscope.model import Family, Graph, Model, NodeRole, ValueType
 from ckptscope.model.model import DEFAULT_SIGNATURE
 
 MAX_LIKELY_OUTPUTS = 10
@@ -21,43 +19,36 @@ class Port:
     """False for an output that is a guess."""
 
 
-def model_inputs(graph: Graph, roles: NodeRoles | None = None) -> list[Port]:
+def model_inputs(graph: Graph) -> list[Port]:
     """Declared inputs and placeholders, and the outputs of queues and iterators that the model reads."""
-    if graph.dialect is not Dialect.TENSORFLOW:
-        return [Port(name, graph.type_of(name)) for name in graph.inputs if name not in graph.initializers]
-    roles = roles or NodeRoles(graph)
-    own, others = list(_batches(graph, roles)), []
+    own, others = list(_batches(graph)), []
     for name in graph.inputs:
-        at = roles.wiring.maker[name]
-        part, node = roles.parts[at], graph.nodes[at]
-        if part is NodeRole.MODEL:
-            own.append(Port(name, graph.type_of(name), "has a default" if node.inputs else ""))
-        elif part not in (NodeRole.SAVER, NodeRole.INITIALIZER):
-            others.append(Port(name, graph.type_of(name), f"only for the {part}"))
+        node = graph.producers.get(name)
+        role = graph.roles[node.name] if node else NodeRole.MODEL
+        if role is NodeRole.MODEL:
+            own.append(Port(name, graph.type_of(name), "has a default" if node and node.inputs else ""))
+        elif role not in (NodeRole.SAVER, NodeRole.INITIALIZER):
+            others.append(Port(name, graph.type_of(name), f"only for the {role}"))
     return own + others
 
 
-def _batches(graph: Graph, roles: NodeRoles) -> Iterator[Port]:
-    edges = roles.wiring
-    for at in edges.where(yields_batches):
-        node = graph.nodes[at]
-        readers = {other for other in edges.readers[at] if roles.parts[other] is NodeRole.MODEL}
-        read = {value for other in readers for value in graph.nodes[other].inputs}
-        yield from (Port(v, graph.type_of(v), f"from {node.op}") for v in node.outputs if v in read)
+def _batches(graph: Graph) -> Iterator[Port]:
+    for node in (node for node in graph.nodes if graph.family(node) is Family.BATCH):
+        for value in node.outputs:
+            if any(graph.roles[reader.name] is NodeRole.MODEL for reader in graph.consumers.get(value, ())):
+                yield Port(value, graph.type_of(value), f"from {node.op}")
 
 
-def likely_outputs(model: Model, roles: NodeRoles | None = None) -> list[Port]:
+def likely_outputs(model: Model) -> list[Port]:
     """The outputs that the graph or its signatures declare; failing those, guesses, the likeliest first."""
     graph = model.require_graph()
-    if graph.outputs:
-        return [Port(name, graph.type_of(name)) for name in graph.outputs]
-    declared: dict[str, Port] = {}
+    keyed: dict[str, Port] = {}
     for title, signature in sorted(model.signatures.items(), key=lambda item: item[0] != DEFAULT_SIGNATURE):
         for key, name in signature.outputs.items():
             if graph.defines(name):
                 stated = signature.types.get(name) or graph.type_of(name)
-                declared.setdefault(name, Port(name, stated, f"{key} of {title}"))
-    if declared:
-        return list(declared.values())
-    ranked = rank_outputs(graph, roles or NodeRoles(graph))[:MAX_LIKELY_OUTPUTS]
+                keyed.setdefault(name, Port(name, stated, f"{key} of {title}"))
+    if declared := dict.fromkeys((*graph.outputs, *keyed)):
+        return [keyed.get(name) or Port(name, graph.type_of(name)) for name in declared]
+    ranked = graph.dialect.guess_outputs(graph)[:MAX_LIKELY_OUTPUTS]
     return [Port(name, graph.type_of(name), reason, is_declared=False) for name, reason in ranked]

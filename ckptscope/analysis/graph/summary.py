@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
-from ckptscope.analysis.graph.parts import NodeRole, NodeRoles
 from ckptscope.analysis.graph.ports import Port, likely_outputs, model_inputs
-from ckptscope.model import Dialect, Graph, Model, Signature
+from ckptscope.model import Dialect, Graph, Model, NodeRole, Signature
 from ckptscope.model.nesting import scopes
 
 _MAX_BODIES = 1000
@@ -51,8 +50,7 @@ class Overview:
 
 def overview(model: Model) -> Overview:
     graph = model.require_graph()
-    roles = NodeRoles(graph)
-    parts = Counter(roles.parts)
+    parts = Counter(graph.roles.values())
     return Overview(
         graph.dialect,
         graph.opsets,
@@ -60,8 +58,8 @@ def overview(model: Model) -> Overview:
         _counts(node.op for node in graph.nodes),
         _counts(node.device for node in graph.nodes if node.device),
         {part: parts[part] for part in NodeRole if parts[part]},
-        model_inputs(graph, roles),
-        likely_outputs(model, roles),
+        model_inputs(graph),
+        likely_outputs(model),
         {name: _signature_ports(graph, signature) for name, signature in model.signatures.items()},
         [_function_name(*key) for key in graph.functions],
         [body_of(scope.graph, scope.prefix) for scope in islice(scopes(graph), 1, _MAX_BODIES + 1)],

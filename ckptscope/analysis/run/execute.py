@@ -12,11 +12,11 @@ from ckptscope.analysis.run.movement import Movement, movement_of
 from ckptscope.analysis.run.non_finite import NonFinite, NonFiniteFinder
 from ckptscope.analysis.run.outputs import Output, outputs_of
 from ckptscope.analysis.run.random_inputs import RandomInput, with_random_inputs
-from ckptscope.analysis.run.request import Fetch, RunRequest, chosen_signature, resolve_feeds, resolve_fetch
+from ckptscope.analysis.run.request import Fetch, RunRequest, resolve_feeds, resolve_fetch
 from ckptscope.analysis.run.trace import TracedNode, Tracer
 from ckptscope.errors import CkptscopeError, NodeError, UnknownNameError, UsageError, quote_names
 from ckptscope.model import Model, Variable
-from ckptscope.model.nesting import resolve
+from ckptscope.model.names import resolve
 from ckptscope.progress import OnProgress
 from ckptscope.runtime.arrays import HostArray
 from ckptscope.runtime.backend import open_backend
@@ -59,7 +59,7 @@ class _Runner:
         self.model = model
         self.request = request
         self.on_progress = on_progress
-        self.signature = chosen_signature(model, request.inputs.signature)
+        self.signature = model.signature(request.inputs.signature)
         self.backend = open_backend(request.device, memory_limit=request.device_memory)
         self.notes = [self.backend.note] if self.backend.note else []
         self.feeds = resolve_feeds(model, request.inputs)

@@ -14,7 +14,7 @@ from typing import Literal
 import numpy as np
 
 from ckptscope.analysis.stats.describe import Stats, stats
-from ckptscope.model import Model
+from ckptscope.model import Family, Model
 from ckptscope.model.nesting import scopes
 from ckptscope.runtime.arrays import HostArray, is_float
 from ckptscope.runtime.observer import NodeEvent
@@ -23,6 +23,8 @@ FLOAT16_OVERFLOW = 65520.0
 """The least magnitude that rounds to Inf in float16."""
 _MASK_VALUE = -1e9
 """Masks that avoid -Inf use this or less."""
+
+_NEGATING = (Family.SIGN, Family.SUBTRACT, Family.MULTIPLY)
 
 Origin = Literal["computed", "fed", "stored"]
 _Named = list[tuple[str, HostArray]]
@@ -77,6 +79,7 @@ class NonFiniteFinder:
 
     def __init__(self, model: Model, fed: Collection[str]) -> None:
         self.result = NonFinite()
+        self._family = model.require_graph().family
         self._step = 1
         self._calls: dict[str, int] = {}
         self._variables = {variable.name for variable in model.variables}
@@ -95,7 +98,7 @@ class NonFiniteFinder:
                 if origin := self._unchecked.pop(name, None):
                     self._examine(event, name, array, origin)
         for name, array in _floats(event.output_arrays()):
-            is_stored = not event.node.inputs and event.node.op.startswith(("Const", "Var"))
+            is_stored = self._family(event.node) in (Family.CONSTANT, Family.VARIABLE)
             self._examine(event, name, array, "stored" if is_stored else "computed")
         for name, array in _floats(event.updated_arrays()):
             self._examine(event, name, array, "computed")
@@ -139,13 +142,11 @@ class NonFiniteFinder:
         behind = [self._suspects.get(source, self._last_suspect) for source, _ in carriers]
         suspect = next(filter(None, behind or ([self._last_suspect] if event.runs_bodies else [])), None)
         is_negative = bool((array[np.isinf(array)] == -np.inf).all())
-        only_negates = event.node.op in ("Neg", "Abs", "Sub", "Mul") and all(
-            _distinct(v) <= 2 for _, v in inputs
-        )
+        only_negates = self._family(event.node) in _NEGATING and all(_distinct(v) <= 2 for _, v in inputs)
         has_positive = any((values == np.inf).any() for _, values in carriers)
         if event.runs_bodies or (carriers and (is_negative or has_positive or only_negates)):
             self._suspects[name] = suspect
-        elif event.node.op == "ConstantOfShape":
+        elif self._family(event.node) is Family.FILL:
             self._suspects[name] = None
         elif is_negative and _is_masking(inputs):
             self._suspects[name] = self._last_suspect = self._culprit(event, name, array, "computed")

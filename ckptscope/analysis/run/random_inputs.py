@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ckptscope.analysis.run.uses import InputUses, constant_of, small_numbers
+from ckptscope.analysis.run.input_uses import InputUses
 from ckptscope.errors import LimitError, NodeError, UsageError, unknown_name
 from ckptscope.limits import MAX_EXPANDED_NBYTES
 from ckptscope.model import DType, Kind, Model, ValueType
 from ckptscope.model.dtypes import DTYPES
-from ckptscope.model.nesting import resolve
+from ckptscope.model.walk import small_numbers
 from ckptscope.runtime.arrays import HostArray
 from ckptscope.runtime.plan import MissingFeed
 
@@ -121,7 +121,7 @@ def _named(dim: int | str | None, tensor: str, axis: int) -> int | str:
 def _sizes_of_given(model: Model, given: Mapping[str, Any]) -> dict[str, int]:
     sizes = {}
     for name, value in given.items():
-        address = resolve(model.require_graph(), name)
+        address = model.address(name)
         declared = address.scope.graph.types.get(address.local_name, ValueType()).shape or ()
         for axis, (dim, size) in enumerate(zip(declared, _shape_of(value), strict=False)):
             if isinstance(named := _named(dim, address.name, axis), str):
@@ -148,7 +148,7 @@ def _chosen_sizes(
         elif key == _BATCH:
             meant = _batch_dims(inputs)
         elif match := re.fullmatch(r"(.+)\[(\d{1,2})\]", key):
-            tensor, axis = resolve(model.require_graph(), match[1]).name, int(match[2])
+            tensor, axis = model.address(match[1]).name, int(match[2])
             at_axis = (dim for item in inputs if item.name == tensor for dim in item.dims[axis : axis + 1])
             meant = [dim for dim in at_axis if isinstance(dim, str)]
         else:
@@ -179,7 +179,7 @@ def _sizes_in_graph(model: Model) -> list[int]:
     """The sizes that the graph's constants mention most, as when a batch size is built in."""
     graph = model.require_graph()
     values = (*graph.initializers, *(node.outputs[0] for node in graph.nodes if node.outputs))
-    constants = (constant_of(graph, value) for value in values)
+    constants = map(graph.constant, values)
     sizes = Counter(
         int(size)
         for tensor in constants

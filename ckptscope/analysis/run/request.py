@@ -11,10 +11,8 @@ from ckptscope.analysis.run.feed_values import parse_feed
 from ckptscope.analysis.values.selection import parse_index, split_index
 from ckptscope.errors import UnknownNameError, UsageError
 from ckptscope.model import Model, Signature
-from ckptscope.model.model import DEFAULT_SIGNATURE
-from ckptscope.model.nesting import resolve
 from ckptscope.runtime.arrays import HostArray
-from ckptscope.runtime.session import DEFAULT_MAX_ITERATIONS, find_signature
+from ckptscope.runtime.session import DEFAULT_MAX_ITERATIONS
 
 
 @dataclass(frozen=True)
@@ -60,42 +58,33 @@ class Fetch:
     index: tuple[Any, ...] | None = None
 
 
-def chosen_signature(model: Model, name: str | None) -> Signature | None:
-    if name is not None:
-        return find_signature(model, name)
-    if len(model.signatures) == 1:
-        return next(iter(model.signatures.values()))
-    return model.signatures.get(DEFAULT_SIGNATURE)
-
-
 def resolve_fetch(model: Model, signature: Signature | None, text: str) -> Fetch:
     """A tensor, an operation or an output's key, with an optional numpy index."""
-    keys = signature.outputs if signature else {}
-    name, index = keys.get(text, text), None
+    name, index = text, None
     try:
-        tensor = resolve(model.require_graph(), name).name
-    except UnknownNameError as error:
-        error.where = model.path
+        address = model.address(name, signature)
+    except UnknownNameError:
         name, index = split_index(text)
         if index is None:
             raise
-        name = keys.get(name, name)
-        tensor = resolve(model.require_graph(), name).name
-    return Fetch(text, name, tensor, None if index is None else parse_index(index))
+        address = model.address(name, signature)
+    is_key = signature is not None and (name in signature.outputs or name in signature.inputs)
+    return Fetch(
+        text, address.name if is_key else name, address.name, None if index is None else parse_index(index)
+    )
 
 
 def resolve_feeds(model: Model, inputs: Inputs) -> dict[str, Any]:
     """The given feeds by their tensors' full names."""
-    signature = chosen_signature(model, inputs.signature)
-    keys = signature.inputs if signature else {}
+    signature = model.signature(inputs.signature)
     feeds = {}
     for given, is_text in ((inputs.values, False), (inputs.typed, True)):
         named: dict[str, str] = {}
         for name, value in given.items():
-            address = resolve(model.require_graph(), keys.get(name, name))
+            address = model.address(name, signature, is_fed=True)
             if (other := named.setdefault(address.name, name)) != name:
                 raise UsageError(f"{other!r} and {name!r} are the same tensor", hint="Feed it once.")
             if is_text:
-                value = parse_feed(name, value, address.scope.graph.type_of(address.local_name))
+                value = parse_feed(name, value, address.type)
             feeds[address.name] = value
     return feeds

@@ -12,7 +12,7 @@ from ckptscope.analysis.scan.scanner import Blocks, Job, Reducer, Scanner
 from ckptscope.analysis.stats.distribution import Distribution, Histogram
 from ckptscope.analysis.stats.moments import Moments, measure, real_values
 from ckptscope.analysis.stats.quantile_sketch import Tally, tally_for
-from ckptscope.errors import CkptscopeError, UsageError
+from ckptscope.errors import CkptscopeError
 from ckptscope.model import Kind, Tensor
 
 BINS = 20
@@ -58,7 +58,7 @@ def stats(values: Any, *, distribution: bool = True, scanner: Scanner | None = N
 
     Without `distribution` there are no quantiles and no histogram, and it takes half the time.
     """
-    tensor = values if isinstance(values, Tensor) else _as_tensor(values)
+    tensor = Tensor.from_values("array", values)
     (result,) = stats_of_each([tensor], distribution=distribution, scanner=scanner)
     if isinstance(result, CkptscopeError):
         raise result
@@ -72,14 +72,6 @@ def stats_of_each(
     jobs = [Job(_Describe(tensor, distribution), (tensor,)) for tensor in tensors]
     for job, result in zip(jobs, (scanner or Scanner()).scan(jobs), strict=True):
         yield result if isinstance(result, CkptscopeError) else _finished(job.tensors[0], result)
-
-
-def _as_tensor(values: Any) -> Tensor:
-    tensor = Tensor.from_array("array", values)
-    is_objects = tensor.dtype.kind is Kind.STRING
-    if is_objects and not all(isinstance(item, bytes) for item in tensor.numpy().flat):
-        raise UsageError("statistics need numbers or strings, not other Python objects")
-    return tensor
 
 
 @dataclass(slots=True)

@@ -19,23 +19,20 @@ class FilterAxes(NamedTuple):
     inputs: int
 
 
-_HWIO, _OIHW, _OHWI = FilterAxes(3, 0, 1, 2), FilterAxes(0, 2, 3, 1), FilterAxes(0, 1, 2, 3)
-_LAYOUTS = {Dialect.TENSORFLOW: _HWIO, Dialect.ONNX: _OIHW, Dialect.TFLITE: _OHWI}
-
-
 def filter_axes(shape: tuple[int, ...], dialect: Dialect | None) -> FilterAxes | None:
     """How a kernel of this shape is laid out; None if it is no kernel.
 
     With no graph to say so, its sides are taken to be the pair of axes that is square, or else smaller.
     """
-    if len(shape) != len(_HWIO) or 0 in shape:
+    if len(shape) != len(FilterAxes._fields) or 0 in shape:
         return None
 
     def unlikeliness(axes: FilterAxes) -> tuple[bool, int]:
         height, width = shape[axes.height], shape[axes.width]
         return height != width, height * width
 
-    axes = _LAYOUTS[dialect] if dialect else min(_HWIO, _OIHW, key=unlikeliness)
+    layouts = [dialect.kernel_layout] if dialect else ["hwio", "oihw"]
+    axes = min((FilterAxes(*map(layout.index, "ohwi")) for layout in layouts), key=unlikeliness)
     return axes if max(shape[axes.height], shape[axes.width]) <= _LARGEST_SIDE else None
 
 

@@ -39,9 +39,6 @@ def find_tensor(model: Model, name: str) -> Tensor:
     try:
         return model.tensors[name]
     except UnknownNameError as error:
-        for variable in model.variables:
-            if name in (variable.name, variable.node) and variable.tensor is not None:
-                return variable.tensor
         error.where = model.path
         if model.graph is not None and (name in model.graph.by_name or name in model.graph.producers):
             error.hint = "It is in the graph, but is not stored; `ckptscope run --fetch` computes it."

@@ -6,7 +6,19 @@ import math
 from dataclasses import replace
 
 from ckptscope.errors import CkptscopeError, CorruptFileError
-from ckptscope.model import Kind, Model, Problem, RawStorage, Role, Storage, Tensor, TensorMap, Usage
+from ckptscope.model import (
+    Kind,
+    Model,
+    Problem,
+    QuantizedWeight,
+    RawStorage,
+    Role,
+    Storage,
+    Tensor,
+    TensorMap,
+    Usage,
+)
+from ckptscope.model.dtypes import DTYPES
 from ckptscope.readers.common.diagnose import (
     AGAIN,
     Diagnosis,
@@ -55,9 +67,18 @@ def _read_part(source: Source) -> Model:
     unread = {tensor.name: Usage(Role.PARAMETER) for tensor in listed if tensor.dtype.kind is Kind.OPAQUE}
     usage = guess_usage(tensors) | unread
     problems = (problem,) if problem else ()
-    return Model(
-        source.path, "gguf", tensors, usage, metadata=header.metadata, problems=problems, sources=(source,)
-    )
+    quantized = {
+        tensor.name: QuantizedWeight(dtype.name, dtype.bits / dtype.block, (tensor.name,), _as_floats)
+        for tensor in listed
+        if (dtype := tensor.dtype).block > 1
+    }
+    model = Model(source.path, "gguf", tensors, usage, metadata=header.metadata, problems=problems)
+    return replace(model, sources=(source,), quantized=quantized)
+
+
+def _as_floats(blocks: Tensor) -> Tensor:
+    """A block holds its own scales, so its storage already gives real values."""
+    return blocks if blocks.dtype.kind is Kind.OPAQUE else replace(blocks, dtype=DTYPES["float32"])
 
 
 def _place(header: Header, source: Source) -> list[tuple[Tensor, Span]]:

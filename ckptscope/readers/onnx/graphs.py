@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ckptscope.model import AttributeRef, Dialect, Function, Graph, Node, Problem, Tensor, ValueType
+from ckptscope.dialects.onnx import ONNX
+from ckptscope.model import AttributeRef, Function, Graph, Node, Problem, Tensor, ValueType
 from ckptscope.model.graph import NO_ATTRIBUTES, Attributes
 from ckptscope.readers.onnx.schema import text
 from ckptscope.readers.onnx.storage import damaged
@@ -62,21 +63,21 @@ class GraphReader:
         inputs = tuple(text(info.name) for info in proto.input)
         empty_lists: _EmptyLists = {}
         return Graph(
-            Dialect.ONNX,
+            ONNX,
             self._nodes(proto.node, (*inputs, *initializers), empty_lists),
             text(proto.name),
-            inputs,
+            tuple(name for name in inputs if name not in initializers),
             tuple(text(info.name) for info in proto.output),
             initializers,
             stated_types(proto.value_info, proto.output, proto.input),
-            details={"empty_lists": empty_lists},
+            details={"empty_lists": empty_lists, "inputs": inputs},
         )
 
     def function(self, proto: FunctionProto) -> Function:
         name, inputs = text(proto.name), tuple(map(text, proto.input))
         empty_lists: _EmptyLists = {}
         body = Graph(
-            Dialect.ONNX,
+            ONNX,
             self._nodes(proto.node, inputs, empty_lists),
             name,
             inputs,

@@ -1,25 +1,11 @@
 """What each initializer is for, judged by the ops that read it."""
 
-from ckptscope.model import Graph, Kind, Node, Role, Tensor, Usage
+from ckptscope.model import Graph, Kind, OpFacts, Role, Tensor, Usage
 
-_STATISTICS = {"BatchNormalization": (3, 4)}
-_SETTINGS = {
-    "Clip": (1, 2),
-    "DequantizeLinear": (1, 2),
-    "Dropout": (1, 2),
-    "NonMaxSuppression": (2, 3, 4),
-    "OneHot": (1, 2),
-    "Pad": (1, 2, 3),
-    "Pow": (1,),
-    "QLinearConv": (1, 2, 4, 5, 6, 7),
-    "QLinearMatMul": (1, 2, 4, 5, 6, 7),
-    "QuantizeLinear": (1, 2),
-    "Range": (0, 1, 2),
-    "Resize": (1, 2, 3),
-    "Upsample": (1,),
+_ROLES = {
+    **dict.fromkeys(("mean", "variance"), Role.STATISTIC),
+    **dict.fromkeys(("setting", "scale", "zero_point", "depth", "rate"), Role.OTHER),
 }
-"""The inputs that configure an op and are not learned."""
-_READ_INTEGER_BIASES = frozenset({"DequantizeLinear", "QGemm", "QLinearConv"})
 
 
 def usage_of(graph: Graph) -> dict[str, Usage]:
@@ -28,7 +14,7 @@ def usage_of(graph: Graph) -> dict[str, Usage]:
     for node in graph.nodes:
         for position, value in enumerate(node.inputs):
             if value in roles:
-                roles[value].add(_role(graph.initializers[value], node, position))
+                roles[value].add(_role(graph.initializers[value], graph.dialect.facts(node), position))
     usage = {}
     for name, found in roles.items():
         found = found or {_role_by_type(graph.initializers[name])}
@@ -37,12 +23,9 @@ def usage_of(graph: Graph) -> dict[str, Usage]:
     return usage
 
 
-def _role(tensor: Tensor, node: Node, position: int) -> Role:
-    if position in _STATISTICS.get(node.op, ()):
-        return Role.STATISTIC
-    if position in _SETTINGS.get(node.op, ()):
-        return Role.OTHER
-    return Role.PARAMETER if node.op in _READ_INTEGER_BIASES else _role_by_type(tensor)
+def _role(tensor: Tensor, facts: OpFacts, position: int) -> Role:
+    is_quantized = "zero_point" in facts.operands  # Then a wide integer is a bias.
+    return _ROLES.get(facts.operand(position)) or (Role.PARAMETER if is_quantized else _role_by_type(tensor))
 
 
 def _role_by_type(tensor: Tensor) -> Role:

@@ -64,7 +64,14 @@ class TensorBuilder:
                 )
             case "_rebuild_qtensor", (storage, offset, shape, strides, parameters, *_):
                 rebuilt = self._view(name, storage, offset, shape, strides)
-                return rebuilt._replace(quantization=self._quantization(name, parameters))
+                if quantization := self._quantization(name, parameters):
+                    return rebuilt._replace(quantization=quantization)
+                codes, why = rebuilt.tensor, "its scales are lost, or of an unknown scheme"
+                return (
+                    rebuilt
+                    if codes.storage.fault
+                    else Rebuilt(self._unreadable(name, codes.dtype, codes.shape, why))
+                )
             case "_rebuild_sparse_tensor", (Instance(args=(str(layout),)), tuple(parts)):
                 return Rebuilt(self._sparse(name, layout.removeprefix("torch."), parts))
             case ("_rebuild_meta_tensor_no_storage", (Global(dtype), shape, *_)) | (
@@ -153,7 +160,7 @@ class TensorBuilder:
                 return Quantization((scale,), (zero_point,))
             case (_, Instance() as scales, Instance() as zero_points, int(axis)):
                 parts = [self._part(name, scales), self._part(name, zero_points)]
-                if all(part.storage.fault is None and part.size < 1 << 20 for part in parts):
+                if all(part.storage.fault is None and part.size < 1 << 24 for part in parts):
                     first, second = (tuple(part.numpy().reshape(-1).tolist()) for part in parts)
                     return Quantization(first, second, axis)
         return None

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from ckptscope.errors import CorruptFileError, quote_names
-from ckptscope.model import MissingStorage, Model, Problem, Role, Tensor, Usage, Variable
+from ckptscope.model import MissingStorage, Model, Problem, Role, Tensor, TensorMap, Usage, Variable
 from ckptscope.readers.tensorflow.object_graph import keys_by_object
 from ckptscope.readers.tensorflow.saver import Part, Stored
 from ckptscope.readers.tensorflow.variables import Declarations
@@ -27,8 +27,10 @@ def attach(checkpoint: Model, graph_model: Model) -> Model:
         key: tuple(variables[item.node] if isinstance(item, Variable) else item for item in items)
         for key, items in graph_model.collections.items()
     }
+    held = {variable.name: variable.tensor for variable in variables.values() if variable.tensor}
     return replace(
         checkpoint,
+        tensors=TensorMap(checkpoint.tensors.values(), checkpoint.tensors.aliases, held),
         usage=_refined_usage(checkpoint, variables, declarations),
         graph=graph_model.graph,
         variables=tuple(variables.values()),

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from ckptscope.dialects.tensorflow import TENSORFLOW
+from ckptscope.dialects.tensorflow.ops import is_file_name
 from ckptscope.errors import quote_names
 from ckptscope.limits import check_limit
-from ckptscope.model import Dialect, Function, FunctionKey, Graph, Node, Problem, ValueType
+from ckptscope.model import Function, FunctionKey, Graph, Node, Problem, ValueType
 from ckptscope.readers.tensorflow.attributes import Attributes, Origin, decode_attribute
 from ckptscope.readers.tensorflow.dtypes import dtype_of
 from ckptscope.readers.tensorflow.op_signatures import OpSignatures
@@ -54,9 +56,9 @@ def build_graph(meta: Message, origin: Origin) -> tuple[Graph, list[Problem]]:
     wiring = [_top_level_inputs(node_def) for node_def in node_defs]
     nodes = _build_nodes(node_defs, names, wiring, (), context)
     graph = Graph(
-        Dialect.TENSORFLOW,
+        TENSORFLOW,
         nodes,
-        inputs=tuple(value for node in nodes if node.op in PLACEHOLDER_OPS for value in node.outputs),
+        inputs=tuple(v for n in nodes if n.op in PLACEHOLDER_OPS and not is_file_name(n) for v in n.outputs),
         types=ValueTypes(nodes, node_defs, signatures, context.producer, {}),
         opsets={"": context.producer},
         functions=_Functions(functions, context),
@@ -185,7 +187,7 @@ def _build_function(function_def: Message, context: _Context) -> Function:
     nodes = _build_nodes(node_defs, names, wiring, outputs, context)
     arguments = _argument_types(function_def)
     body = Graph(
-        Dialect.TENSORFLOW,
+        TENSORFLOW,
         nodes,
         name=name,
         inputs=tuple(arguments),

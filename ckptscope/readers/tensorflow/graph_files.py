@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ckptscope.model import Graph, Model, Role, Tensor, TensorMap, Usage
 from ckptscope.readers.common.options import OpenOptions
@@ -31,7 +32,7 @@ def read(location: Location, source: Source, options: OpenOptions) -> Model:
     # A frozen SavedModel or meta graph has its weights in the graph, as a GraphDef has.
     tensors = TensorMap(_constants(graph) if file.kind == GRAPH_DEF or not variables else ())
     version = text(meta.meta_info_def.tensorflow_version)
-    return Model(
+    model = Model(
         source.path,
         "saved-model" if file.kind == SAVED_MODEL else "tf-graph",
         tensors=tensors,
@@ -48,6 +49,9 @@ def read(location: Location, source: Source, options: OpenOptions) -> Model:
         notes=notes,
         sources=(source,),
     )
+    served = model.signature()
+    outputs = tuple(filter(graph.defines, served.outputs.values())) if served else ()
+    return replace(model, graph=replace(graph, outputs=outputs)) if outputs else model
 
 
 def _choose(meta_graphs: list[Message]) -> tuple[Message, tuple[str, ...]]:

@@ -5,16 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Container, Mapping
 
-from ckptscope.model import DType, Graph, Kind, Node, Role, Shape
-from ckptscope.readers.tensorflow.saver import FORWARDING_OPS, variable_behind
+from ckptscope.model import DType, Family, Graph, Kind, Node, Role, Shape
+from ckptscope.readers.tensorflow.saver import FORWARDING, variable_behind
 
-_OPTIMIZER_OP = re.compile(r"(Resource)?(Sparse)?Apply[A-Z]")
-_READING_OPS = FORWARDING_OPS | {"ReadVariableOp", "Cast"}
-_PASSING_OPS = FORWARDING_OPS - {"Identity"}
-"""These hand on the variable itself, which is how an optimizer gets its slots but not its settings."""
-_BATCH_NORM_OPS = frozenset({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"})
-_DECAYING_OPS = frozenset({"AssignSub", "AssignSubVariableOp"})
-_COUNTING_OPS = frozenset({"AssignAdd", "AssignAddVariableOp"})
 _AVERAGING_SCOPE = re.compile(r"AssignMovingAvg|ExponentialMovingAverage")
 
 
@@ -31,20 +24,23 @@ class Evidence:
         self._graph = graph
         self._optimized: set[str] = set()
         self._used_as: dict[str, Role] = {}
-        optimizer_ops = {op for op in {node.op for node in graph.nodes} if _OPTIMIZER_OP.match(op)}
         for node in graph.nodes if trainable else ():
-            if node.op in optimizer_ops and node.inputs:
+            family = graph.family(node)
+            if family is Family.OPTIMIZER and node.inputs:
                 self._note_optimizer(node)
-            elif node.op in _BATCH_NORM_OPS:
-                self._note(node.inputs[3:5], Role.STATISTIC)
-            elif node.op in _DECAYING_OPS and _AVERAGING_SCOPE.search(node.name):
+            elif family is Family.NORM:
+                named = zip(node.inputs, graph.dialect.facts(node).operands, strict=False)
+                self._note(
+                    tuple(value for value, what in named if what in ("mean", "variance")), Role.STATISTIC
+                )
+            elif node.op.startswith("AssignSub") and _AVERAGING_SCOPE.search(node.name):
                 self._note(node.inputs[:1], Role.STATISTIC)
-            elif node.op in _COUNTING_OPS:
+            elif node.op.startswith("AssignAdd"):
                 self._note(node.inputs[:1], Role.COUNTER)
 
     def _note(self, values: tuple[str, ...], role: Role) -> None:
         for value in values:
-            if name := variable_behind(self._graph, value, _READING_OPS):
+            if name := variable_behind(self._graph, value, (*FORWARDING, Family.READ, Family.CAST)):
                 self._used_as[name] = role
 
     def _note_optimizer(self, node: Node) -> None:
@@ -54,7 +50,8 @@ class Evidence:
             return
         self._optimized.add(target)
         for at, value in enumerate(node.inputs[1:], 1):
-            slot = variable_behind(self._graph, value, _PASSING_OPS)
+            # It gets its slots as variables, but its settings as values, through an Identity.
+            slot = variable_behind(self._graph, value, (Family.SWITCH, Family.ENTER))
             if slot is None:
                 self._note(node.inputs[at:], Role.OPTIMIZER)
                 break

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 
 from ckptscope.errors import AccessError, CorruptFileError
-from ckptscope.model import CollectionItem, Graph, Problem, Reference, Signature, ValueType, Variable
+from ckptscope.model import CollectionItem, Family, Graph, Problem, Reference, Signature, ValueType, Variable
 from ckptscope.readers.common.diagnose import problem_of
 from ckptscope.readers.tensorflow.dtypes import dtype_of
 from ckptscope.readers.tensorflow.graph_def import node_name, value_name
@@ -24,7 +24,6 @@ _INTERNAL_SIGNATURE = "__saved_model_"
 _INIT_SIGNATURE = "__saved_model_init_op"
 _SETUP_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "serving_init_op", "table_initializer")
 _ASSET_COLLECTIONS = ("saved_model_assets", "serving_assets")
-_TABLE_FILLING_OPS = ("InitializeTable", "LookupTableImport")
 
 
 class MetaGraph:
@@ -126,7 +125,7 @@ class MetaGraph:
         return [
             node.name
             for node in self._graph.nodes
-            if node.op.startswith(_TABLE_FILLING_OPS)
+            if self._graph.family(node) is Family.TABLE_FILL
             and not any(v in producers and producers[v].op.startswith("Restore") for v in node.inputs)
         ]
 

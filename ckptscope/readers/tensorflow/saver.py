@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ckptscope.model import FunctionRef, Graph, Node, Tensor
+from ckptscope.model import Family, FunctionRef, Graph, Node
+from ckptscope.model.nesting import Scope
+from ckptscope.model.walk import origin
 from ckptscope.readers.tensorflow.graph_def import META_GRAPH, node_name
 from ckptscope.readers.tensorflow.schema import text
 from ckptscope.readers.tensorflow.tensor_proto import strings_of
 
-VARIABLE_OPS = frozenset({"Variable", "VariableV2", "VarHandleOp"})
-ASSIGN_OPS = frozenset({"Assign", "AssignVariableOp"})
-FORWARDING_OPS = frozenset({"Identity", "RefIdentity", "Switch", "RefSwitch", "Enter", "RefEnter"})
-_ADAPTING_OPS = frozenset({"Identity", "Reshape"})
+FORWARDING = (Family.IDENTITY, Family.SWITCH, Family.ENTER)
+"""They hand on a variable itself, and not its values."""
 _RESTORE_OPS = frozenset({"Restore", "RestoreSlice", "RestoreV2"})
-_RESTORING_ARITY = dict.fromkeys(ASSIGN_OPS, 2) | {"LookupTableImport": 3, "LookupTableImportV2": 3}
+_RESTORING_ARITY = {Family.ASSIGN: 2, Family.TABLE_FILL: 3}
 """These take a variable and its values, or a table, its keys and its values."""
-_MAX_HOPS = 256
 
 
 class Part(NamedTuple):
@@ -49,20 +48,14 @@ def savers(graph: Graph) -> list[dict[str, Stored]]:
     return [saver for saver in found if saver]
 
 
-def trace(graph: Graph, value: str, through: frozenset[str]) -> str:
-    """The value that `value` comes from, going back by the first input of the ops in `through`."""
-    for _ in range(_MAX_HOPS):
-        node = graph.producers.get(value)
-        if node is None or node.op not in through or not node.inputs:
-            break
-        value = node.inputs[0]
-    return value
+def _trace(graph: Graph, value: str, through: Sequence[Family] = FORWARDING) -> str:
+    return origin(Scope(graph), value, through).local_name
 
 
-def variable_behind(graph: Graph, value: str, through: frozenset[str] = FORWARDING_OPS) -> str | None:
+def variable_behind(graph: Graph, value: str, through: Sequence[Family] = FORWARDING) -> str | None:
     """The name of the variable's node that `value` stands for."""
-    node = graph.producers.get(trace(graph, value, through))
-    return node.name if node is not None and node.op in VARIABLE_OPS else None
+    node = graph.producers.get(_trace(graph, value, through))
+    return node.name if node and graph.family(node) is Family.VARIABLE else None
 
 
 def _members(graph: Graph, group: Node) -> Iterator[Node]:
@@ -80,20 +73,20 @@ def _members(graph: Graph, group: Node) -> Iterator[Node]:
 
 def _restored(top: Graph, members: Iterable[Node]) -> Iterator[tuple[str, Stored]]:
     """TensorFlow 2 restores inside a function, which takes the variables' handles as its arguments."""
-    handles = {f"{n.name}:0": n.name for n in top.nodes if n.op in VARIABLE_OPS or n.op.startswith("Mutable")}
+    handles = {f"{n.name}:0": n.name for n in top.nodes if top.family(n) in (Family.VARIABLE, Family.TABLE)}
     pending: list[tuple[Graph, Iterable[Node], Mapping[str, str]]] = [(top, members, handles)]
     entered = set()
     for graph, nodes, variables in pending:
         restores = _Restores(graph)
         for node in nodes:
-            if len(node.inputs) == _RESTORING_ARITY.get(node.op):
-                variable = variables.get(trace(graph, node.inputs[0], FORWARDING_OPS))
+            if len(node.inputs) == _RESTORING_ARITY.get(graph.family(node)):
+                variable = variables.get(_trace(graph, node.inputs[0]))
                 if variable and (stored := restores.behind(*node.inputs[1:])):
                     yield variable, stored
             elif (name := called_function(node)) not in entered and ("", name, "") in top.functions:
                 entered.add(name)
                 body = top.functions["", name, ""].body
-                given = (trace(graph, value, FORWARDING_OPS) for value in node.inputs)
+                given = (_trace(graph, value) for value in node.inputs)
                 passed = {a: variables[v] for a, v in zip(body.inputs, given, strict=False) if v in variables}
                 pending.append((body, body.nodes, passed))
 
@@ -119,7 +112,7 @@ class _Restores:
         return values and stored._replace(values_key=values.key)
 
     def _behind(self, value: str) -> Stored | None:
-        restored = trace(self._graph, value, _ADAPTING_OPS)
+        restored = _trace(self._graph, value, (Family.IDENTITY, Family.RESHAPE))
         node = self._graph.producers.get(restored)
         if node is None or node.op not in _RESTORE_OPS or len(node.inputs) < 2:
             return None
@@ -128,7 +121,7 @@ class _Restores:
         parts = self._constant(node.inputs[2]) if len(node.inputs) > 2 else []
         if at >= len(keys):
             return None
-        is_reshaped = trace(self._graph, value, FORWARDING_OPS) != restored
+        is_reshaped = _trace(self._graph, value) != restored
         try:
             return Stored(text(keys[at]), _parse_part(parts[at]) if at < len(parts) else None, is_reshaped)
         except ValueError:
@@ -136,9 +129,8 @@ class _Restores:
 
     def _constant(self, value: str) -> list[bytes]:
         if value not in self._strings:
-            node = self._graph.producers.get(trace(self._graph, value, FORWARDING_OPS))
-            tensor = node.attributes.get("value") if node is not None else None
-            self._strings[value] = (strings_of(tensor) if isinstance(tensor, Tensor) else None) or []
+            tensor = self._graph.constant(_trace(self._graph, value))
+            self._strings[value] = (strings_of(tensor) if tensor else None) or []
         return self._strings[value]
 
 

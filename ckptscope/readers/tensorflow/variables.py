@@ -6,11 +6,11 @@ from collections.abc import Container, Iterator
 from contextlib import suppress
 
 from ckptscope.errors import CorruptFileError
-from ckptscope.model import DType, Graph, Node, Role, Shape, Variable
+from ckptscope.model import DType, Family, Graph, Node, Role, Shape, Variable
 from ckptscope.readers.common.roles import guess_role
 from ckptscope.readers.tensorflow.graph_def import META_GRAPH, node_name
 from ckptscope.readers.tensorflow.graph_roles import Evidence
-from ckptscope.readers.tensorflow.saver import ASSIGN_OPS, VARIABLE_OPS, Part, Stored, called_function, savers
+from ckptscope.readers.tensorflow.saver import Part, Stored, called_function, savers
 from ckptscope.readers.tensorflow.schema import Message, parse, text
 
 VARIABLE_COLLECTIONS = (
@@ -25,7 +25,7 @@ class Declarations:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.nodes = {node.name: node for node in graph.nodes if node.op in VARIABLE_OPS}
+        self.nodes = {node.name: node for node in graph.nodes if graph.family(node) is Family.VARIABLE}
         self._meta = graph.details[META_GRAPH]
         self._defs: dict[str, Message] = {}
         self._members = {key: set(self._read_collection(key)) for key in VARIABLE_COLLECTIONS}
@@ -121,7 +121,8 @@ class Declarations:
         if declared in self.graph.by_name:
             return declared
         usual = self.graph.by_name.get(f"{name}/Assign")
-        return usual.name if usual and usual.op in ASSIGN_OPS and usual.inputs[:1] == (f"{name}:0",) else None
+        is_assignment = self.graph.family(usual) is Family.ASSIGN
+        return usual.name if usual and is_assignment and usual.inputs[:1] == (f"{name}:0",) else None
 
 
 def _declared_type(graph: Graph, node: Node) -> tuple[DType | None, tuple[int | None, ...] | None]:

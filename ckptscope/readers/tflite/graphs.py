@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ckptscope.model import Dialect, FunctionRef, Graph, Node
+from ckptscope.dialects.tflite import TFLITE
+from ckptscope.model import FunctionRef, Graph, Node
 from ckptscope.readers.tflite.flatbuffer import FlatBuffer, Table
 from ckptscope.readers.tflite.schema import OPERATOR_NAMES, OPTIONS, SUBGRAPH_OPTIONS
 from ckptscope.readers.tflite.values import Value
@@ -31,7 +32,7 @@ class GraphBuilder:
     def build(self, name: str, subgraph: Table, values: list[Value]) -> Graph:
         nodes = [self._node(at, each, values) for at, each in enumerate(subgraph.tables(_OPERATORS))]
         return Graph(
-            Dialect.TFLITE,
+            TFLITE,
             tuple(nodes),
             name,
             self._names(subgraph, _INPUTS, values),

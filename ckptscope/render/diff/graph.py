@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ckptscope.analysis.diff.graphs import AttributeChange, GraphDiff, NodeChange
-from ckptscope.analysis.graph.parts import NodeRole
-from ckptscope.model import Node
+from ckptscope.model import Node, NodeRole
 from ckptscope.render.graph.nodes import attribute_json, attribute_text
 from ckptscope.render.layout.columns import columns
 from ckptscope.render.layout.lines import Line, accent, dim, indented, sections, titled

@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from ckptscope.analysis.diff.pairs import Pair, Status
-from ckptscope.analysis.diff.side import is_weight, plain_name
+from ckptscope.analysis.diff.side import is_weight
 from ckptscope.analysis.diff.unpaired import Unpaired
 from ckptscope.analysis.diff.weights import WeightsDiff
 from ckptscope.analysis.inspect.scopes import Scope, scope_tree
 from ckptscope.analysis.pairing.axes import Permutation, identity, ways_to
 from ckptscope.analysis.stats.distance import Distance
 from ckptscope.model import Model, Role
+from ckptscope.model.names import plain_name
 from ckptscope.render.diff.graph import graph_diff_lines, graph_phrase
 from ckptscope.render.layout.columns import columns, fields, flowed
 from ckptscope.render.layout.lines import (

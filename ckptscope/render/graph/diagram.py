@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from ckptscope.analysis.graph import NodeRole
 from ckptscope.analysis.graph.diagram import Box, Diagram
+from ckptscope.model import NodeRole
 from ckptscope.render.layout.text import plural, safe
 
 

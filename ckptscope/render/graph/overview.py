@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ckptscope.analysis.graph import Overview, Port
-from ckptscope.analysis.graph.summary import Body
-from ckptscope.model import Dialect, ValueType
+from ckptscope.analysis.graph.ports import Port
+from ckptscope.analysis.graph.summary import Body, Overview
+from ckptscope.model import ValueType
 from ckptscope.render.layout.columns import columns, fields, flowed
 from ckptscope.render.layout.lines import Line, accent, dim, sections, titled
 from ckptscope.render.layout.numbers import format_shape
@@ -54,8 +54,8 @@ def _facts(overview: Overview) -> Iterator[tuple[str, Line]]:
         "graph",
         f"{overview.dialect}, {plural(overview.nodes, 'node')}, {plural(len(overview.ops), 'op type')}",
     )
-    if overview.dialect is Dialect.ONNX and overview.opsets:
-        yield "opsets", ", ".join(f"{name or 'ai.onnx'} {number}" for name, number in overview.opsets.items())
+    if (default := overview.dialect.default_domain) and overview.opsets:
+        yield "opsets", ", ".join(f"{name or default} {number}" for name, number in overview.opsets.items())
     if len(overview.parts) > 1:
         yield "nodes", ", ".join(f"{count:,} {part}" for part, count in overview.parts.items())
 

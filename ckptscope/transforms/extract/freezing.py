@@ -4,7 +4,6 @@ A variable flows through a graph as a handle or a reference. Each op that it rea
 gives way to its counterpart for plain values. A variable that reaches an op with no counterpart is `stuck`.
 """
 
-import re
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,15 +12,21 @@ from typing import Any, NamedTuple, TypeAlias, cast
 import numpy as np
 
 from ckptscope.limits import MAX_NESTING, check_limit
-from ckptscope.model import DType, Function, FunctionKey, FunctionRef, Graph, Node, Shape, Tensor, ValueType
+from ckptscope.model import (
+    DType,
+    Family,
+    Function,
+    FunctionKey,
+    FunctionRef,
+    Graph,
+    Node,
+    Shape,
+    Tensor,
+    ValueType,
+)
 from ckptscope.model.dtypes import DTYPES
-from ckptscope.transforms.extract.inlining import CALL_OPS
-from ckptscope.transforms.extract.nodes import in_order, tf_constant, tf_node, unused_name
+from ckptscope.transforms.extract.nodes import sorted_nodes, tf_constant, tf_node, unused_name
 
-_PASSING_OPS = frozenset({"Identity", "Switch", "Enter"})
-_NEEDS_REFERENCE = re.compile(r"Assign|(Sparse)?Apply|Scatter(?!Nd$)|CountUpTo|StridedSliceAssign|Ref[A-Z]")
-_LOOP_OPS = frozenset({"While", "StatelessWhile"})
-_BRANCH_OPS = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
 _MAX_FUNCTIONS = 100_000
 
 
@@ -54,7 +59,7 @@ class Freezer:
 
     def _graph(self, graph: Graph, carried: dict[str, Frozen]) -> Graph:
         replacements = {}
-        for node in in_order(graph):
+        for node in sorted_nodes(graph):
             replacements[node.name], results = self._node(node, tuple(map(carried.get, node.inputs)), graph)
             carried.update((value, each) for value, each in zip(node.outputs, results, strict=False) if each)
         types = {value: ValueType(each.dtype) for value, each in carried.items()}
@@ -67,25 +72,28 @@ class Freezer:
         if node.function_key in self._stored:
             name, results = self._function(node.op, handles)
             return [node._replace(op=name)], results
-        if node.op in CALL_OPS | _BRANCH_OPS | _LOOP_OPS:
-            return self._control(node, handles)
+        facts = graph.dialect.facts(node)
+        if facts.family in (Family.CALL, Family.BRANCH, Family.LOOP):
+            return self._control(node, facts.family, handles)
         if node.op == "IdentityN":
             return [_with(node, T=_retyped(node.attributes.get("T", ()), handles))], handles
         if flow and (first := flow[0]):
             op = node.op if first.is_resource else node.op.removeprefix("Ref")
-            if op in _PASSING_OPS and (first.is_resource or op != node.op):
+            if facts.family in (Family.IDENTITY, Family.SWITCH, Family.ENTER) and (
+                first.is_resource or op != node.op
+            ):
                 return [_with(node._replace(op=op), T=first.dtype)], (first,) * len(node.outputs)
             if replacement := _reading_nodes(node, first.dtype, graph):
                 return replacement, ()
         self._stick(handles)
-        if _NEEDS_REFERENCE.match(node.op):
-            self._stick(flow if "Apply" in node.op or node.op.startswith("Ref") else flow[:1])
+        needs_all = facts.family is Family.OPTIMIZER or node.op.startswith("Ref")
+        self._stick(flow if needs_all else [each for at, each in enumerate(flow) if at in facts.writes])
         return [self._with_functions(node, ())[0]], ()
 
-    def _control(self, node: Node, handles: _Flow) -> tuple[list[Node], _Flow]:
-        arguments = handles[1:] if node.op in _BRANCH_OPS else handles
+    def _control(self, node: Node, family: Family, handles: _Flow) -> tuple[list[Node], _Flow]:
+        arguments = handles[1:] if family is Family.BRANCH else handles
         node, returned = self._with_functions(node, arguments)
-        if node.op in _LOOP_OPS:
+        if family is Family.LOOP:
             flows = [arguments, *returned.get("body", ())]
         else:
             flows = [flow for each in returned.values() for flow in each]

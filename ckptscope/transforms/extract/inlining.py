@@ -1,20 +1,19 @@
 """Putting a function's body in place of its call, so that a cut can pass through it."""
 
-import re
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, cast
 
+from ckptscope.dialects.onnx import ONNX
 from ckptscope.errors import UnsupportedError, UsageError, quote_names
-from ckptscope.model import AttributeRef, Dialect, Function, Graph, Node
+from ckptscope.model import AttributeRef, Family, Function, Graph, Node
 from ckptscope.model.graph import Attributes
 from ckptscope.model.nesting import Address, inner_graphs
 from ckptscope.transforms.extract.nodes import graphs_within, tf_node
 
-CALL_OPS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
-_WRITING_OP = re.compile("Assign|Apply|Scatter|CountUpTo|Insert|Import|Remove|Initialize(?!d)")
-_READING_OPS = CALL_OPS | {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "If", "While", "Case"}
+_WRITING = {Family.ASSIGN, Family.UPDATE, Family.OPTIMIZER, Family.TABLE_UPDATE, Family.TABLE_FILL}
+_READING = {Family.READ, Family.LOOKUP, Family.CALL, Family.BRANCH, Family.LOOP}
 
 
 def with_calls_inlined(graph: Graph, addresses: Iterable[Address]) -> Graph:
@@ -27,7 +26,9 @@ def with_calls_inlined(graph: Graph, addresses: Iterable[Address]) -> Graph:
             if name not in done:
                 node = graph.by_name[name]
                 inners = inner_graphs(node, graph.functions)
-                function = inners[0].function if node.op in CALL_OPS or not inners[0].label else None
+                function = (
+                    inners[0].function if graph.family(node) is Family.CALL or not inners[0].label else None
+                )
                 if function is None:
                     raise UsageError(
                         f"{address.name!r} is inside the {node.op} {name!r}, where it has no single value",
@@ -41,7 +42,7 @@ def with_calls_inlined(graph: Graph, addresses: Iterable[Address]) -> Graph:
 
 def _inline(graph: Graph, call: Node, function: Function) -> Graph:
     body, prefix = function.body, f"{call.name}/"
-    given = call.attributes["f"].attributes if call.op in CALL_OPS else call.attributes
+    given = call.attributes["f"].attributes if graph.family(call) is Family.CALL else call.attributes
     passed = dict(zip(body.inputs, call.inputs, strict=False))
 
     def rename(value: str) -> str:
@@ -49,7 +50,7 @@ def _inline(graph: Graph, call: Node, function: Function) -> Graph:
         return "" if is_omitted else prefix + value
 
     inner = _renamed(body, prefix, rename, {**function.attributes, **given})
-    splice = _splice_onnx if graph.dialect is Dialect.ONNX else _splice_tensorflow
+    splice = _splice_onnx if graph.dialect is ONNX else _splice_tensorflow
     nodes = list(splice(graph, call, function, inner))
     if clashes := [node.name for node in nodes if node.name != call.name and node.name in graph.by_name]:
         message = f"the call {call.name!r} cannot be opened up: there is another {quote_names(clashes)}"
@@ -112,9 +113,9 @@ def _splice_onnx(graph: Graph, call: Node, function: Function, inner: Graph) -> 
 def _splice_tensorflow(graph: Graph, call: Node, function: Function, inner: Graph) -> Iterator[Node]:
     # TensorFlow makes a function's results wait for all its reads of variables. Where nothing writes,
     # that order means nothing, and it would pull the whole body into every cut.
-    ops = {node.op for each in graphs_within(function.body, graph.functions) for node in each.nodes}
-    writes = any(map(_WRITING_OP.search, ops))
-    idle = set() if writes else {node.name for node in inner.nodes if node.op in _READING_OPS}
+    within = (node for each in graphs_within(function.body, graph.functions) for node in each.nodes)
+    writes = not _WRITING.isdisjoint(map(graph.family, within))
+    idle = set() if writes else {node.name for node in inner.nodes if graph.family(node) in _READING}
     for passed, argument in zip(call.inputs, inner.inputs, strict=False):
         node = tf_node(argument.removesuffix(":0"), "Identity", [passed], T=graph.type_of(passed).dtype)
         yield node._replace(control_inputs=call.control_inputs)

@@ -1,15 +1,13 @@
 """Making and ordering nodes."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
-from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from ckptscope.errors import CorruptFileError
 from ckptscope.limits import MAX_NESTING, check_limit
-from ckptscope.model import Function, FunctionKey, Graph, Node, Tensor
+from ckptscope.model import Family, Function, FunctionKey, Graph, Node, Tensor
 from ckptscope.model.nesting import inner_graphs
-
-_BACK_EDGE_OPS = frozenset({"NextIteration", "RefNextIteration"})
+from ckptscope.model.walk import EdgeIndex, in_order
 
 
 def tf_node(name: str, op: str, inputs: Sequence[str] = (), count: int = 1, **attributes: Any) -> Node:
@@ -27,20 +25,16 @@ def unused_name(name: str, taken: Container[str]) -> str:
     return name
 
 
-def in_order(graph: Graph) -> Sequence[Node]:
+def sorted_nodes(graph: Graph) -> Sequence[Node]:
     """Each node after those whose values it reads, but for the back edges of TensorFlow 1 loops."""
-    places = {node.name: at for at, node in enumerate(graph.nodes)}
-    earlier = {}
-    for at, node in enumerate(graph.nodes):
-        makers = filter(None, map(graph.producers.get, graph.reads(node)))
-        earlier[at] = [places[maker.name] for maker in makers if maker.op not in _BACK_EDGE_OPS]
-    if all(before < at for at, befores in earlier.items() for before in befores):
-        return graph.nodes
-    try:
-        return [graph.nodes[at] for at in TopologicalSorter(earlier).static_order()]
-    except CycleError as error:
-        name = graph.nodes[error.args[1][0]].name
-        raise CorruptFileError(f"the node {name!r} depends on itself", hint="The graph is damaged.") from None
+    back = {at for at, node in enumerate(graph.nodes) if graph.family(node) is Family.NEXT_ITERATION}
+    order = in_order([[at for at in makers if at not in back] for makers in EdgeIndex(graph).reads])
+    for stuck in sorted({*range(len(graph.nodes))} - {*order}):
+        name = graph.nodes[stuck].name
+        raise CorruptFileError(
+            f"the node {name!r} depends on itself or on a cycle", hint="The graph is damaged."
+        )
+    return [graph.nodes[at] for at in order]
 
 
 def graphs_within(graph: Graph, functions: Mapping[FunctionKey, Function]) -> Iterator[Graph]:

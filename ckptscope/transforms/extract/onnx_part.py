@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ckptscope.model import Graph, ValueType
-from ckptscope.model.pruning import prune
-from ckptscope.transforms.extract.nodes import graphs_within, in_order, unused_name
+from ckptscope.model.walk import prune
+from ckptscope.transforms.extract.nodes import graphs_within, sorted_nodes, unused_name
 from ckptscope.transforms.extract.port_types import Port
 
 _FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
@@ -17,7 +17,7 @@ def onnx_part(graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port]) -> 
     read = set(cut.sources) - fed.keys()
     initializers = {name: tensor for name, tensor in graph.initializers.items() if name in read}
     lists_all = graph.details["ir_version"] < _FIRST_IR_WITH_PLAIN_INITIALIZERS
-    listed = {*initializers} if lists_all else {*graph.inputs}
+    listed = {*initializers} if lists_all else {*graph.declared_inputs}
     defaults = {
         name: graph.types.get(name) or ValueType(tensor.dtype, tensor.shape)
         for name, tensor in initializers.items()
@@ -38,8 +38,9 @@ def onnx_part(graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port]) -> 
     inner: Mapping[str, ValueType] = {} if is_retyped else graph.types
     return replace(
         part,
-        nodes=tuple(in_order(part)),
-        inputs=(*fed, *defaults),
+        nodes=tuple(sorted_nodes(part)),
+        inputs=tuple(fed),
+        details={**graph.details, "inputs": (*fed, *defaults)},
         outputs=tuple(port.name for port in outputs),
         types={name: inner[name] for name in part.producers if name in inner}
         | defaults

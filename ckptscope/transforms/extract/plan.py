@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ckptscope.analysis.run.request import chosen_signature
-from ckptscope.errors import CorruptFileError, UnknownNameError, UsageError, quote_names
-from ckptscope.model import Dialect, Graph, Model, ValueType
-from ckptscope.model.nesting import Address, resolve
-from ckptscope.model.pruning import prune
+from ckptscope.dialects.onnx import ONNX
+from ckptscope.errors import CorruptFileError, UsageError, quote_names
+from ckptscope.model import Graph, Model, Signature, ValueType
+from ckptscope.model.nesting import Address
+from ckptscope.model.walk import prune
 from ckptscope.runtime.session import Session, prepare
 from ckptscope.transforms.extract.inlining import with_calls_inlined
 from ckptscope.transforms.extract.onnx_part import onnx_part
@@ -35,12 +35,12 @@ class Part:
 
 def plan_extract(model: Model, request: Request) -> Part:
     """The model's own inputs that the outputs still need become inputs of the part too."""
-    signature = chosen_signature(model, request.signature)
-    input_keys, output_keys = (signature.inputs, signature.outputs) if signature else ({}, {})
-    starts = [_address(model, name, input_keys) for name in request.inputs]
-    ends = [_address(model, name, output_keys) for name in request.outputs]
-    keys = {**output_keys, **input_keys}
-    given = {_address(model, name, keys).name: declared for name, declared in request.types.items()}
+    signature = model.signature(request.signature)
+    starts = [_address(model, name, signature, is_fed=True) for name in request.inputs]
+    ends = [_address(model, name, signature, is_fed=False) for name in request.outputs]
+    given = {
+        _address(model, name, signature, is_fed=True).name: stated for name, stated in request.types.items()
+    }
     graph = with_calls_inlined(model.require_graph(), [*starts, *ends])
     model = replace(model, graph=graph)
     named, outputs = (list(dict.fromkeys(each.name for each in side)) for side in (starts, ends))
@@ -49,18 +49,14 @@ def plan_extract(model: Model, request: Request) -> Part:
         message = f"--type names {quote_names(strays)}, which is no input or output of the part"
         raise UsageError(message, hint=f"They are {quote_names([*inputs, *outputs], 20)}.")
     fed, fetched = _ports(model, inputs, outputs, given)
-    if graph.dialect is Dialect.ONNX:
+    if graph.dialect is ONNX:
         return Part(onnx_part(graph, fed, fetched), fed, fetched, tuple(warnings))
     part, cautions = tensorflow_part(model, fed, fetched)
     return Part(part, fed, fetched, (*warnings, *cautions))
 
 
-def _address(model: Model, name: str, keys: Mapping[str, str]) -> Address:
-    try:
-        address = resolve(model.require_graph(), keys.get(name, name))
-    except UnknownNameError as error:
-        error.where = model.path
-        raise
+def _address(model: Model, name: str, signature: Signature | None, *, is_fed: bool) -> Address:
+    address = model.address(name, signature, is_fed=is_fed)
     if address.is_node:
         raise UsageError(f"{name!r} is an operation with no output", hint="A graph is cut at tensors.")
     return address
@@ -94,7 +90,7 @@ def _ports(
 ) -> tuple[tuple[Port, ...], tuple[Port, ...]]:
     """ONNX needs a type and a rank for each. TensorFlow needs only the element types of the inputs."""
     graph = model.require_graph()
-    is_strict = graph.dialect is Dialect.ONNX
+    is_strict = graph.dialect is ONNX
     ports = find_ports(model, inputs, outputs, given, try_running=[*inputs, *(outputs if is_strict else ())])
     if is_strict:
         unknown = [name for name, port in ports.items() if not port.is_known]

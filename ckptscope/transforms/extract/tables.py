@@ -4,20 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ckptscope.errors import RunError, UnsupportedError
-from ckptscope.model import Model, Node, Tensor
+from ckptscope.model import Family, Model, Node, Tensor
 from ckptscope.runtime.session import Session
 from ckptscope.transforms.extract.nodes import tf_constant, tf_node, unused_name
 
 _USUAL_NAME = "init_all_tables"
 
 
-def is_table(node: Node) -> bool:
-    return node.op.startswith(("HashTable", "MutableHashTable", "MutableDenseHashTable"))
-
-
 def table_setup(model: Model, part: Sequence[Node]) -> list[Node]:
     """Nodes that fill the tables of `part`. Running the last one runs them all."""
-    tables = list(filter(is_table, part))
+    tables = [node for node in part if model.require_graph().family(node) is Family.TABLE]
     if not tables:
         return []
     taken = {node.name for node in part}

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from ckptscope.errors import NotFoundError, UnsupportedError, quote_names
-from ckptscope.model import Graph, Model, Node, Shape, Tensor, Variable
-from ckptscope.model.pruning import prune
+from ckptscope.model import Family, Graph, Model, Node, Shape, Tensor, Variable
+from ckptscope.model.walk import prune
 from ckptscope.runtime.state import sharing_key
 from ckptscope.transforms.extract.freezing import Freezer, Frozen
 from ckptscope.transforms.extract.nodes import tf_constant, tf_node, unused_name
 from ckptscope.transforms.extract.port_types import Port
-from ckptscope.transforms.extract.tables import is_table, table_setup
+from ckptscope.transforms.extract.tables import table_setup
 
 _HANDLE_OP = "VarHandleOp"
 
@@ -64,7 +64,9 @@ def _refuse_unreachable_state(part: Graph, fed_and_stuck: set[str], model: Model
         message = f"the part updates {quote_names(sorted(fed_and_stuck))}, which --input makes a plain tensor"
         raise UnsupportedError(message, where=model.path, hint="Cut after the update.")
     for function in part.functions.values():
-        for node in (node for node in function.body.nodes if node.op == _HANDLE_OP or is_table(node)):
+        for node in (
+            node for node in function.body.nodes if node.op == _HANDLE_OP or part.family(node) is Family.TABLE
+        ):
             message = f"{node.name!r}, a {node.op} in the function {function.name!r}, cannot be given values"
             raise UnsupportedError(message, where=model.path, hint="Cut after the call of that function.")
 

@@ -8,7 +8,6 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 
-from ckptscope.analysis.graph.references import graph_values, stored_tensor
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import CollectionItem, Reference, Tensor, Variable
 from ckptscope.render.collections import item_cells, plain_item
@@ -65,7 +64,7 @@ class CollectionsView(View):
     def reveal(self, target: tuple[str, Tensor]) -> None:
         key, tensor = target
         self.search.action_leave()
-        self._wanted = next(iter(graph_values(self.workspace.model, tensor)), None)
+        self._wanted = next(iter(self.workspace.model.graph_values.get(tensor.name, ())), None)
         self.keys.move_to(self.keys.rows.index(key))
 
     def selected(self) -> Selected | None:
@@ -78,7 +77,7 @@ class CollectionsView(View):
             return Selected(key, command)
         if not isinstance(item, Variable | Reference):
             return Selected(str(plain_item(item)), command)
-        return Selected(item.name, command, stored_tensor(self.workspace.model, item.name), item.name)
+        return Selected(item.name, command, self.workspace.model.stored_tensor(item.name), item.name)
 
     def on_input_changed(self) -> None:
         self._apply_scope()
@@ -122,7 +121,7 @@ class CollectionsView(View):
             self.items.focus()
         elif not isinstance(item, Variable | Reference):
             self.show_message("This is a plain value, which is no part of the graph.")
-        elif (tensor := stored_tensor(self.workspace.model, item.name)) is not None:
+        elif (tensor := self.workspace.model.stored_tensor(item.name)) is not None:
             self.post_message(GoTo("variables", tensor))
         else:
             self.post_message(GoTo("graph", item.name))

@@ -19,7 +19,6 @@ from ckptscope.analysis.graph.outline import (
     outline,
     producers,
 )
-from ckptscope.analysis.graph.references import stored_tensor
 from ckptscope.analysis.inspect.search import name_test
 from ckptscope.errors import NotFoundError
 from ckptscope.model import Graph, Node
@@ -124,7 +123,7 @@ class GraphView(View):
             return (
                 None if item is None else Selected(item.name or self.workspace.model.path, command("graph"))
             )
-        tensor = None if place.scope.path else stored_tensor(self.workspace.model, place.name)
+        tensor = None if place.scope.path else self.workspace.model.stored_tensor(place.name)
         fetch = next(iter(place.outputs), place.name)
         return Selected(place.name, command("graph", "--node", place.name), tensor, fetch)
 
@@ -186,7 +185,7 @@ class GraphView(View):
 
     def action_producer(self) -> None:
         self._step(
-            lambda placed: [producer for _, producer in producers(self._top, placed) if producer],
+            lambda placed: [producer for _, producer in producers(placed) if producer],
             "has no inputs",
         )
 
@@ -212,4 +211,4 @@ class GraphView(View):
 
     def action_leave_body(self) -> None:
         if self.scope is not None and self.scope.path:
-            self.reveal(enclosing(self._top, self.scope)[-1])
+            self.reveal(enclosing(self.scope)[-1])

@@ -10,7 +10,7 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from ckptscope.analysis.graph import Port, likely_outputs
+from ckptscope.analysis.graph.ports import Port, likely_outputs
 from ckptscope.analysis.run.execute import RunReport, run_model
 from ckptscope.analysis.run.needs import needed_feeds
 from ckptscope.analysis.run.non_finite import Culprit

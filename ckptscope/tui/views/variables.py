@@ -104,10 +104,9 @@ class VariablesView(View, ScopeTreeModel):
         if isinstance(item, Scope):
             match = ("--match", item.name.rstrip("/.")) if item.name else ()
             return Selected(item.name or self.workspace.model.path, command("inspect", *match))
-        from ckptscope.analysis.graph.references import graph_values
 
         entry = entry_of(item)
-        fetch = next(iter(graph_values(self.workspace.model, entry.tensor)), None)
+        fetch = next(iter(self.workspace.model.graph_values.get(entry.tensor.name, ())), None)
         return Selected(entry.name, command("get-tensor", entry.name, "--stats"), entry.tensor, fetch)
 
     def draw(self, item: Item, label: str, width: int) -> Line:

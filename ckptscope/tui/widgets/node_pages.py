@@ -6,11 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ckptscope.analysis.graph import NodeRole, Port, likely_outputs, model_inputs
 from ckptscope.analysis.graph.nodes import Placed
 from ckptscope.analysis.graph.outline import Group, bodies_of, consumers, maker_of, producers, role_of
-from ckptscope.analysis.graph.references import stored_tensor
-from ckptscope.model import Model, ValueType
+from ckptscope.analysis.graph.ports import Port, likely_outputs, model_inputs
+from ckptscope.model import Model, NodeRole, ValueType
 from ckptscope.model.nesting import Scope
 from ckptscope.render.graph.nodes import attribute_text
 from ckptscope.render.graph.overview import type_name
@@ -47,11 +46,11 @@ def node_page(model: Model, placed: Placed) -> Page:
             _Reference(label, plural(len(body.graph.nodes), "node"), body)
             for label, body in bodies_of(top, placed)
         ],
-        "Inputs": [_value(value, producer) for value, producer in producers(top, placed)],
+        "Inputs": [_value(value, producer) for value, producer in producers(placed)],
         "Outputs": [_Reference(value, _type_text(graph.type_of(value))) for value in node.outputs if value],
         "Read by": [_node(other.node.name, other.node.op, other) for other in consumers(placed)],
     }
-    tensor = stored_tensor(model, node.name) if graph is top else None
+    tensor = model.stored_tensor(node.name) if graph is top else None
     attributes: list[Line] = [
         [dim(f"{key}  "), attribute_text(value)] for key, value in node.attributes.items()
     ]

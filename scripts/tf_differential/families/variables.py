@@ -1,6 +1,6 @@
 """Variables, and the ops that assign to them."""
 
-from ckptscope.model import Dialect
+from ckptscope.dialects.tensorflow import TENSORFLOW
 from ckptscope.runtime.registry import registered_ops
 from scripts.tf_differential.cases import Call, cases
 
@@ -100,7 +100,7 @@ _FLAGS = {
 }
 
 
-@cases(*(name for _, name, _ in registered_ops(Dialect.TENSORFLOW) if "Apply" in name), rtol=1e-4)
+@cases(*(name for _, name, _ in registered_ops(TENSORFLOW) if "Apply" in name), rtol=1e-4)
 def optimize(draw, op):
     rule, sparse, shape = op.partition("Apply")[2], "Sparse" in op, draw.shape(2, low=2)
     inputs, variables = [], []

@@ -1,11 +1,13 @@
 import pytest
 
-from ckptscope.analysis.graph import NodeRole, likely_outputs, model_inputs, node_roles, overview
 from ckptscope.analysis.graph.diagram import MAX_BOXES, diagram
 from ckptscope.analysis.graph.nodes import describe_node, find_node, nodes_of_op
+from ckptscope.analysis.graph.ports import likely_outputs, model_inputs
+from ckptscope.analysis.graph.summary import overview
+from ckptscope.dialects.tensorflow import TENSORFLOW
 from ckptscope.errors import UnknownNameError
-from ckptscope.model import Dialect, Graph, Model, Node
-from ckptscope.model.nesting import resolve
+from ckptscope.model import Graph, Model, Node, NodeRole
+from ckptscope.model.names import resolve
 from ckptscope.readers import open_model
 from tests.support import path_of
 
@@ -35,7 +37,7 @@ def tf_model(*rows):
         Node(name, op, tuple(f"{read}:0" for read in reads), (f"{name}:0",)) for name, op, *reads in rows
     ]
     inputs = tuple(node.outputs[0] for node in nodes if node.op == "Placeholder")
-    return Model("graph.pb", "tf-graph", graph=Graph(Dialect.TENSORFLOW, tuple(nodes), inputs=inputs))
+    return Model("graph.pb", "tf-graph", graph=Graph(TENSORFLOW, tuple(nodes), inputs=inputs))
 
 
 @pytest.mark.parametrize(("case", "prediction"), PREDICTIONS.items())
@@ -62,11 +64,13 @@ def test_the_savers_file_name_is_no_input():
 
 def test_initializers_that_old_onnx_lists_as_inputs_are_left_out():
     graph = graph_of("onnx-old-opset")
-    assert len(model_inputs(graph)) == len(graph.inputs) - len(graph.initializers)
+    assert (
+        len(model_inputs(graph)) == len(graph.inputs) == len(graph.declared_inputs) - len(graph.initializers)
+    )
 
 
 def test_parts_agree_with_the_scopes_that_tensorflow_gave():
-    parts = node_roles(graph_of("mlp-adam-train"))
+    parts = graph_of("mlp-adam-train").roles
     for scope, part in [
         ("save/", NodeRole.SAVER),
         ("gradients/", NodeRole.GRADIENT),

@@ -4,8 +4,10 @@ import pytest
 import ckptscope
 from ckptscope.analysis.run.execute import run_model
 from ckptscope.analysis.run.request import Inputs, RunRequest
+from ckptscope.dialects.onnx import ONNX
+from ckptscope.dialects.tensorflow import TENSORFLOW
 from ckptscope.errors import NodeError, UnknownNameError
-from ckptscope.model import Dialect, Graph, Model, ValueType
+from ckptscope.model import Graph, Model, ValueType
 from ckptscope.model.dtypes import DTYPES
 from tests.runtime.graphs import tf_const, tf_node
 from tests.support import cases_with, path_of
@@ -19,7 +21,7 @@ def chosen(model, *fetches, **inputs):
 
 def with_input(shape, *nodes):
     types = {"x:0": ValueType(DTYPES["float32"], shape)}
-    graph = Graph(Dialect.TENSORFLOW, (tf_node("x", "Placeholder"), *nodes), inputs=("x:0",), types=types)
+    graph = Graph(TENSORFLOW, (tf_node("x", "Placeholder"), *nodes), inputs=("x:0",), types=types)
     return Model("graph.pb", "tf-graph", graph=graph)
 
 
@@ -84,7 +86,7 @@ def test_an_unknown_dimension_lists_the_free_ones():
 def test_a_decoders_mask_covers_its_cache_and_its_new_tokens(total):
     dims = {"ids": "length", "cache": "past_length", "mask": total}
     types = {name: ValueType(DTYPES["int64"], (1, dim)) for name, dim in dims.items()}
-    model = Model("model.onnx", "onnx", graph=Graph(Dialect.ONNX, (), inputs=tuple(types), types=types))
+    model = Model("model.onnx", "onnx", graph=Graph(ONNX, (), inputs=tuple(types), types=types))
     assert chosen(model, *types, dims={"length": 5})["mask"].shape == (1, 5)
     assert chosen(model, *types, dims={"length": 5, "past_length": 3})["mask"].shape == (1, 8)
 
@@ -100,6 +102,6 @@ def test_words_come_from_the_table_that_they_are_looked_up_in():
         tf_node("label", "LookupTableFindV2", "table", "x", "default"),
     )
     types = {"x:0": ValueType(DTYPES["string"], (40,))}
-    graph = Graph(Dialect.TENSORFLOW, nodes, inputs=("x:0",), types=types)
+    graph = Graph(TENSORFLOW, nodes, inputs=("x:0",), types=types)
     model = Model("graph.pb", "tf-graph", graph=graph, setup_ops=("fill",))
     assert set(chosen(model, "label")["x:0"]) == {b"won", b"lost"}

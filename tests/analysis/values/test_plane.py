@@ -6,7 +6,9 @@ from ckptscope.analysis.scan.scanner import Scanner
 from ckptscope.analysis.stats.describe import stats
 from ckptscope.analysis.values.conv_kernels import filter_axes, read_filters
 from ckptscope.analysis.values.plane import Plane
-from ckptscope.model import Dialect, Tensor
+from ckptscope.dialects.onnx import ONNX
+from ckptscope.dialects.tensorflow import TENSORFLOW
+from ckptscope.model import Tensor
 
 VALUES = np.random.default_rng(0).standard_normal((23, 3, 17))
 TENSOR = Tensor.from_array("t", VALUES)
@@ -34,8 +36,8 @@ def test_an_overview_has_the_largest_magnitude_of_each_pool(axes, plane, band_si
 @pytest.mark.parametrize(
     ("order", "dialect"),
     [
-        ((1, 2, 3, 0), Dialect.TENSORFLOW),
-        ((0, 3, 1, 2), Dialect.ONNX),
+        ((1, 2, 3, 0), TENSORFLOW),
+        ((0, 3, 1, 2), ONNX),
         ((1, 2, 3, 0), None),
         ((0, 3, 1, 2), None),
     ],

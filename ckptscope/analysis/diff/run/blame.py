@@ -3,34 +3,18 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ckptscope.analysis.diff.run.agreement import Agreement, Similarity, similarity
 from ckptscope.analysis.diff.run.recording import Activation
 from ckptscope.analysis.pairing.axes import identity, layouts, moved_axes, shape_class
+from ckptscope.model import Family
 
-_FAMILIES = {
-    "product": r"_?(Fused|Batch|QLinear)?(MatMul.*|Gemm)|Einsum",
-    "convolution": r"_?(Fused|Depthwise|QLinear)?Conv(\d[Dd].*|Transpose|Integer)?",
-    "pooling": r".*Pool(V2|3D)?",
-    "normalization": r"(Fused)?BatchNorm.*",
-    "add": r"Add(V2)?|BiasAdd",
-    "divide": r"(Real)?Div",
-    "mean": r"(Reduce)?Mean",
-    "join": r"Concat(V2)?",
-    "gather": r"(Resource)?Gather(V2)?",
-    "pad": r"(Mirror)?Pad(V2)?",
-    "resize": r"Resize.*|Upsample",
-    "activation": r".*[Ee]lu6?|(Hard)?(Sigmoid|Swish)|Tanh|Softplus|Softsign|Mish|Clip.*",
-    "reshape": r"Reshape|Flatten|Squeeze|Unsqueeze|ExpandDims",
-}
-_FAMILY = re.compile("|".join(f"(?P<{name}>{ops})" for name, ops in _FAMILIES.items()))
-_LAYERS = ("product", "convolution")
-_SPATIAL = ("convolution", "pooling", "normalization", "resize")
-_MOVING = ("reshape", "Transpose")
-_MAY_IDLE = ("Identity", "Mul", "Div")
+_LAYERS = (Family.MATMUL, Family.CONV)
+_SPATIAL = (Family.CONV, Family.POOL, Family.NORM, Family.RESIZE)
+_MOVING = (Family.RESHAPE, Family.TRANSPOSE)
+_MAY_IDLE = (Family.IDENTITY, Family.MULTIPLY, Family.DIVIDE)
 _NEAR = 0.3
 """A relative error at which two activations are still recognisably the same one."""
 _MUCH_CLOSER = 20
@@ -40,8 +24,9 @@ _HORIZON = 12
 
 def family(activation: Activation) -> str:
     """The same for ops that do one job, in any dialect."""
-    found = _FAMILY.fullmatch(activation.op)
-    return (found and found.lastgroup) or activation.op
+    return (
+        activation.op if activation.facts.family in (Family.OTHER, Family.MATH) else activation.facts.family
+    )
 
 
 class Trail(NamedTuple):
@@ -135,7 +120,7 @@ class _Search:
 
     def _is_coincidence(self, found: Similarity) -> bool:
         """Whether the models only take different routes, and come much closer again within the layer."""
-        if family(found.a) == family(found.b) and family(found.b) in (*_LAYERS, *_SPATIAL, "activation"):
+        if family(found.a) == family(found.b) and family(found.b) in (*_LAYERS, *_SPATIAL, Family.ACTIVATION):
             return False
         within = min(found.error, 1.0) / _MUCH_CLOSER
         return any(
@@ -148,7 +133,9 @@ class _Search:
         queue = [start]
         for each in queue:
             for reader in self._b.readers.get(each, ()) if len(queue) <= _HORIZON else ():
-                is_sum = family(reader) == "add" and any(p in self._agreement.matches for p in reader.parents)
+                is_sum = family(reader) is Family.ADD and any(
+                    p in self._agreement.matches for p in reader.parents
+                )
                 if not (reader in queue or is_sum or self._b.layers[reader] > self._b.layers[start] + 1):
                     queue.append(reader)
         return queue[1:]
@@ -160,7 +147,9 @@ class _Search:
             while family(theirs) in _MOVING and theirs in self._agreement.matches:
                 theirs = theirs.parents[0]
             before = (
-                self._matches(theirs.parents) & self._matches([theirs]) if theirs.op in _MAY_IDLE else set()
+                self._matches(theirs.parents) & self._matches([theirs])
+                if family(theirs) in _MAY_IDLE
+                else set()
             )
             for ours in self._a.origins if before else ():
                 is_step = family(ours) not in (*_MOVING, *_LAYERS) and before.issuperset(ours.parents)
@@ -180,7 +169,7 @@ class _Search:
                 continue
             moved_a, moved_b = moves_a[:-1] or moves_a, moves_b[:-1]
             if culprit := next(
-                (each for each in moved_b if each.op == "Transpose"), next(iter(moved_b), None)
+                (each for each in moved_b if family(each) is Family.TRANSPOSE), next(iter(moved_b), None)
             ):
                 other = min(
                     moved_a, key=lambda each: (family(each) != family(culprit), not _fits(each, culprit))
@@ -195,9 +184,10 @@ class _Search:
             next((match.permutation for match in matches if match.a is ours), None),
         )
         fine = list(layouts(len(shape))) if family(reader) in _SPATIAL else [identity(len(shape))]
-        if reader.op == "Gemm" or (family(reader) == "product" and ours.op != theirs.op):
+        is_turned = reader.facts.layouts not in ((), ("oi", "io"))
+        if family(reader) is Family.MATMUL and (is_turned or ours.op != theirs.op):
             return way is not None  # An attribute may do the transposing.
-        if family(reader) not in (*_SPATIAL, "product", "reshape"):
+        if family(reader) not in (*_SPATIAL, Family.MATMUL, Family.RESHAPE):
             return way is not None  # Most ops take any layout.
         return way is not None and moved_axes(shape, way) in [moved_axes(shape, each) for each in fine]
 
@@ -234,7 +224,7 @@ def _moves_to(activation: Activation) -> list[Activation]:
 
 
 def _is_fusable(activation: Activation) -> bool:
-    return bool(activation.weights) or family(activation) in ("Identity", "reshape")
+    return bool(activation.weights) or family(activation) in (Family.IDENTITY, Family.RESHAPE)
 
 
 def _fits(a: Activation, b: Activation) -> bool:

@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ckptscope.analysis.diff.side import plain_name
 from ckptscope.analysis.pairing.axes import Permutation, inverse, layouts
-from ckptscope.analysis.run.request import Inputs, chosen_signature, resolve_feeds
+from ckptscope.analysis.run.request import Inputs, resolve_feeds
 from ckptscope.errors import UnknownNameError, UsageError
 from ckptscope.model import Kind, Model, ValueType
 from ckptscope.model.graph import Dim
-from ckptscope.model.nesting import resolve
+from ckptscope.model.names import plain_name
 from ckptscope.runtime.plan import MissingFeed
 
 Layout = int
@@ -74,7 +73,7 @@ def given_feeds(a: Model, b: Model, inputs: Inputs) -> tuple[dict[str, Any], dic
     """Each feed goes to the models that know its name."""
     for name in (*inputs.values, *inputs.typed):
         if not _knows(a, name, inputs) and not _knows(b, name, inputs):
-            resolve(a.require_graph(), name)
+            a.address(name)
 
     def own(model: Model) -> dict[str, Any]:
         values = {name: value for name, value in inputs.values.items() if _knows(model, name, inputs)}
@@ -91,9 +90,8 @@ def signature_of(model: Model, inputs: Inputs) -> str | None:
 
 
 def _knows(model: Model, name: str, inputs: Inputs) -> bool:
-    signature = chosen_signature(model, signature_of(model, inputs))
     try:
-        resolve(model.require_graph(), signature.inputs.get(name, name) if signature else name)
+        model.address(name, model.signature(signature_of(model, inputs)), is_fed=True)
     except UnknownNameError:
         return False
     return True

@@ -9,13 +9,11 @@ from typing import Any
 import numpy as np
 
 from ckptscope.analysis.diff.run.count_sketch import CountSketch, count_sketch
-from ckptscope.model import Graph, Node
+from ckptscope.model import Family, Graph, Node, OpFacts
 from ckptscope.model.nesting import inner_graphs, scopes
 from ckptscope.runtime.arrays import DEAD, is_array, is_float
 from ckptscope.runtime.observer import NodeEvent
 
-_MEASURING = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
-"""Their results do not depend on the values that they read."""
 _MAX_SHOWN = 8
 FLOAT32_EPSILON = 2.0**-23
 _FLOAT64_EPSILON = 2.0**-52
@@ -38,6 +36,7 @@ class Activation:
     """How many float arrays the node reads that do not depend on the inputs."""
     constants: Mapping[int, Any] = field(default_factory=dict)
     """Such inputs as have only a few values, by position."""
+    facts: OpFacts = field(default_factory=OpFacts)
 
     @property
     def op(self) -> str:
@@ -49,7 +48,7 @@ class Recording:
 
     def __init__(self, graph: Graph, feeds: Mapping[str, Any]) -> None:
         self.activations: list[Activation] = []
-        self._links = _links(graph)
+        self._dialect, self._links = graph.dialect, _links(graph)
         self._live: dict[str, tuple[Activation, ...]] = {}
         self._narrow: dict[str, float] = {}
         """The epsilon of constants that have been through a type narrower than float32."""
@@ -74,7 +73,8 @@ class Recording:
 
     def __call__(self, event: NodeEvent) -> None:
         node = event.node
-        if node.op in _MEASURING:
+        facts = self._dialect.facts(node)
+        if facts.family is Family.SHAPE:
             return
         names = [event.prefix + name for name in node.inputs]
         stated = {
@@ -85,7 +85,7 @@ class Recording:
         epsilons = [self._narrow.get(names[at]) or _epsilon(value.dtype) for at, value in stated.items()]
         for local, value in zip(node.outputs, event.outputs, strict=False):
             name = event.prefix + local
-            if not local or value is DEAD or (name in self._live and node.op != "Merge"):
+            if not local or value is DEAD or (name in self._live and facts.family is not Family.MERGE):
                 continue
             parents = self.behind(self._links.get(name) or names)
             if name in self._live:  # A loop's variable, whose last value comes from the body too.
@@ -104,6 +104,7 @@ class Recording:
                     parents,
                     sum(is_float(each.dtype) for each in stated.values()),
                     {at: each.tolist() for at, each in stated.items() if each.size <= _MAX_SHOWN},
+                    facts,
                 )
                 self._live[name] = (self._add(activation),)
             else:
@@ -133,7 +134,7 @@ def _links(graph: Graph) -> dict[str, list[str]]:
 
 def _crossings(node: Node, outside: str, top: Graph) -> Iterator[tuple[str, str]]:
     for inner in inner_graphs(node, top.functions):
-        inside, body, is_call = outside + inner.prefix, inner.graph, inner.label in ("", "f")
+        inside, body, is_call = outside + inner.prefix, inner.graph, inner.is_call
         step = 1 if is_call else -1  # Branches and loops take their conditions first.
         for argument, given in zip(body.inputs[::step], node.inputs[::step], strict=False):
             yield inside + argument, outside + given

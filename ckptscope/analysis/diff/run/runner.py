@@ -12,11 +12,10 @@ from ckptscope.analysis.diff.run.agreement import similarity
 from ckptscope.analysis.diff.run.count_sketch import count_sketch
 from ckptscope.analysis.diff.run.recording import Activation, Recording
 from ckptscope.analysis.graph.ports import likely_outputs
-from ckptscope.analysis.graph.ranking import LOSS
-from ckptscope.analysis.run.request import chosen_signature, resolve_fetch
+from ckptscope.analysis.run.request import resolve_fetch
 from ckptscope.errors import CkptscopeError, NodeError, UnknownNameError, UsageError
-from ckptscope.model import Model, ValueType
-from ckptscope.model.nesting import resolve
+from ckptscope.model import Model
+from ckptscope.model.graph import LOSS
 from ckptscope.model.storage.base import Values
 from ckptscope.runtime.arrays import is_array, is_float
 from ckptscope.runtime.backend import Backend
@@ -44,7 +43,7 @@ class Runner:
     ) -> None:
         self.model, self.given = model, given
         self._backend, self._seed = backend, seed
-        self._signature = chosen_signature(model, signature)
+        self._signature = model.signature(signature)
         self.known_fetches = {text: name for text in fetches if (name := self._find(text))}
         self.is_guessed = False
         """Whether the model does not say what its outputs are."""
@@ -52,7 +51,7 @@ class Runner:
         findings = prepare(self._session(), self.outputs, given).findings
         self.node_count = findings.node_count
         self.missing = findings.missing_feeds
-        self.inputs = [*(MissingFeed(name, self._type_of(name)) for name in given), *self.missing]
+        self.inputs = [*(MissingFeed(name, self.model.address(name).type) for name in given), *self.missing]
         order = {name: at for at, name in enumerate(model.require_graph().inputs)}
         self.inputs.sort(key=lambda feed: order.get(feed.name, len(order)))
 
@@ -64,10 +63,6 @@ class Runner:
             return resolve_fetch(self.model, self._signature, text).tensor
         except UnknownNameError:
             return None
-
-    def _type_of(self, name: str) -> ValueType:
-        address = resolve(self.model.require_graph(), name)
-        return address.scope.graph.type_of(address.local_name)
 
     def _default_outputs(self) -> list[str]:
         """Of guesses, the likeliest, and the other predictions that need no more inputs than it does."""
@@ -114,7 +109,7 @@ class Runner:
 
     def _as_fed(self, name: str, value: Any) -> Any:
         try:
-            return convert_feed(value, self._type_of(name), check_shape=False)
+            return convert_feed(value, self.model.address(name).type, check_shape=False)
         except FeedError:  # The session reports it, along with all else that is wrong.
             return None
 

@@ -117,9 +117,7 @@ def _register(name: str, update: _Update) -> None:
     prefixes = ("Resource",) if name in _RESOURCE_ONLY else ("", "Resource")
     for kind in ("Apply",) if name in _DENSE_ONLY else ("Apply", "SparseApply"):
         names = (f"{prefix}{kind}{name}" for prefix in prefixes)
-        tf_op(*names, cells=update.cells, host=("indices",), writes=True)(
-            update.adapter(sparse=kind != "Apply")
-        )
+        tf_op(*names, cells=update.cells, host=("indices",))(update.adapter(sparse=kind != "Apply"))
 
 
 for _name, (_rule, _count) in _RULES.items():

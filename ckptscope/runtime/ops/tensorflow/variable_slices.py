@@ -49,7 +49,6 @@ _register_scatters("Min", "min")
     "ResourceStridedSliceAssign",
     cells=("ref",),
     host=("begin", "end", "strides"),
-    writes=True,
     widen=False,
     ignore=("T", "Index"),
 )

@@ -63,7 +63,7 @@ def no_op(ctx: OpContext, *resources: Value) -> None:
     """Nodes run one at a time and never write in place, so there is nothing to arrange."""
 
 
-ASSIGNS: dict[str, Any] = {"cells": ("ref",), "writes": True, "widen": False, "ignore": ("dtype",)}
+ASSIGNS: dict[str, Any] = {"cells": ("ref",), "widen": False, "ignore": ("dtype",)}
 
 
 @tf_op("Assign", initializes=True, **ASSIGNS)

@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 
 from ckptscope import Session
+from ckptscope.dialects.tensorflow import TENSORFLOW
 from ckptscope.errors import LimitError, RunError
-from ckptscope.model import Dialect, Function, FunctionRef, Graph, Model
+from ckptscope.model import Function, FunctionRef, Graph, Model
 from ckptscope.model.dtypes import DTYPES
 from tests.runtime.graphs import run_tf_op, tf_const, tf_model, tf_node
 
 
 def function(name, *nodes, result):
-    return Function(name, Graph(Dialect.TENSORFLOW, nodes, inputs=("x:0",), outputs=(result,)))
+    return Function(name, Graph(TENSORFLOW, nodes, inputs=("x:0",), outputs=(result,)))
 
 
 def test_a_loop_that_never_ends_stops_at_the_limit():

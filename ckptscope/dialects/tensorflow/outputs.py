@@ -6,12 +6,11 @@ A prediction is at the end of the model's layers. Nothing reads it, or only a lo
 import re
 from collections.abc import Iterator
 
-from ckptscope.analysis.graph.parts import VARIABLE_OPS, NodeRole, NodeRoles, is_source
-from ckptscope.analysis.graph.wiring import in_order, reach
-from ckptscope.model import Graph, Kind, Node
+from ckptscope.dialects.tensorflow.roles import node_roles
+from ckptscope.model import Family, Graph, Kind, Node, NodeRole
+from ckptscope.model.graph import LOSS, UNREAD
+from ckptscope.model.walk import in_order, reach
 
-_REDUCTIONS = frozenset({"Mean", "Sum", "L2Loss", "Max", "Min", "All", "Any", "Prod"})
-_LOSS_OPS = re.compile(r".*CrossEntropyWithLogits|CTCLoss(V2)?|InTopK(V2)?|L2Loss")
 _COMPARISONS = frozenset({"Sub", "SquaredDifference"})
 _JOINS = frozenset({"Add", "AddV2", "ConcatV2"})
 """An input that only joins the result, as in a residual network, is no label."""
@@ -23,31 +22,33 @@ _LOSS_PLUMBING = _DECISIONS | {
     *("Log", "Neg", "Reshape", "ExpandDims", "Maximum", "Minimum", "ClipByValue", "Select", "SelectV2"),
     *("Abs", "Square", "Exp", "Log1p", "StopGradient", "NotEqual"),
 }
-_NO_RESULTS = frozenset({"Switch", "RefSwitch", "Enter", "RefEnter", "NextIteration", "LoopCond"})
+_NO_RESULTS = (Family.SWITCH, Family.ENTER, Family.NEXT_ITERATION, Family.LOOP_CONDITION)
 _LOSS_NAME = re.compile(r"loss|cost|xent|entropy|accuracy|metric|zero_fraction", re.IGNORECASE)
 _OUTPUT_NAME = re.compile(r"output|predict|prob|logit|score|(^|[/_])(y|out|pred)([/_]|$)", re.IGNORECASE)
 _GENERATOR_SCOPE = re.compile(r"(g|gen|generator)(_\d+)?/", re.IGNORECASE)
 
-UNREAD = "nothing in the model reads it"
 SCORED = "the loss is computed from it"
 DECIDED = "a decision is made from it"
 GENERATED = "the generator's result"
-LOSS = "a loss or metric"
 
 
-def rank_outputs(graph: Graph, roles: NodeRoles) -> list[tuple[str, str]]:
+def rank_outputs(graph: Graph) -> list[tuple[str, str]]:
     """Values with the reason for each, the likeliest first."""
-    return _Ranking(graph, roles).ranked()
+    return _Ranking(graph).ranked()
 
 
 class _Ranking:
-    def __init__(self, graph: Graph, roles: NodeRoles) -> None:
-        self._graph, self._nodes, self._edges = graph, graph.nodes, roles.wiring
-        self._model = {at for at, part in enumerate(roles.parts) if part is NodeRole.MODEL}
-        self._parts = roles.parts
-        self._sources = {at for at in roles.live if is_source(graph.nodes[at])}
+    def __init__(self, graph: Graph) -> None:
+        roles = node_roles(graph)
+        self._families, self._of_family = roles.families, roles.of_family
+        self._reductions = {at for at, node in enumerate(graph.nodes) if node.op == "L2Loss"}
+        self._reductions.update(roles.of_family(Family.REDUCE))
+        self._graph, self._nodes, self._edges = graph, graph.nodes, roles.edges
+        self._model = {at for at, role in enumerate(roles.roles) if role is NodeRole.MODEL}
+        self._roles = roles.roles
+        self._sources = roles.live & roles.sources
         self._live = (roles.live & self._model) | self._sources
-        self._updates = {at for at, part in enumerate(roles.parts) if part is NodeRole.OPTIMIZER}
+        self._updates = {at for at, role in enumerate(roles.roles) if role is NodeRole.OPTIMIZER}
         self._layers = self._find_layers()
         self._hidden = reach(
             (at for layer in self._layers for at in self._edges.reads[layer]), self._edges.reads
@@ -70,10 +71,10 @@ class _Ranking:
     def _last_resorts(self, ends: list[int]) -> list[int]:
         """In a graph that computes nothing from an input."""
         ends = [at for at in ends if not self._is_side_effect(at)] or self._variables()
-        return sorted(ends, key=lambda at: (self._nodes[at].op == "Const", -self._lengths[at]))
+        return sorted(ends, key=lambda at: (self._families[at] is Family.CONSTANT, -self._lengths[at]))
 
     def _variables(self) -> list[int]:
-        return self._edges.where(lambda node: node.op in VARIABLE_OPS and node.outputs)
+        return [at for at in self._of_family(Family.VARIABLE) if self._nodes[at].outputs]
 
     def _is_side_effect(self, at: int) -> bool:
         """Whether the value is there to update a variable, to log an input, or to be waited for."""
@@ -88,9 +89,9 @@ class _Ranking:
 
     def _is_end(self, at: int) -> bool:
         node, reads = self._nodes[at], self._edges.reads[at]
-        if not node.outputs or node.op in _NO_RESULTS:
+        if not node.outputs or self._families[at] in _NO_RESULTS:
             return False
-        if node.op == "Identity" and reads and self._nodes[reads[0]].op in _NO_RESULTS:
+        if node.op == "Identity" and reads and self._families[reads[0]] in _NO_RESULTS:
             return False
         readers = self._live if at in self._live else self._model
         return not any(other in readers for other in self._edges.readers[at])
@@ -101,13 +102,13 @@ class _Ranking:
         # Weights are updated from gradients; counters, moving averages and metrics are not.
         setters = (edges.reads[at] for at in self._updates if nodes[at].op.startswith("Assign"))
         averages = {
-            reads[0] for reads in setters if reads and self._parts[reads[-1]] is not NodeRole.GRADIENT
+            reads[0] for reads in setters if reads and self._roles[reads[-1]] is not NodeRole.GRADIENT
         }
         stored = self._variables() or edges.where(_is_frozen_weight)
         weights = reach(
             (at for at in stored if at in self._model and at not in averages and self._is_float(at)),
             edges.readers,
-            lambda at: at in self._model and at not in self._live and nodes[at].op not in _REDUCTIONS,
+            lambda at: at in self._model and at not in self._live and at not in self._reductions,
         )
         return {at for at in self._live if any(other in weights for other in edges.reads[at])}
 
@@ -116,10 +117,9 @@ class _Ranking:
 
     def _measure(self) -> tuple[list[int], list[int]]:
         """The most layers, and the most nodes, on a path to each node. A loop's body counts once."""
-        nodes, reads = self._nodes, self._edges.reads
-        back = {at for at, node in enumerate(nodes) if node.op.endswith("NextIteration")}
+        nodes, reads, back = self._nodes, self._edges.reads, set(self._of_family(Family.NEXT_ITERATION))
         earlier = [[other for other in others if other not in back] for others in reads]
-        for at in self._edges.where(lambda node: node.op in ("Exit", "RefExit")):
+        for at in self._of_family(Family.EXIT):
             merges = [merge for switch in reads[at] for merge in reads[switch][:1]]
             earlier[at] += [other for merge in merges for other in reads[merge][:2] if other in back]
         depths, lengths = [0] * len(nodes), [0] * len(nodes)
@@ -133,26 +133,25 @@ class _Ranking:
         """The nodes after the last layer that score the result, and all that follow from them."""
         edges, nodes, live = self._edges, self._nodes, self._live
         tail = live - self._layers - self._hidden
-        reduced = reach((at for at in tail if nodes[at].op in _REDUCTIONS), edges.reads, tail.__contains__)
+        reduced = reach(tail & self._reductions, edges.reads, tail.__contains__)
         labels = reach(self._sources & tail, edges.readers, lambda at: at in live and not self._depths[at])
 
         def is_loss(at: int) -> bool:
             node = nodes[at]
-            if _LOSS_OPS.fullmatch(node.op) or _LOSS_NAME.search(node.name):
+            if self._families[at] is Family.LOSS or _LOSS_NAME.search(node.name):
                 return True
             if at not in reduced or not self._depths[at]:
                 return False
             given = [other for other in edges.reads[at] if other in live and not self._depths[other]]
             if node.op in _COMPARISONS:
                 return bool(given)
-            return (node.op not in _JOINS and any(other in labels for other in given)) or self._is_total(node)
+            return (node.op not in _JOINS and any(other in labels for other in given)) or self._is_total(at)
 
         return reach(filter(is_loss, tail - self._sources), edges.readers, live.__contains__)
 
-    def _is_total(self, node: Node) -> bool:
-        return (
-            node.op in _REDUCTIONS and bool(node.outputs) and self._graph.type_of(node.outputs[0]).shape == ()
-        )
+    def _is_total(self, at: int) -> bool:
+        outputs = self._nodes[at].outputs
+        return at in self._reductions and bool(outputs) and self._graph.type_of(outputs[0]).shape == ()
 
     def _predictions(self, ends: list[int]) -> Iterator[tuple[str, str]]:
         nodes, maker = self._nodes, self._edges.maker
@@ -198,7 +197,7 @@ class _Ranking:
         node = self._nodes[at]
         score = 4 * self._depths[at] / max(deepest, 1) + 8 * (reason == GENERATED) + (reason == SCORED) / 2
         score += (node.op in _PROBABILITIES) + _is_named_as_output(node) - 2 * (node.op in _DECISIONS)
-        return score - (node.op in _REDUCTIONS), self._lengths[at]
+        return score - (at in self._reductions), self._lengths[at]
 
 
 def _is_named_as_output(node: Node) -> bool:

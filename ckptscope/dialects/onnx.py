@@ -1,0 +1,90 @@
+"""ONNX's ops, and those that onnxruntime adds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ckptscope.model import Dialect, Family, Node, NodeRole, OpFacts
+from ckptscope.model.facts import op
+
+_QUANTIZED_PAIR = "data scale zero_point kernel scale zero_point"
+_TABLE = {
+    "Constant": op(Family.CONSTANT),
+    "Identity": op(Family.IDENTITY),
+    "Cast": op(Family.CAST),
+    "(com.microsoft.)?DequantizeLinear": op(Family.DEQUANTIZE, "data scale zero_point"),
+    "(com.microsoft.)?QuantizeLinear": op(Family.OTHER, "data scale zero_point"),
+    "If": op(Family.BRANCH),
+    "Loop|Scan": op(Family.LOOP),
+    "Reshape": op(Family.RESHAPE, "data shape"),
+    "Flatten|Squeeze|Unsqueeze": op(Family.RESHAPE),
+    "Transpose": op(Family.TRANSPOSE),
+    "Slice|Split": op(Family.SLICE),
+    "Concat": op(Family.CONCAT),
+    "Pad": op(Family.PAD, "data setting setting setting"),
+    "Expand|Tile": op(Family.REPEAT),
+    "Gather": op(Family.LOOKUP, "data indices"),
+    "OneHot": op(Family.ONE_HOT, "indices depth setting"),
+    "Shape|Size": op(Family.SHAPE),
+    "ConstantOfShape": op(Family.FILL),
+    "MatMul|Gemm": op(Family.MATMUL, "data kernel bias", "oi", "io"),
+    "MatMulInteger": op(Family.MATMUL, "data kernel zero_point zero_point", "oi", "io"),
+    "QLinearMatMul": op(Family.MATMUL, f"{_QUANTIZED_PAIR} scale zero_point"),
+    "com.microsoft.QGemm": op(Family.MATMUL, f"{_QUANTIZED_PAIR} bias scale zero_point"),
+    "Einsum|com.microsoft.(Fused)?(MatMul.*|Gemm)": op(Family.MATMUL),
+    "Conv": op(Family.CONV, "data kernel bias", "ni*", "oi*"),
+    "ConvTranspose": op(Family.CONV, "data kernel bias", "", "io*"),
+    "ConvInteger": op(Family.CONV, "data kernel zero_point zero_point", "ni*", "oi*"),
+    "QLinearConv": op(Family.CONV, f"{_QUANTIZED_PAIR} scale zero_point bias"),
+    "com.microsoft.FusedConv": op(Family.CONV),
+    ".*Pool": op(Family.POOL),
+    "Resize|Upsample": op(Family.RESIZE, "data setting setting setting"),
+    "BatchNormalization": op(Family.NORM, "data gamma beta mean variance"),
+    "(Layer|Instance|Group|RMS)Normalization": op(Family.NORM, "data gamma beta"),
+    ".*Normalization": op(Family.NORM),
+    "Clip": op(Family.ACTIVATION, "data setting setting"),
+    ".*[Ee]lu|(Hard)?(Sigmoid|Swish)|Tanh|Softplus|Softsign|Mish": op(Family.ACTIVATION),
+    "(Log)?Softmax": op(Family.SOFTMAX),
+    "Dropout": op(Family.DROPOUT, "data rate setting"),
+    "Reduce.*": op(Family.REDUCE),
+    "Add|Sum": op(Family.ADD),
+    "Sub": op(Family.SUBTRACT),
+    "Mul": op(Family.MULTIPLY),
+    "Div": op(Family.DIVIDE),
+    "Neg|Abs": op(Family.SIGN),
+    "Floor": op(Family.FLOOR),
+    "Pow": op(Family.MATH, "data setting"),
+    "Exp|Log|Sqrt|Mean": op(Family.MATH),
+    "NonMaxSuppression": op(Family.OTHER, "data data setting setting setting"),
+    "Range": op(Family.OTHER, "setting setting setting"),
+    "ai.onnx.preview.training.Gradient": OpFacts(role=NodeRole.GRADIENT),
+    "ai.onnx.preview.training..*": OpFacts(role=NodeRole.OPTIMIZER),
+}
+
+
+class _Onnx(Dialect):
+    kernel_layout = "oihw"
+    captures_values = True
+    default_domain = "ai.onnx"
+
+    def table(self) -> Mapping[str, OpFacts]:
+        return _TABLE
+
+    def facts(self, node: Node) -> OpFacts:
+        facts, stated = super().facts(node), node.attributes
+        match facts.family:
+            case Family.MATMUL if facts.layouts:
+                turned = zip(facts.layouts, (stated.get("transA"), stated.get("transB")), strict=True)
+                return facts._replace(layouts=tuple(axes[::-1] if flag else axes for axes, flag in turned))
+            case Family.CONV:
+                return facts._replace(groups=stated.get("group", 1))
+            case Family.LOOKUP:
+                return facts._replace(axis=stated.get("axis", 0))
+            case Family.TRANSPOSE:
+                return facts._replace(permutation=stated.get("perm"))
+            case Family.NORM:
+                return facts._replace(epsilon=stated.get("epsilon", 1e-5))
+        return facts
+
+
+ONNX: Dialect = _Onnx("onnx")
