@@ -55,7 +55,8 @@ def _tensorflow_sections() -> list[str]:
     families: dict[str, list[str]] = defaultdict(list)
     fed = []
     for _, name, ops in registered_ops(TENSORFLOW):
-        family = ops[-1].adapter.__module__.rpartition(".")[2].replace("_", " ").capitalize()
+        module = ops[-1].adapter.__module__.rpartition(".")[2]
+        family = "Elementwise" if module == "direct" else module.replace("_", " ").capitalize()
         (fed if ops[-1].must_feed else families[family]).append(_marked(name, ops[-1].cpu_only))
     sections = [f"## TensorFlow: {sum(map(len, families.values()))} ops\n"]
     for family, names in sorted(families.items()):

@@ -36,11 +36,6 @@ def check_matrices(x: Array, *, square: bool = False) -> None:
         raise OpError(f"shape {list(x.shape)} is not that of {'square ' if square else ''}matrices")
 
 
-def determinant(xp: ArrayModule, x: Array) -> Array:
-    check_matrices(x, square=True)
-    return xp.linalg.det(x)
-
-
 def band(xp: ArrayModule, x: Array, lowest: int | None, highest: int | None) -> Array:
     """Matrices with zeros outside these diagonals. The main one is 0, and those above it are positive."""
     check_matrices(x)

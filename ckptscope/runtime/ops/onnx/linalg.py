@@ -6,11 +6,10 @@ from ckptscope.runtime.arrays import Array, HostArray, OpError
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import linalg
 from ckptscope.runtime.kernels.axes import scalar
-from ckptscope.runtime.ops.direct import binary, unary
+from ckptscope.runtime.ops.direct import binary
 from ckptscope.runtime.registry import onnx_op
 
 onnx_op("MatMul")(binary(linalg.matmul))
-onnx_op("Det")(unary(linalg.determinant))
 
 
 # Before opset 7, `broadcast` only permitted what is now always permitted.
@@ -41,6 +40,12 @@ def gemm(
 @onnx_op("Einsum")
 def einsum(ctx: OpContext, first: Array, *others: Array, equation: str) -> Array:
     return linalg.einsum(ctx.xp, equation, (first, *others))
+
+
+@onnx_op("Det")
+def det(ctx: OpContext, x: Array) -> Array:
+    linalg.check_matrices(x, square=True)
+    return ctx.xp.linalg.det(x)
 
 
 @onnx_op("Trilu", host=("k",), widen=False)

@@ -7,7 +7,6 @@ from ckptscope.runtime.arrays import Array, HostArray, OpError, is_float
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import linalg
 from ckptscope.runtime.kernels.arithmetic import conjugate
-from ckptscope.runtime.ops.direct import unary
 from ckptscope.runtime.registry import tf_op
 
 
@@ -62,7 +61,10 @@ def cross(ctx: OpContext, a: Array, b: Array) -> Array:
     return ctx.xp.cross(a, b)
 
 
-tf_op("MatrixDeterminant", "BatchMatrixDeterminant")(unary(linalg.determinant))
+@tf_op("MatrixDeterminant", "BatchMatrixDeterminant")
+def determinant(ctx: OpContext, x: Array) -> Array:
+    linalg.check_matrices(x, square=True)
+    return ctx.xp.linalg.det(x)
 
 
 @tf_op("LogMatrixDeterminant", cpu_only=True)
