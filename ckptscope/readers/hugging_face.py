@@ -1,7 +1,5 @@
 """A Hugging Face model's folder: which of its files are the model, and its `config.json`."""
 
-from __future__ import annotations
-
 import re
 from contextlib import closing
 from dataclasses import replace
@@ -10,17 +8,26 @@ from ckptscope.errors import CkptscopeError
 from ckptscope.model import Model
 from ckptscope.readers.common.diagnose import problem_of
 from ckptscope.readers.common.text import parse_json_object, read_text
+from ckptscope.readers.locating.claim import FILE, Claim, Format
+from ckptscope.readers.locating.folder import Folder
 from ckptscope.sources import Location
 
-WEIGHT_FILES = (
+_WEIGHT_FILES = (
     *("model.safetensors.index.json", "model.safetensors"),
     *("pytorch_model.bin.index.json", "pytorch_model.bin"),
     *("diffusion_pytorch_model.safetensors.index.json", "diffusion_pytorch_model.safetensors"),
 )
 """Beside a `config.json`, these hold the same weights, and the first is preferred."""
-TRAINER_FILE = re.compile(r"(training_args|optimizer|scheduler|scaler|rng_state)(_[0-9]+)?\.(bin|pth?)")
+_TRAINER_STEMS = "training_args|optimizer|scheduler|scaler|sampler|rng_state|random_states"
+TRAINER_FILE = re.compile(rf"({_TRAINER_STEMS})(_[0-9]+)?\.(bin|pth?|pkl)")
 """What a trainer keeps beside a model."""
 _WEIGHTS = re.compile(r"(\w*_)?model([.-][\w.-]+)?\.(safetensors|bin|h5)(\.index\.json)?")
+
+
+class HuggingFace(Format):
+    def claims_in(self, folder: Folder) -> list[Claim]:
+        file = folder.file(*_WEIGHT_FILES) if not folder.is_listed or folder.file("config.json") else None
+        return [Claim(FILE, file, (file,))] if file else []
 
 
 def with_config(model: Model, file: Location) -> Model:

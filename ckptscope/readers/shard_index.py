@@ -1,6 +1,7 @@
 """The JSON index of a sharded model, opened by its own name."""
 
 from ckptscope.model import Model
+from ckptscope.readers import safetensors
 from ckptscope.readers.common.options import OpenOptions
 from ckptscope.readers.common.shards import read_index
 from ckptscope.readers.locating.signatures import is_pytorch
@@ -12,8 +13,6 @@ def read(location: Location, source: Source, options: OpenOptions) -> Model:
 
 
 def _read_shard(source: Source) -> Model:
-    from ckptscope.readers import safetensors
-
     if not is_pytorch(source) and not source.path.lower().endswith(".bin"):
         return safetensors.read_shard(source)
     from ckptscope.readers import pytorch

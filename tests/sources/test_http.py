@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 import ckptscope
 from ckptscope.cli.main import main
 from ckptscope.errors import AccessError, CkptscopeError, FileChangedError, NotFoundError
-from ckptscope.readers import run_checkpoints
+from ckptscope.readers.locating.training_run import TrainingRun
 from ckptscope.sources import location_of
 from ckptscope.sources.remote import failures
 from tests.servers import serving
@@ -60,7 +60,7 @@ def test_a_command_answers_as_for_local_files(command, capsys):
 
 def test_with_no_listing_a_run_is_known_by_its_state_file_and_shards_by_their_pattern():
     with serving(FIXTURES) as server:
-        run = run_checkpoints(f"{server.url}/catsdogs-run")
+        run = TrainingRun(f"{server.url}/catsdogs-run").checkpoints()
         assert [each.step for each in run] == expected("catsdogs-run")["steps"]
         assert_true_values(ckptscope.open(url_of(server, "v1-sharded")), "v1-sharded")
 
@@ -223,7 +223,7 @@ def test_credentials_are_never_printed(signed, capsys):
 def test_the_shown_path_still_opens_and_a_tensor_still_pickles(signed):
     model = ckptscope.open(signed)
     assert "SECRET" not in model.path + repr(location_of(signed))
-    assert_true_values(ckptscope.open(run_checkpoints(model.path)[-1].path), "catsdogs-run")
+    assert_true_values(ckptscope.open(TrainingRun(model.path).checkpoints()[-1].path), "catsdogs-run")
     tensor = max(model.tensors.values(), key=lambda each: each.size)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(tensor)).numpy(), tensor.numpy())
 

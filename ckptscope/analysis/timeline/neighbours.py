@@ -5,7 +5,6 @@ import re
 
 from ckptscope.analysis.inspect.scopes import natural_key
 from ckptscope.errors import NotFoundError
-from ckptscope.readers import run_checkpoints
 from ckptscope.readers.locating.training_run import TrainingRun
 
 
@@ -25,8 +24,7 @@ def neighbour(path: str, steps: int) -> str:
 
 
 def _saves(path: str) -> list[str]:
-    paths = [each.path for each in run_checkpoints(path) if each.is_listable]
-    return paths or [each.path for each in TrainingRun(path).checkpoints()]
+    return [each.path for each in TrainingRun(path).checkpoints() if each.files]
 
 
 def _series(path: str) -> str:

@@ -14,7 +14,7 @@ from ckptscope.analysis.scan.scanner import Scanner
 from ckptscope.analysis.timeline.findings import blow_ups, first_non_finite, first_non_finite_scalar
 from ckptscope.analysis.timeline.history import Point, Timeline, Track
 from ckptscope.analysis.timeline.measuring import measure_step
-from ckptscope.errors import CkptscopeError, FileChangedError, NotFoundError, quote_names
+from ckptscope.errors import CkptscopeError, FileChangedError, NotFoundError, UnsupportedError, quote_names
 from ckptscope.model import Kind, Model, Problem, Role
 from ckptscope.readers import open_model
 from ckptscope.readers.locating.training_run import Fingerprint, Save, TrainingRun, fingerprint
@@ -99,7 +99,8 @@ class Watcher:
         except CkptscopeError as error:
             if known is not None and known.points is not None:
                 return known  # It was whole once, so it is being deleted or saved again.
-            message = f"left out {checkpoint.name}, which is unfinished or damaged: {error.summary}"
+            why = "" if isinstance(error, UnsupportedError) else ", which is unfinished or damaged"
+            message = f"left out {checkpoint.name}{why}: {error.summary}"
             reading.problems.append(Problem("unfinished", message, is_warning=True))
         else:
             try:

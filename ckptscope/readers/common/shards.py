@@ -1,9 +1,8 @@
 """Models in numbered files, perhaps with a JSON index whose `weight_map` gives the file of each tensor."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from ckptscope.errors import CkptscopeError, CorruptFileError, quote_names
@@ -19,16 +18,6 @@ _SHARD_NAME = re.compile(r"(.+)-[0-9]{5}-of-(0?[0-9]{5})(\.(?:safetensors|bin|gg
 ReadShard = Callable[[Source], Model]
 
 
-def read_with_siblings(
-    location: Location, source: Source, options: OpenOptions, read_shard: ReadShard
-) -> Model:
-    """The file, or the whole model if the file is one of its shards"""
-    if whole := _read_siblings(location, options, read_shard):
-        source.close()
-        return whole
-    return read_shard(source)
-
-
 def read_index(location: Location, source: Source, options: OpenOptions, read_shard: ReadShard) -> Model:
     index = parse_json_object(read_text(source), where=source.path)
     weight_map = index.get("weight_map")
@@ -42,37 +31,36 @@ def read_index(location: Location, source: Source, options: OpenOptions, read_sh
     return replace(model, metadata={**model.metadata, **metadata}, sources=(source, *model.sources))
 
 
-def _read_siblings(shard: Location, options: OpenOptions, read_shard: ReadShard) -> Model | None:
-    """The whole model, if `shard` is named as one of several and the index or another shard is there."""
-    found = _SHARD_NAME.fullmatch(shard.name)
-    if found is None:
-        return None
+def read_with_siblings(shard: Location, source: Source, options: OpenOptions, read: ReadShard) -> Model:
+    """The file, or the whole model if it is named as one of several shards."""
+    if (found := _SHARD_NAME.fullmatch(shard.name)) is None:
+        return read(source)
     stem, count, suffix = found.groups()
     folder = Folder(shard.parent)
     index = folder.file(f"{stem.removesuffix(suffix)}{suffix}.index.json")
-    if index is not None and (model := _read_if_listed(index, shard, options, read_shard)):
-        return replace(model, notes=(f"opened {index}, since {shard.name} is one of its shards",))
-    names = [f"{stem}-{number:05}-of-{count}{suffix}" for number in range(int(count) + 1)]
-    if not folder.file(names[0]):
-        del names[0]
-    elif not folder.file(names[-1]):  # Those that count from 0 end with either the count or one less.
-        del names[-1]
-    if shard.name not in names or len(names) == 1:
-        return None
-    model = _read_shards(shard, dict.fromkeys(names, ()), options, read_shard)
-    return replace(model, notes=(f"opened {shard.name} together with the other shards of its {len(names)}",))
+    if index and (model := read_if_holder(shard, lambda: read_index(index, index.open(), options, read))):
+        note = f"opened {index}, since {shard.name} is one of its shards"
+    else:
+        names = [f"{stem}-{number:05}-of-{count}{suffix}" for number in range(int(count) + 1)]
+        if not folder.file(names[0]):
+            del names[0]
+        elif not folder.file(names[-1]):  # Those that count from 0 end with either the count or one less.
+            del names[-1]
+        if shard.name not in names or len(names) == 1:
+            return read(source)
+        model = _read_shards(shard, dict.fromkeys(names, ()), options, read)
+        note = f"opened {shard.name} together with the other shards of its {len(names)}"
+    source.close()
+    return replace(model, notes=(note,))
 
 
-def _read_if_listed(
-    index: Location, shard: Location, options: OpenOptions, read_shard: ReadShard
-) -> Model | None:
-    try:
-        model = read_index(index, index.open(), options, read_shard)
-    except CkptscopeError:
-        return None
-    if any(source.path == str(shard) for source in model.sources):
-        return model
-    model.close()
+def read_if_holder(file: Location, read: Callable[[], Model]) -> Model | None:
+    """The model that `read` gives, if it opens and `file` is one of its files."""
+    with suppress(CkptscopeError):
+        model = read()
+        if any(source.path == str(file.parent / file.name) for source in model.sources):
+            return model
+        model.close()
     return None
 
 

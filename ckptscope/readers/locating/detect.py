@@ -1,8 +1,7 @@
-"""Formats, known by their first bytes. A new format is a row here and a module with a `read` function."""
-
-from __future__ import annotations
+"""Formats of single files, known by their first bytes: each is a row here and a module with a `read`."""
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from importlib import import_module
 
@@ -20,48 +19,75 @@ class UnknownFormatError(UnsupportedError):
 
 
 @dataclass(frozen=True)
-class Format:
+class FileFormat:
     name: str
-    module: str
-    """Under `ckptscope.readers`, with `read(location, source, options) -> Model`."""
+    module: str | None
+    """Under `ckptscope.readers`, with `read(location, source, options) -> Model`. None if it is refused."""
     matches: Callable[[Source], bool]
     suffixes: tuple[str, ...]
     """Files in a folder that are worth a look."""
     owns_suffixes: bool = True
     """Whether a file with such a name and unknown content is a damaged one of this format."""
     rank: int = 2
-    """In a folder, lower ranks come first. Checkpoints and SavedModels have 0."""
+    """In a folder, lower ranks come first."""
     is_zip: bool = False
 
 
+COPY_RANK = 3
+"""That of files which are often a copy of the model beside them."""
 ARRAYS_RANK = 4
 """From here on, files in a folder are more often a model's data than the model."""
 _TORCH_SUFFIXES = (".pt", ".pth", ".ptl", ".pt.tar", ".pth.tar")
-FORMATS = (
-    Format("safetensors", "safetensors", signatures.is_safetensors, (".safetensors",)),
-    Format(
-        "safetensors", "shard_index", signatures.is_safetensors_index, (".safetensors.index.json",), rank=1
+_INDEX_SUFFIXES = (".safetensors.index.json", ".bin.index.json")
+_TF_GRAPHS = "tensorflow.graph_files"
+REFUSED = {
+    "torch-distributed": (
+        "a PyTorch distributed checkpoint",
+        "Join its ranks first, with PyTorch's dcp_to_torch_save or consolidate_safetensors_files.",
     ),
-    Format("pytorch", "shard_index", signatures.is_shard_index, (".bin.index.json",), rank=1),
-    Format("pytorch", "pytorch", signatures.is_pytorch, _TORCH_SUFFIXES, is_zip=True),
-    Format("pytorch", "pytorch", signatures.is_pytorch, (".bin", ".ckpt"), owns_suffixes=False),
-    Format("gguf", "gguf", signatures.is_gguf, (".gguf",)),
-    Format("keras", "keras", signatures.is_keras, (".keras", ".h5", ".hdf5"), is_zip=True),
-    Format("tflite", "tflite", signatures.is_tflite, (".tflite", ".lite")),
-    Format("npz", "numpy_files", signatures.is_npz, (".npz",), rank=ARRAYS_RANK, is_zip=True),
-    Format("npy", "numpy_files", signatures.is_npy, (".npy",), rank=ARRAYS_RANK + 1),
-    Format("onnx", "onnx", is_onnx, (".onnx",)),
-    Format("saved-model", "tensorflow.graph_files", is_saved_model, ("saved_model.pb", "saved_model.pbtxt")),
-    Format("tf-graph", "tensorflow.graph_files", is_graph, (".pb", ".pbtxt", ".meta"), owns_suffixes=False),
+    "torch-export": ("a torch.export archive (.pt2)", "Load it in PyTorch, and torch.save its state_dict."),
+    "torch-package": ("a torch.package archive", "Load it in PyTorch, and torch.save the state_dict."),
+    "ort": ("a model in ONNX Runtime's ORT format", "Name the .onnx file that it was made from."),
+    "orbax": ("an Orbax checkpoint", "Restore it with Orbax, and save its arrays as .npz or .safetensors."),
+}
+FILE_FORMATS = (
+    FileFormat("torch-distributed", None, signatures.is_rank_file, ()),
+    FileFormat("torch-export", None, signatures.is_torch_export, (".pt2",), is_zip=True),
+    FileFormat("torch-package", None, signatures.is_torch_package, ()),
+    FileFormat("ort", None, signatures.is_ort, (".ort",), rank=COPY_RANK),
+    FileFormat("safetensors", "safetensors", signatures.is_safetensors, (".safetensors",)),
+    FileFormat("safetensors", "shard_index", signatures.is_shard_index, _INDEX_SUFFIXES, rank=1),
+    FileFormat("pytorch", "pytorch", signatures.is_pytorch, _TORCH_SUFFIXES, is_zip=True),
+    FileFormat("pytorch", "pytorch", signatures.is_pytorch, (".bin", ".ckpt"), owns_suffixes=False),
+    FileFormat("gguf", "gguf", signatures.is_gguf, (".gguf",)),
+    FileFormat("keras", "keras", signatures.is_keras, (".keras", ".h5", ".hdf5"), is_zip=True),
+    FileFormat("tflite", "tflite", signatures.is_tflite, (".tflite", ".lite")),
+    FileFormat("npz", "numpy_files", signatures.is_npz, (".npz",), rank=ARRAYS_RANK, is_zip=True),
+    FileFormat("npy", "numpy_files", signatures.is_npy, (".npy",), rank=ARRAYS_RANK + 1),
+    FileFormat("onnx", "onnx", is_onnx, (".onnx",)),
+    FileFormat("saved-model", _TF_GRAPHS, is_saved_model, ("saved_model.pb", "saved_model.pbtxt")),
+    FileFormat("tf-graph", _TF_GRAPHS, is_graph, (".pb", ".pbtxt", ".meta"), owns_suffixes=False),
 )
 
 
-def format_by_name(name: str) -> Format | None:
-    return next((row for row in FORMATS if name.lower().endswith(row.suffixes)), None)
+def format_by_name(name: str) -> FileFormat | None:
+    return next((row for row in FILE_FORMATS if name.lower().endswith(row.suffixes)), None)
 
 
-def format_by_content(source: Source) -> Format | None:
-    return next((row for row in FORMATS if row.matches(source)), None)
+def format_by_content(source: Source) -> FileFormat | None:
+    return next((row for row in FILE_FORMATS if row.matches(source)), None)
+
+
+def content_of(file: Location) -> str | None:
+    """The name of the format that its bytes are in."""
+    with closing(file.open()) as source:
+        row = format_by_content(source)
+    return None if row is None else row.name
+
+
+def refusal(name: str, where: str) -> UnsupportedError:
+    what, hint = REFUSED[name]
+    return UnsupportedError(f"is {what}, which ckptscope cannot read yet", where=where, hint=hint)
 
 
 def read_file(location: Location, options: OpenOptions) -> Model:
@@ -69,6 +95,8 @@ def read_file(location: Location, options: OpenOptions) -> Model:
     source = location.open()
     try:
         row = format_by_content(source) or _format_of_damaged(location, source)
+        if row.module is None:
+            raise refusal(row.name, source.path)
         model: Model = import_module(f"ckptscope.readers.{row.module}").read(location, source, options)
     except BaseException:
         source.close()
@@ -76,7 +104,7 @@ def read_file(location: Location, options: OpenOptions) -> Model:
     return model
 
 
-def _format_of_damaged(location: Location, source: Source) -> Format:
+def _format_of_damaged(location: Location, source: Source) -> FileFormat:
     """The format's own reader can say best what is wrong, and may save a part."""
     row = format_by_name(location.name)
     is_own_zip = row is not None and row.is_zip and source.head.startswith(b"PK")
@@ -87,7 +115,7 @@ def _format_of_damaged(location: Location, source: Source) -> Format:
         return row
     if row is not None and (found := diagnose(source)):
         raise found.error(source.path)
-    names = ", ".join(dict.fromkeys(row.name for row in FORMATS))
+    names = ", ".join(dict.fromkeys(row.name for row in FILE_FORMATS if row.module))
     raise UnknownFormatError(
         f"is not a model in a format that ckptscope reads; it starts with {source.head[:16]!r}",
         where=source.path,

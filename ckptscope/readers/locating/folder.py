@@ -1,10 +1,14 @@
 """A folder's entries, listed once, or asked for by name where it cannot be listed."""
 
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from functools import cached_property
+from typing import TypeVar
 
-from ckptscope.errors import NotFoundError
-from ckptscope.sources import Location
+from ckptscope.errors import CkptscopeError, NotFoundError
+from ckptscope.sources import Location, Source
+
+_Seen = TypeVar("_Seen")
 
 
 class Folder:
@@ -29,16 +33,23 @@ class Folder:
         """Less the `._name` files in which macOS keeps attributes. Empty if the folder cannot be listed."""
         return [name for name in self._entries or () if not name.startswith("._")]
 
-    def file(self, name: str) -> Location | None:
-        """The file of that name, in any case."""
+    def file(self, *names: str) -> Location | None:
+        """The first file that has one of these names, in any case."""
         if self._entries is None:
-            entry: Location | None = self.location / name
+            entries = [self.location / name for name in names]
         else:
-            entry = self._entries.get(name) or self._without_case.get(name.lower())
-        return entry if entry is not None and entry.is_file() else None
+            entries = [e for n in names if (e := self._entries.get(n) or self._without_case.get(n.lower()))]
+        return next((entry for entry in entries if entry.is_file()), None)
 
     def check_access(self, name: str) -> None:
         """For a file that was not found: raise if that is because a server refuses it."""
         if self.location.is_remote and (not self.is_listed or name in self.names):
             with suppress(NotFoundError):
                 (self.location / name).open().close()
+
+
+def peek(file: Location, look: Callable[[Source], _Seen]) -> _Seen | None:
+    """What `look` makes of the file. None if it cannot be read."""
+    with suppress(CkptscopeError), closing(file.open()) as source:
+        return look(source)
+    return None

@@ -1,16 +1,16 @@
 """A run's saves in formats that have no notion of a run: `epoch-3.pt`, or a folder `checkpoint-500`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 
-from ckptscope.readers.locating.candidates import model_files
+from ckptscope.readers.locating.claim import Claim
 from ckptscope.readers.locating.detect import format_by_name
 from ckptscope.readers.locating.folder import Folder
+from ckptscope.readers.locating.search import claims_in
 from ckptscope.sources import Location
 
+NUMBERED = "numbered"
 _NUMBER = re.compile(r"(?<![0-9])(?<![0-9]\.)([0-9]{1,18})(?![0-9]|\.[0-9])")
 """A whole one: a decimal in a name is a loss or a score."""
 _SHARD = re.compile(r"[0-9]-of-[0-9]")
@@ -18,54 +18,32 @@ _LABELS = (r"steps?|iter(ation)?s?", r"epochs?", r"checkpoint|ckpt")
 """The words before a number that counts saves, the finest first."""
 
 
-@dataclass(frozen=True)
-class NumberedSave:
-    location: Location
-    step: int
-    series: str
-    """What is left of its name without the numbers."""
-
-    @property
-    def name(self) -> str:
-        return self.location.name
-
-    @property
-    def path(self) -> str:
-        return str(self.location)
-
-    def files(self) -> list[Location]:
-        if not self.location.is_dir():
-            return [self.location]
-        return [self.location / name for name in Folder(self.location).names if format_by_name(name)]
-
-
-def numbered_saves(folder: Folder) -> list[NumberedSave]:
-    """Those of every series, by step."""
-    by_series: dict[str, list[tuple[Location, list[str]]]] = {}
-    for entry, stem in _models_in(folder):
+def numbered_saves(folder: Folder) -> list[Claim]:
+    """Those of every series, by step. A series is what is left of the names without their numbers."""
+    by_series: dict[str, list[tuple[Claim, list[str]]]] = {}
+    for entry, stem, files in _models_in(folder):
         parts = _NUMBER.split(stem)
         series = re.sub(r"[0-9.]*[0-9]", "#", "#".join(parts[::2])) + entry.name[len(stem) :]
-        by_series.setdefault(series, []).append((entry, parts))
+        by_series.setdefault(series, []).append((Claim(NUMBERED, entry, files, series=series), parts))
     saves = [
-        NumberedSave(entry, int(parts[at]), series)
-        for series, members in by_series.items()
+        replace(save, step=int(parts[at]))
+        for members in by_series.values()
         if (at := _counter([parts for _, parts in members])) is not None
-        for entry, parts in members
+        for save, parts in members
     ]
-    return sorted(saves, key=lambda save: save.step)
+    return sorted(saves, key=lambda save: save.step or 0)
 
 
-def _models_in(folder: Folder) -> Iterator[tuple[Location, str]]:
-    """Each with its name less any suffix."""
+def _models_in(folder: Folder) -> Iterator[tuple[Location, str, tuple[Location, ...]]]:
+    """Each with its name less any suffix, and its files."""
     for name in folder.names:
         entry = folder.location / name
         if not _NUMBER.search(name) or _SHARD.search(name):
             continue
-        if not entry.is_dir():
-            if format_by_name(name):
-                yield entry, name.rpartition(".")[0]
-        elif len(model_files(Folder(entry), by_content=False)) == 1:
-            yield entry, name
+        if not entry.is_dir() and format_by_name(name):
+            yield entry, name.rpartition(".")[0], (entry,)
+        elif entry.is_dir() and len(found := claims_in(inner := Folder(entry))) == 1:
+            yield entry, name, (*found[0].files, *(entry / n for n in inner.names if format_by_name(n)))
 
 
 def _counter(names: list[list[str]]) -> int | None:

@@ -4,8 +4,6 @@ A clean parse proves nothing (a GraphDef parses as an ONNX model), so the messag
 numbers and wire types of their leading fields.
 """
 
-from __future__ import annotations
-
 import itertools
 import re
 

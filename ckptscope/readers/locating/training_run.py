@@ -1,44 +1,42 @@
 """A training run's folder: its checkpoints and its logged scalars, as they come and go."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
-from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 
-from ckptscope.errors import CkptscopeError
+from ckptscope.errors import CkptscopeError, NotFoundError
 from ckptscope.model import Model, Problem
+from ckptscope.readers.common.options import OpenOptions
+from ckptscope.readers.locating.claim import Claim
 from ckptscope.readers.locating.detect import format_by_name
 from ckptscope.readers.locating.folder import Folder
-from ckptscope.readers.locating.locate import AmbiguousModelError, locate, run_checkpoints
-from ckptscope.readers.locating.numbered import NumberedSave, numbered_saves
+from ckptscope.readers.locating.locate import AmbiguousModelError, locate, path_text
+from ckptscope.readers.locating.numbered import NUMBERED, numbered_saves
+from ckptscope.readers.locating.search import format_of
 from ckptscope.readers.opening import open_model
-from ckptscope.readers.tensorflow.checkpoint import read_weights
-from ckptscope.readers.tensorflow.events import EventFile, event_files
-from ckptscope.readers.tensorflow.files import Checkpoint, checkpoints_in
+from ckptscope.readers.tensorboard import EventFile, event_files
 from ckptscope.sources import Location, as_archive, location_of
 from ckptscope.sources.checksum import Crc
 
 _FINGERPRINT_NBYTES = 1 << 16
 
 Fingerprint = tuple[tuple[int, int], ...]
-Save = Checkpoint | NumberedSave
+Save = Claim
 
 
 class TrainingRun:
     """`path` is the folder, or any of its checkpoints or files."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path = os.fspath(path)
+        self._path = path_text(path, "the run")
         place = _folder_if_archive(location_of(self._path))
         if not place.is_dir() and not place.is_file():
             locate(self._path)  # Its error says what is near.
         self._is_folder = place.is_dir()
         self.folder = place if self._is_folder else place.parent
         self._name = place.name
-        self._member: Checkpoint | None = None
+        self._member: Save | None = None
         self.others: list[str] = []
         """The checkpoints of other series, as of the last call of `checkpoints`."""
         self._files: dict[Location, EventFile] = {}
@@ -51,29 +49,30 @@ class TrainingRun:
 
         Of several series in a folder, such as `model-N` and `best-N`, it is the one named, else the longest.
         """
-        self._member = self._member or self._find_member()
-        found: Sequence[Save]
-        if self._member is None:
+        member = self._member = self._member or self._find_member()
+        if member is None:
             found = numbered_saves(Folder(self.folder))
             series = next((each.series for each in found if each.name == self._name), "")
         else:
-            found = checkpoints_in(Folder(self._member.folder.location)) or run_checkpoints(self._path)
-            series = self._member.series
+            found = format_of(member).saves_in(Folder(member.location.parent)) or [member]
+            series = member.series
         if self._is_folder:
             counts = Counter(each.series for each in found)
             series = max(counts, key=lambda each: (counts[each], each == series), default=series)
         self.others = [each.name for each in found if each.series != series and self._is_folder]
         return [each for each in found if each.series == series]
 
-    def _find_member(self) -> Checkpoint | None:
+    def _find_member(self) -> Save | None:
         """Other models beside the run, such as an export, are passed over."""
         try:
-            runs = [run_checkpoints(self._path)]
+            found = [locate(self._path)]
+        except NotFoundError:
+            return None
         except AmbiguousModelError as error:
-            runs = [run for path in error.candidates if (run := run_checkpoints(path))]
-            if len({run[0].folder.location for run in runs}) > 1:
+            found = [each for each in error.claims if each.series is not None]
+            if len({each.location.parent for each in found}) > 1:
                 raise
-        return runs[0][-1] if runs and runs[0] else None
+        return next((each for each in found if each.series is not None), None)
 
     def scalars(self) -> dict[str, list[tuple[int, float]]]:
         """Each tag's steps and values. Only what is new is read, and the later record of a step wins."""
@@ -95,9 +94,9 @@ class TrainingRun:
     @staticmethod
     def open(checkpoint: Save) -> Model:
         """Its tensors, without a graph that is in a file of its own."""
-        if isinstance(checkpoint, Checkpoint):
-            return read_weights(checkpoint)
-        return replace(open_model(checkpoint.path), step=checkpoint.step)
+        if checkpoint.format == NUMBERED:
+            return replace(open_model(checkpoint.path), step=checkpoint.step)
+        return format_of(checkpoint).read(checkpoint, OpenOptions(values_only=True))
 
 
 def _folder_if_archive(place: Location) -> Location:
@@ -112,13 +111,8 @@ def _folder_if_archive(place: Location) -> Location:
 def fingerprint(checkpoint: Save) -> Fingerprint | None:
     """What changes when a checkpoint's files grow or are saved again. None if one of them is gone."""
     with suppress(CkptscopeError):
-        if isinstance(checkpoint, NumberedSave):
-            return tuple(_size_and_crc(file, _FINGERPRINT_NBYTES) for file in checkpoint.files())
-        listings = (checkpoint.index,) if checkpoint.index else checkpoint.tables
-        return (
-            *(_size_and_crc(file, _FINGERPRINT_NBYTES) for file in listings),
-            *(_size_and_crc(file, 0) for file in checkpoint.data),
-        )
+        listings = [_size_and_crc(file, _FINGERPRINT_NBYTES) for file in checkpoint.files]
+        return (*listings, *(_size_and_crc(file, 0) for file in checkpoint.data))
     return None
 
 

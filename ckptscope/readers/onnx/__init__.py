@@ -7,11 +7,12 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ckptscope.errors import LimitError
+from ckptscope.errors import LimitError, UsageError
 from ckptscope.model import Checker, Function, Graph, Model, Problem, TensorMap, ValueType
 from ckptscope.model.nesting import check_calls
 from ckptscope.readers.common.options import OpenOptions
-from ckptscope.readers.onnx.checker import NAME, check
+from ckptscope.readers.common.wire import Outline
+from ckptscope.readers.onnx.checker import NAME, check, without_weights
 from ckptscope.readers.onnx.external import ExternalData
 from ckptscope.readers.onnx.graphs import GraphReader, opsets_of, stated_types
 from ckptscope.readers.onnx.loading import load
@@ -36,10 +37,6 @@ def read(location: Location, source: Source, options: OpenOptions) -> Model:
     may_be_external = _EXTERNAL_FIELD in outline.data
     external = ExternalData(proto, location, follow_links=options.follow_links) if may_be_external else None
     model = _convert(proto, TensorReader(str(location), outline, external), is_cut=bool(problems))
-    if not problems:  # Of a cut model, the checker would only name the loose ends.
-        model = replace(
-            model, checker=Checker(NAME, partial(check, proto, outline, model.require_graph(), str(location)))
-        )
     sources = [source]
     if external:
         problems += (*external.problems, *external.warnings(model.tensors.values()))
@@ -48,7 +45,9 @@ def read(location: Location, source: Source, options: OpenOptions) -> Model:
 
 
 def from_proto(proto: ModelProto) -> Model:
-    """A model that is in memory, with any external data already loaded."""
+    """A model that is in memory. Tensors whose external data was not loaded are among its problems."""
+    if not proto.HasField("graph"):
+        raise UsageError("the ModelProto holds no graph", hint="Give one that onnx.load returned.")
     return _convert(proto, TensorReader(_IN_MEMORY))
 
 
@@ -75,6 +74,7 @@ def _convert(proto: ModelProto, tensors: TensorReader, *, is_cut: bool = False) 
         details={**graph.details, "ir_version": proto.ir_version},
     )
     graph = replace(graph, infer_types=partial(_infer_types, proto, graph))
+    checker = Checker(NAME, partial(check, proto, tensors.outline, graph, tensors.path))
     return Model(
         tensors.path,
         "onnx",
@@ -84,6 +84,7 @@ def _convert(proto: ModelProto, tensors: TensorReader, *, is_cut: bool = False) 
         producer=f"{text(proto.producer_name)} {text(proto.producer_version)}".strip() or None,
         metadata=_metadata(proto),
         problems=tuple(tensors.problems),
+        checker=None if is_cut else checker,  # Of a cut model, it would only name the loose ends.
     )
 
 
@@ -105,7 +106,7 @@ def _infer_types(proto: ModelProto, graph: Graph) -> dict[str, ValueType]:
         check_calls(graph.nodes, graph.functions)  # Inference follows every call, and cannot be interrupted.
     except LimitError:
         return {}
-    serialized = proto.SerializeToString()
+    serialized = without_weights(proto, Outline(b""))
     # Following the values of shapes tells more, but fails on a long list of integers that was left out.
     for data_prop in (True, False):
         with suppress(shape_inference.InferenceError, checker.ValidationError, ValueError, RuntimeError):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ckptscope.errors import LimitError
 from ckptscope.model import Graph, Problem
 from ckptscope.model.nesting import check_calls
-from ckptscope.readers.common.wire import Outline, length_header
+from ckptscope.readers.common.wire import LARGE_NBYTES, Outline, length_header
 from ckptscope.readers.onnx.external import all_tensors, is_external
 from ckptscope.readers.onnx.schema import DATA_FIELDS
 
@@ -31,7 +31,7 @@ def check(proto: ModelProto, outline: Outline, graph: Graph, path: str) -> list[
     """Its first objection, if it has one. That of its strict shape inference is only a warning."""
     from onnx import checker, shape_inference
 
-    serialized = _without_weights(proto, outline)
+    serialized = without_weights(proto, outline)
     failures = (checker.ValidationError, shape_inference.InferenceError, ValueError, RuntimeError)
     try:
         checker.check_model(serialized)
@@ -54,18 +54,19 @@ def check(proto: ModelProto, outline: Outline, graph: Graph, path: str) -> list[
     return []
 
 
-def _without_weights(original: ModelProto, outline: Outline) -> bytes:
+def without_weights(original: ModelProto, outline: Outline) -> bytes:
     proto = type(original)()
     proto.CopyFrom(original)
     room = _MAX_INDICES_NBYTES
     for tensor in all_tensors(proto):
         left = [(number, span) for number, spans in outline.payloads(tensor).items() for span in spans]
         nbytes = sum(span.nbytes for _, span in left)
-        if left and tensor.data_type == tensor.INT64 and nbytes <= room:
+        is_large = left or len(tensor.raw_data) >= LARGE_NBYTES  # A model in memory has left nothing out.
+        if is_large and tensor.data_type == tensor.INT64 and nbytes <= room:
             room -= nbytes
             for number, span in left:
                 tensor.MergeFromString(length_header(number, span.nbytes) + span.read())
-        elif left or is_external(tensor):
+        elif is_large or is_external(tensor):
             _withhold(tensor)
     return proto.SerializeToString()
 

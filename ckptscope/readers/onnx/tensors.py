@@ -41,7 +41,7 @@ class TensorReader:
     ) -> None:
         self.path = path
         self.problems: list[Problem] = []
-        self._outline = outline or Outline(b"")
+        self.outline = outline or Outline(b"")
         self._external = external
 
     def dense(self, proto: TensorProto, fallback_name: str = "") -> Tensor:
@@ -77,12 +77,14 @@ class TensorReader:
         if dtype.kind is Kind.OPAQUE or proto.HasField("segment"):
             what = f"the type {dtype}" if dtype.kind is Kind.OPAQUE else "a tensor stored in segments"
             raise UnsupportedError(f"{what} cannot be read", where=where, hint="Only its shape can be shown.")
-        if is_external(proto):
-            if self._external is None or dtype.kind is Kind.STRING:
-                hint = "Open the model by its path." if self._external is None else None
-                raise UnsupportedError("its external data cannot be read", where=where, hint=hint)
+        if is_external(proto) and self._external is None and not proto.raw_data:
+            hint = "Open the model by its path, or load it with its external data."
+            raise UnsupportedError("its external data is not loaded", where=where, hint=hint)
+        if is_external(proto) and self._external is not None:
+            if dtype.kind is Kind.STRING:
+                raise UnsupportedError("its external data cannot be read", where=where)
             return self._external.storage(proto, dtype, dtype.nbytes(count), where)
-        left = self._outline.payloads(proto)
+        left = self.outline.payloads(proto)
         field = _TYPED_FIELDS.get(dtype.name, "int32_data")
         if dtype.kind is not Kind.STRING:
             if spans := left.get(DATA_FIELDS["raw_data"]):

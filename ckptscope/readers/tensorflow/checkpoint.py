@@ -1,17 +1,14 @@
 """Checkpoints and SavedModels: values joined to a graph. If one half is damaged, the other is served."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from dataclasses import replace
 
 from ckptscope.errors import CkptscopeError, NotFoundError, UsageError
-from ckptscope.model import Model, Problem, Role, Tensor, Variable
+from ckptscope.model import Model, Role, Tensor, Variable
 from ckptscope.readers.common.diagnose import problem_of
 from ckptscope.readers.common.options import OpenOptions
 from ckptscope.readers.common.roles import guess_usage
-from ckptscope.readers.locating.candidates import SavedModel
 from ckptscope.readers.locating.detect import read_file
 from ckptscope.readers.locating.folder import Folder
 from ckptscope.readers.tensorflow.bundle import read_bundle
@@ -29,63 +26,49 @@ def read_values(checkpoint: Checkpoint) -> Model:
     """The stored tensors alone."""
     if checkpoint.index is not None:
         return read_bundle(checkpoint, checkpoint.index)
-    if checkpoint.tables:
+    if checkpoint.files:
         return read_v1(checkpoint)
-    also = "" if checkpoint.data else f" (and so is {checkpoint.name}, the one file of the older format)"
-    raise NotFoundError(
-        f"is missing{also}, so no values can be read",
-        where=f"{checkpoint.path}.index",
-        hint="Copy the .index and .data files from where the checkpoint was saved.",
-    )
+    raise _no_index(checkpoint.location, has_data=bool(checkpoint.data))
 
 
-def read_weights(checkpoint: Checkpoint) -> Model:
-    """The stored tensors, with their roles and the step, but without the graph, which is slower to read."""
-    return _with_step(_describe(read_values(checkpoint)), checkpoint.step)
+def _no_index(prefix: Location, *, has_data: bool = False) -> NotFoundError:
+    also = "" if has_data else f" (and so is {prefix.name}, the one file of the older format)"
+    hint = "Copy the .index and .data files from where the checkpoint was saved."
+    return NotFoundError(f"is missing{also}, so no values can be read", where=f"{prefix}.index", hint=hint)
 
 
 def read_checkpoint(checkpoint: Checkpoint, options: OpenOptions) -> Model:
     try:
-        values = _describe(read_values(checkpoint))
-    except CkptscopeError as error:
-        graph = _graph_alone(options.graph or checkpoint.meta, error, options)
-        return replace(graph, path=checkpoint.path, step=checkpoint.step)
+        model = _describe(read_values(checkpoint))
+    except CkptscopeError as lost:
+        if not options.values_only and (file := options.graph or checkpoint.meta):
+            with suppress(CkptscopeError):
+                model = _with_problem(_read_graph(file, options), lost)
+                return replace(model, path=checkpoint.path, step=checkpoint.step)
+        raise
     if options.graph is not None:
-        return _with_step(join_graph(values, options.graph, options), checkpoint.step)
-    file, note = _find_graph(checkpoint, values)
-    model = replace(values, notes=(*values.notes, note)) if note else values
-    if file is not None:
-        try:
-            model = _attach(model, _read_graph(file, options))
-        except CkptscopeError as error:
-            model = _with_problem(model, problem_of(error))
+        model = join_graph(model, options.graph, options)
+    elif not options.values_only:
+        model = _with_own_graph(model, checkpoint, options)
     return _with_step(model, checkpoint.step)
 
 
 def read_saved_model(file: Location, options: OpenOptions) -> Model:
     """`file` is its `saved_model.pb`."""
     folder = Folder(file.parent / "variables")
-    checkpoint = checkpoint_named(folder, "variables") or Checkpoint(folder, "variables")
-    try:
-        values = _describe(read_values(checkpoint))
-    except CkptscopeError as error:
-        if checkpoint.is_listable or checkpoint.data:
-            model = _graph_alone(file, error, options)
-        else:  # A frozen model needs no variables.
-            model = _read_graph(file, options)
-            model = _with_problem(model, problem_of(error)) if model.variables else model
-    else:
-        try:
-            model = _attach(values, _read_graph(file, options))
-        except CkptscopeError as error:
-            model = _with_problem(values, problem_of(error))
-    return _with_step(replace(model, path=SavedModel(file).path, format="saved-model"), None)
+    if (checkpoint := checkpoint_named(folder, "variables")) and (checkpoint.files or checkpoint.data):
+        model = read_checkpoint(replace(checkpoint, meta=file), replace(options, graph=None))
+    elif (model := _read_graph(file, options)).variables:  # A frozen model needs none.
+        model = _with_problem(model, _no_index(folder.location / "variables"))
+    return replace(model, format="saved-model")
 
 
 def join_graph(values: Model, file: Location, options: OpenOptions) -> Model:
     """With the graph that the user named, so a fault in it is an error."""
     try:
-        return _attach(values, _read_graph(file, options))
+        if values.graph is not None:
+            raise UsageError("has a graph of its own", where=values.path, hint="Only a checkpoint takes one.")
+        return _attach(values, file, options)
     except CkptscopeError:
         values.close()
         raise
@@ -97,17 +80,21 @@ def _describe(values: Model) -> Model:
     return replace(values, usage=guess_usage(values.tensors))
 
 
-def _find_graph(checkpoint: Checkpoint, values: Model) -> tuple[Location | None, str | None]:
-    """The graph's file, and what the user should know of the choice."""
-    folder = checkpoint.folder
-    if checkpoint.meta is not None or OBJECT_GRAPH_KEY in values.tensors:
-        return checkpoint.meta, None
-    own = without_copy_mark(f"{checkpoint.name}.meta")
-    copies = [name for name in folder.names if without_copy_mark(name) == own]
-    for name in [*(copies if len(copies) == 1 else ()), "graph.pbtxt"]:
-        if file := folder.file(name):
-            return file, f"There is no {checkpoint.name}.meta, so the graph is from {file}."
-    return None, f"weights only: there is no {checkpoint.name}.meta; --graph names a graph in another file"
+def _with_own_graph(values: Model, checkpoint: Checkpoint, options: OpenOptions) -> Model:
+    """Its `.meta`, or else one that is named as a copy, or the folder's `graph.pbtxt`."""
+    file, meta = checkpoint.meta, f"{checkpoint.name}.meta"
+    if file is None and OBJECT_GRAPH_KEY not in values.tensors:
+        own = without_copy_mark(meta)
+        copies = [name for name in checkpoint.folder.names if without_copy_mark(name) == own]
+        if file := checkpoint.folder.file(*(copies if len(copies) == 1 else ()), "graph.pbtxt"):
+            note = f"There is no {meta}, so the graph is from {file}."
+        else:
+            note = f"weights only: there is no {meta}; --graph names a graph in another file"
+        values = replace(values, notes=(*values.notes, note))
+    try:
+        return values if file is None else _attach(values, file, options)
+    except CkptscopeError as error:
+        return _with_problem(values, error)
 
 
 def _read_graph(file: Location, options: OpenOptions) -> Model:
@@ -119,22 +106,14 @@ def _read_graph(file: Location, options: OpenOptions) -> Model:
     return model
 
 
-def _graph_alone(file: Location | None, lost: CkptscopeError, options: OpenOptions) -> Model:
-    """The graph of a model whose values are `lost`. With no graph either, that error is raised."""
-    if file is not None:
-        with suppress(CkptscopeError):
-            return _with_problem(_read_graph(file, options), problem_of(lost))
-    raise lost
-
-
-def _attach(values: Model, graph: Model) -> Model:
+def _attach(values: Model, file: Location, options: OpenOptions) -> Model:
     from ckptscope.readers.tensorflow.graph_files import attach
 
-    return attach(values, graph)
+    return attach(values, _read_graph(file, options))
 
 
-def _with_problem(model: Model, problem: Problem) -> Model:
-    return replace(model, problems=(*model.problems, problem))
+def _with_problem(model: Model, error: CkptscopeError) -> Model:
+    return replace(model, problems=(*model.problems, problem_of(error)))
 
 
 def _with_step(model: Model, named: int | None) -> Model:
@@ -147,12 +126,8 @@ def _step_key(model: Model) -> str | None:
     for item in model.collections.get("global_step", ()):
         if isinstance(item, Variable) and item.key in model.tensors:
             return item.key
-    counters = sorted((key for key, usage in model.usage.items() if usage.role is Role.COUNTER), key=len)
-    words = {
-        key: [name.rpartition("/")[2].removesuffix(":0").strip("_").lower() for name in _names_of(model, key)]
-        for key in counters
-        if key in model.tensors
-    }
+    counters = (k for k, usage in model.usage.items() if usage.role is Role.COUNTER and k in model.tensors)
+    words = {key: _last_words(model, key) for key in sorted(counters, key=len)}
     for pattern in _STEP_NAMES:
         keys = [key for key in words if any(re.fullmatch(pattern, word) for word in words[key])]
         if len(keys) == 1 or (keys and pattern != _STEP_NAMES[-1]):
@@ -160,8 +135,9 @@ def _step_key(model: Model) -> str | None:
     return None
 
 
-def _names_of(model: Model, key: str) -> tuple[str, str]:
-    return key.partition("/.ATTRIBUTES/")[0], model.tensors.aliases.get(key, "")
+def _last_words(model: Model, key: str) -> list[str]:
+    names = key.partition("/.ATTRIBUTES/")[0], model.tensors.aliases.get(key, "")
+    return [name.rpartition("/")[2].removesuffix(":0").strip("_").lower() for name in names]
 
 
 def _whole_number(tensor: Tensor) -> int | None:

@@ -10,7 +10,7 @@ from typing import Any
 from ckptscope.errors import unknown_name
 from ckptscope.model import DType, Kind, Model
 from ckptscope.model.storage.tiled import TiledStorage
-from ckptscope.readers.locating.locate import locate
+from ckptscope.readers.locating.locate import locate, path_text
 from ckptscope.readers.opening import open_model
 from ckptscope.readers.tensorflow.checkpoint import read_values
 from ckptscope.readers.tensorflow.dtypes import code_of, dtype_of
@@ -83,9 +83,8 @@ class NewCheckpointReader:
     """Takes whatever `ckptscope.open` does. Names are matched exactly, as TensorFlow matches them."""
 
     def __init__(self, filepattern: str | bytes | os.PathLike[str]) -> None:
-        path = os.fsdecode(filepattern)
-        target = locate(path).target
-        self._model: Model = read_values(target) if isinstance(target, Checkpoint) else open_model(path)
+        claim = locate(path := path_text(filepattern))
+        self._model = read_values(claim) if isinstance(claim, Checkpoint) else open_model(path)
 
     def get_variable_to_shape_map(self) -> dict[str, list[int]]:
         return {name: list(tensor.shape) for name, tensor in self._model.tensors.items()}

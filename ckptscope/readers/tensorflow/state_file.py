@@ -1,18 +1,15 @@
 """The `checkpoint` file, which names a run's newest save. People edit it, so it is read leniently."""
 
-from __future__ import annotations
-
 import codecs
 import re
-from contextlib import closing
 from typing import NamedTuple
 
-from ckptscope.errors import CkptscopeError
+from ckptscope.model import Problem
 from ckptscope.readers.common.text import leading_text
-from ckptscope.readers.locating.folder import Folder
+from ckptscope.readers.locating.folder import Folder, peek
 from ckptscope.sources import Location
 
-_NAMES = ("checkpoint", "checkpoint.txt")
+STATE_NAMES = ("checkpoint", "checkpoint.txt")
 _LATEST = re.compile(r"""^[ \t]*model_checkpoint_path[ \t]*:[ \t]*(?:"(.*)"|'(.*)'|([^\s"']+))""", re.M)
 _KEPT = re.compile(r"""^[ \t]*all_model_checkpoint_paths[ \t]*:[ \t]*"(?:.*[/\\])?(.+)\"""", re.M)
 _ESCAPE = r"""\\(?:[0-3][0-7]{2}|[\\"'])"""
@@ -30,22 +27,18 @@ class State(NamedTuple):
     def base_name(self) -> str | None:
         return None if self.latest is None else re.split(r"[/\\]", self.latest)[-1]
 
+    def stale(self, opened: str) -> Problem:
+        message = f"{self.file}: names {self.base_name}, which is missing; opened {opened} instead"
+        hint = "That checkpoint was deleted, renamed or never copied."
+        return Problem("stale-state", message, hint, is_warning=True)
+
 
 def state_in(folder: Folder) -> State | None:
-    file = next(filter(None, map(folder.file, _NAMES)), None)
-    return None if file is None else read_state(file)
-
-
-def has_state_name(file: Location) -> bool:
-    return file.name.lower() in _NAMES
+    return read_state(file) if (file := folder.file(*STATE_NAMES)) else None
 
 
 def read_state(file: Location) -> State:
-    try:
-        with closing(file.open()) as source:
-            text = leading_text(source)
-    except CkptscopeError:
-        text = ""
+    text = peek(file, leading_text) or ""
     found = _LATEST.search(text)
     path = _unescape(found[1] or found[2] or found[3] or "").strip() if found else ""
     return State(file, path or None, tuple(_KEPT.findall(text)))

@@ -45,7 +45,7 @@ class _Listed:
 def read_v1(checkpoint: Checkpoint) -> Model:
     listed: dict[str, _Listed] = {}
     sources, errors = [], []
-    for table in checkpoint.tables:
+    for table in checkpoint.files:
         try:
             sources.append(table.open())
             _list_shard(sources[-1], listed)
@@ -74,12 +74,12 @@ def read_v1(checkpoint: Checkpoint) -> Model:
 
 
 def _missing_shards(checkpoint: Checkpoint) -> Iterator[Problem]:
-    count = v1_shard_count(checkpoint.tables[0])
-    if count > len(checkpoint.tables):
+    count = v1_shard_count(checkpoint.files[0])
+    if count > len(checkpoint.files):
         names = (f"{checkpoint.name}-{number:05}-of-{count:05}" for number in range(count))
         first = next((name for name in names if not checkpoint.folder.file(name)), checkpoint.name)
         message = (
-            f"{checkpoint.folder.location / first}: is missing; only {len(checkpoint.tables)} of {count}"
+            f"{checkpoint.folder.location / first}: is missing; only {len(checkpoint.files)} of {count}"
             " shards are there, and tensors that are in the others alone are not listed"
         )
         yield Problem("missing-file", message, "Copy it from where the checkpoint was saved.")

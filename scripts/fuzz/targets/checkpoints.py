@@ -11,7 +11,7 @@ from ckptscope.errors import CkptscopeError
 from ckptscope.model import Tensor
 from ckptscope.readers.common.wire import encode_varint
 from ckptscope.readers.locating.locate import locate
-from ckptscope.readers.tensorflow.events import EventFile
+from ckptscope.readers.tensorboard import EventFile
 from ckptscope.readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
 from ckptscope.readers.tensorflow.schema import message_class
 from ckptscope.readers.tensorflow.table import FOOTER_NBYTES, MAGIC, read_blocks

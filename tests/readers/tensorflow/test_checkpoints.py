@@ -10,7 +10,10 @@ import pytest
 import ckptscope
 from ckptscope.errors import ChecksumError, CkptscopeError
 from ckptscope.model import Role, Usage
-from ckptscope.readers import find_models, run_checkpoints
+from ckptscope.readers import AmbiguousModelError
+from ckptscope.readers.locating.locate import locate
+from ckptscope.readers.locating.training_run import TrainingRun
+from ckptscope.readers.tensorflow.locating import is_complete
 from ckptscope.sources.local import LocalPath
 from tests.support import FIXTURES, copy_of, expected, path_of, sha256
 
@@ -103,9 +106,16 @@ def test_a_run_lists_its_checkpoints_in_order(tmp_path):
     run = copy_of("diverged-run", tmp_path)
     steps = expected("diverged-run")["steps"]
     (run / f"model.ckpt-{steps[1]}.data-00000-of-00001").unlink()
-    found = [(each.step, each.is_complete) for each in run_checkpoints(run)]
+    found = [(each.step, is_complete(each)) for each in TrainingRun(run).checkpoints()]
     assert found == [(step, step != steps[1]) for step in steps]
-    assert run_checkpoints(FIXTURES / "safetensors") == []
+    assert TrainingRun(FIXTURES / "safetensors").checkpoints() == []
+
+
+def find_models(folder):
+    try:
+        return [locate(folder).path]
+    except AmbiguousModelError as error:
+        return error.candidates
 
 
 def test_a_checkpoint_comes_before_single_files():

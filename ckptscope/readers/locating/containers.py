@@ -1,0 +1,75 @@
+"""Folders that are one model, in formats that have no reader yet. An archive's folders count too."""
+
+import re
+from dataclasses import dataclass
+
+from ckptscope.readers.locating.claim import Claim, Format
+from ckptscope.readers.locating.detect import REFUSED
+from ckptscope.readers.locating.folder import Folder, peek
+from ckptscope.readers.locating.signatures import is_rank_file
+from ckptscope.sources import Location
+
+_MAX_PIECE_DEPTH = 6
+
+
+@dataclass
+class Container(Format):
+    name: str
+    pieces: str = ""
+    """A pattern for the paths below its folder that are part of it."""
+    marks: tuple[str, ...] = ()
+    """Files, any of which shows that a folder is in this format."""
+    remote_pieces: str = ""
+    """The pieces that are worth a request to a server: they would pass for a model, and have rare names."""
+
+    def claim(self, place: Location) -> list[Claim]:
+        piece, folder = place.name, place.parent
+        pattern = self.remote_pieces if place.is_remote else self.pieces
+        for _ in range(_MAX_PIECE_DEPTH):
+            if re.fullmatch(pattern, piece) and any((folder / mark).is_file() for mark in self.marks):
+                return [Claim(self.name, folder)]
+            piece, folder = f"{folder.name}/{piece}", folder.parent
+        return []
+
+    def claims_in(self, folder: Folder) -> list[Claim]:
+        marks = (folder.location / mark for mark in self.marks if mark.partition("/")[0] in folder.names)
+        files = tuple(mark for mark in marks if mark.is_file())
+        return [Claim(self.name, folder.location, files)] if files else []
+
+    def resolve(self, place: Folder, found: list[Claim]) -> list[Claim]:
+        if len(found) <= 1:
+            return self.claim(found[0].location if found else place.location) or found
+        # There is no use in choosing among models that are all refused, such as the steps of a run.
+        return found[:1] if self.name in REFUSED and all(c.format == self.name for c in found) else found
+
+
+class RankFiles(Container):
+    """A file for each rank. Those alone show it, since the hidden `.metadata` is often lost in a copy."""
+
+    def claim(self, place: Location) -> list[Claim]:
+        is_piece = re.fullmatch(rf"{self.pieces}|(__[0-9]+)?\.metadata", place.name) and place.is_file()
+        return self.claims_in(Folder(place.parent)) if is_piece else []
+
+    def claims_in(self, folder: Folder) -> list[Claim]:
+        files = tuple(folder.location / n for n in filter(re.compile(self.pieces).fullmatch, folder.names))
+        return [Claim(self.name, folder.location, files)] if any(peek(f, is_rank_file) for f in files) else []
+
+
+_OLD_PT2_PIECES = r"serialized_\w+\.(pt|json)"
+CONTAINERS = (
+    RankFiles("torch-distributed", r".+\.distcp|shard-[0-9]{5}-model-.+\.safetensors"),
+    Container(
+        "torch-export",
+        r"archive_\w+|(data|models|extra|\.data)(/.+)?",
+        ("archive_format",),
+        r"data/sample_inputs/.+|data/(weights|constants)/(model\.pt|(weight|tensor)_[0-9]+)",
+    ),
+    Container("torch-export", _OLD_PT2_PIECES, ("serialized_exported_program.json",), _OLD_PT2_PIECES),
+    Container("torch-package", r"\.data|.+/.+", (".data/extern_modules",)),
+    Container(
+        "orbax",
+        r"_\w*METADATA|_sharding|manifest\.ocdbt|(d|ocdbt\.process_[0-9]+|array_metadatas)(/.+)?"
+        r"|commit_success\.txt|[^/]+/(\.zarray|zarr\.json|0|[0-9]+(\.[0-9]+)+|c(/[0-9]+)*)",
+        ("_METADATA", "_CHECKPOINT_METADATA", "_sharding"),
+    ),
+)
