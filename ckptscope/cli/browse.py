@@ -20,7 +20,7 @@ from ckptscope.readers import AmbiguousModelError
 from ckptscope.render.layout.text import command_line
 
 if TYPE_CHECKING:
-    from ckptscope.analysis.diff.weights import Pairing
+    from ckptscope.analysis.diff.weights import PairBy
     from ckptscope.tui.workspace import Workspace
 
 EXAMPLES = ("ckptscope browse model-330000", "ckptscope model.onnx", "ckptscope")
@@ -57,7 +57,7 @@ def browse_diff(
     a: Model,
     b: Model,
     match: Sequence[str] | None,
-    pairing: Pairing,
+    pairing: PairBy,
     rtol: float,
     atol: float,
     *,

@@ -154,11 +154,17 @@ class Model:
     """Choices that were made for the user in opening it."""
     sources: tuple[Source, ...] = ()
     """Every file that was read or is held open."""
-    quantized: Mapping[str, QuantizedWeight] = field(default_factory=dict)
-    """By the weight's name."""
+    schemes: Mapping[str, QuantizedWeight] = field(default_factory=dict)
+    """By the weight's name: the quantized ones, but for those whose `usage` has their scales."""
 
     def __repr__(self) -> str:
         return f"<{self.format} model {self.path!r} with {len(self.tensors):,} tensors>"
+
+    @cached_property
+    def quantized(self) -> Mapping[str, QuantizedWeight]:
+        """Every quantized weight, by its name."""
+        scaled = ((key, usage.quantization) for key, usage in self.usage.items())
+        return {key: each.weight(self.tensors[key]) for key, each in scaled if each} | dict(self.schemes)
 
     @cached_property
     def weights(self) -> TensorMap:
@@ -231,7 +237,8 @@ class Model:
         for each in [each for each, made in quantized.items() if weight and made.stored[0] in keys]:
             changed |= {self.tensors[k]: new for k in quantized.pop(each).stored[1:]}  # Its scales go.
             usage |= {k: replace(usage[k], quantization=None) for k in keys if k in usage}
-        return replace(self._with_tensors(changed), usage=usage, quantized=quantized)
+        schemes = {name: each for name, each in self.schemes.items() if name in quantized}
+        return replace(self._with_tensors(changed), usage=usage, schemes=schemes)
 
     def _with_tensors(self, new: Mapping[Tensor, Tensor]) -> Model:
         stored = TensorMap(new.get(tensor, tensor) for tensor in self.tensors.values())

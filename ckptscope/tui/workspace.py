@@ -12,7 +12,7 @@ from ckptscope.render.layout.text import command_line
 from ckptscope.tui.background import Task
 
 if TYPE_CHECKING:
-    from ckptscope.analysis.diff.weights import Pairing
+    from ckptscope.analysis.diff.weights import PairBy
     from ckptscope.analysis.stats.describe import Stats
 
 _MAX_CACHED_STATS = 1000
@@ -43,7 +43,7 @@ class Comparison:
 
     other: Model
     match: Sequence[str] | None = None
-    pairing: Pairing = "name"
+    pairing: PairBy = "name"
     rtol: float = 0
     atol: float = 0
 

@@ -26,12 +26,12 @@ class CheckedTensor(NamedTuple):
 
 
 def checked_tensors(model: Model) -> list[CheckedTensor]:
-    """The stored tensors in order, and then the constants that only the graph's nodes hold."""
+    """The weights in order, and then the constants that only the graph's nodes hold."""
     trained = {variable.key: variable.trainable for variable in model.variables}
     variances = set(_variance_inputs(model.graph)) if model.graph else set()
     variances |= {key for key, values in model.graph_values.items() if not variances.isdisjoint(values)}
     checked = []
-    for entry in entries_of(model):
+    for entry in entries_of(model, real=True):
         name, label = entry.tensor.name, entry.alias or entry.name
         is_variance = name in variances or _VARIANCE.search(label) is not None
         checked.append(CheckedTensor(name, label, entry.tensor, entry.role, is_variance, trained.get(name)))

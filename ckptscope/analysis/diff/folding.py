@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ckptscope.analysis.diff.pairs import Pair, Status
-from ckptscope.analysis.diff.side import Side
+from ckptscope.analysis.pairing.side import Weights
 from ckptscope.model import Family, Node, OpFacts
 from ckptscope.model.storage.base import Values
 
@@ -38,7 +38,7 @@ class _Layer(NamedTuple):
     epsilon: float
 
 
-def find_folds(a: Side, b: Side, pairs: Sequence[Pair]) -> Folds:
+def find_folds(a: Weights, b: Weights, pairs: Sequence[Pair]) -> Folds:
     """Marks the kernels whose layers are equal once folded, and unpairs the rest of those layers."""
     ours, theirs, folds = _Layers(a), _Layers(b), Folds([], set(), set())
     for pair in pairs:
@@ -64,7 +64,7 @@ def _are_equal(pair: Pair, ours: tuple[Values, Values], theirs: tuple[Values, Va
 
 
 class _Layers:
-    def __init__(self, side: Side) -> None:
+    def __init__(self, side: Weights) -> None:
         self._side = side
         top_level = ((key, use) for key, uses in side.uses.items() for use in uses if len(use.position) == 2)
         self._stored = {(use.node.name, use.facts.operand(use.position[1])): key for key, use in top_level}

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from ckptscope.analysis.diff.side import is_serial
+from ckptscope.analysis.pairing.side import is_serial
 from ckptscope.analysis.scan.scanner import Scanner
 from ckptscope.analysis.stats.distance import DistanceReducer
 from ckptscope.model import FunctionRef, Graph, Model, Node, NodeRole, Tensor, ValueType

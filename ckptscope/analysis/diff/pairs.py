@@ -7,9 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from ckptscope.analysis.diff.nearest import sample_distances
-from ckptscope.analysis.diff.pairing import Evidence, Match
-from ckptscope.analysis.diff.side import Side
 from ckptscope.analysis.inspect.entries import Entry
 from ckptscope.analysis.pairing.axes import (
     Permutation,
@@ -19,10 +16,12 @@ from ckptscope.analysis.pairing.axes import (
     permuted,
     ways_to,
 )
+from ckptscope.analysis.pairing.engine import Evidence, Match
+from ckptscope.analysis.pairing.nearest import sample_distances
+from ckptscope.analysis.pairing.side import Weights
 from ckptscope.analysis.scan.scanner import Job, Scanner
 from ckptscope.analysis.stats.distance import Distance, DistanceReducer
 from ckptscope.errors import CkptscopeError
-from ckptscope.model import Quantization
 
 _MAX_WAYS = 4
 """That are measured in full, where samples cannot tell them apart."""
@@ -80,7 +79,7 @@ class Pair:
 
 
 def measure_pairs(
-    a: Side, b: Side, matches: Sequence[Match], reducer: DistanceReducer, scanner: Scanner
+    a: Weights, b: Weights, matches: Sequence[Match], reducer: DistanceReducer, scanner: Scanner
 ) -> list[Pair]:
     """A pair for each match. Transposes are tried for the tensors that have sketches."""
     ways = [_ways_to_try(a, b, match) for match in matches]
@@ -98,11 +97,11 @@ def measure_pairs(
             pair = replace(pair, status=Status.UNREADABLE, error=error)
         elif distances := {way: each for way, each in outcomes.items() if isinstance(each, Distance)}:
             pair = _judged(a, b, pair, distances)
-        pairs.append(pair)
+        pairs.append(replace(pair, status=Status.RESCALED) if _is_rescaled(pair, scanner) else pair)
     return pairs
 
 
-def _ways_to_try(a: Side, b: Side, match: Match) -> list[Permutation]:
+def _ways_to_try(a: Weights, b: Weights, match: Match) -> list[Permutation]:
     """The likeliest first."""
     x, y = a.entries[match.a].tensor, b.entries[match.b].tensor
     if not (a.sketches or b.sketches):
@@ -118,7 +117,7 @@ def _ways_to_try(a: Side, b: Side, match: Match) -> list[Permutation]:
     return [way for way, distance in zip(ways, apart, strict=True) if distance == min(apart)][:_MAX_WAYS]
 
 
-def _expected_way(a: Side, b: Side, key_a: str, key_b: str) -> Permutation | None:
+def _expected_way(a: Weights, b: Weights, key_a: str, key_b: str) -> Permutation | None:
     """How the ops that use the two tensors need them to be related."""
     axes_a, axes_b = a.axes(key_a), b.axes(key_b)
     if axes_a is None or axes_b is None or len(axes_a) != len(axes_b):
@@ -127,12 +126,10 @@ def _expected_way(a: Side, b: Side, key_a: str, key_b: str) -> Permutation | Non
     return way if permuted(a.entries[key_a].tensor.shape, way) == b.entries[key_b].tensor.shape else None
 
 
-def _judged(a: Side, b: Side, pair: Pair, distances: dict[Permutation, Distance]) -> Pair:
+def _judged(a: Weights, b: Weights, pair: Pair, distances: dict[Permutation, Distance]) -> Pair:
     way = min(distances, key=lambda way: (distances[way].changed > 0, distances[way].squares_apart))
     distance, key_a, key_b = distances[way], pair.a.tensor.name, pair.b.tensor.name
     pair = replace(pair, status=_status(distance), permutation=way, distance=distance)
-    if pair.equal and _is_rescaled(pair.a.quantization, pair.b.quantization):
-        return replace(pair, status=Status.RESCALED)
     if key_a not in a.sketches or key_b not in b.sketches:
         return pair
     shape = pair.a.tensor.shape
@@ -145,8 +142,14 @@ def _judged(a: Side, b: Side, pair: Pair, distances: dict[Permutation, Distance]
     return pair
 
 
-def _is_rescaled(a: Quantization | None, b: Quantization | None) -> bool:
-    return a is not None and b is not None and (a.scales, a.zero_points) != (b.scales, b.zero_points)
+def _is_rescaled(pair: Pair, scanner: Scanner) -> bool:
+    """Whether weights that differ have the same integers."""
+    if pair.equal or pair.permutation is None or not (pair.a.quantization and pair.b.quantization):
+        return False
+    codes = aligned(pair.a.stored[0], pair.b.stored[0], pair.permutation)
+    return (
+        pair.a.quantization != pair.b.quantization and not scanner.reduce(DistanceReducer(), *codes).changed
+    )
 
 
 def _status(distance: Distance) -> Status:

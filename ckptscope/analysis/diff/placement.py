@@ -7,8 +7,8 @@ from dataclasses import replace
 from itertools import islice
 
 from ckptscope.analysis.diff.pairs import Pair, Status
-from ckptscope.analysis.diff.side import Side
 from ckptscope.analysis.pairing.axes import Dims, Permutation, shape_class, squeezed
+from ckptscope.analysis.pairing.side import Weights
 from ckptscope.model import Family
 from ckptscope.model.walk import prune
 
@@ -16,17 +16,17 @@ _MAX_SUSPECTS = 256
 """Each costs a walk of both graphs."""
 
 
-def with_misplacements(a: Side, b: Side, pairs: Sequence[Pair]) -> list[Pair]:
+def with_misplacements(a: Weights, b: Weights, pairs: Sequence[Pair]) -> list[Pair]:
     flagged = dict(_against_the_rule(a, b, pairs)) | dict(_swapped(a, b, pairs))
     return [flagged.get(at, pair) for at, pair in enumerate(pairs)]
 
 
-def _matches_informatively(a: Side, pair: Pair) -> bool:
+def _matches_informatively(a: Weights, pair: Pair) -> bool:
     sketch = a.sketches.get(pair.a.tensor.name)
     return sketch is not None and not sketch.is_flat and (pair.equal or pair.status is Status.ROUNDED)
 
 
-def _against_the_rule(a: Side, b: Side, pairs: Sequence[Pair]) -> Iterator[tuple[int, Pair]]:
+def _against_the_rule(a: Weights, b: Weights, pairs: Sequence[Pair]) -> Iterator[tuple[int, Pair]]:
     """Where no op says how a square matrix should lie, it should lie as all the oblong ones do."""
     kinds = {
         at: (a.axes(pair.a.tensor.name), b.axes(pair.b.tensor.name))
@@ -46,7 +46,7 @@ def _against_the_rule(a: Side, b: Side, pairs: Sequence[Pair]) -> Iterator[tuple
                 yield at, replace(pair, status=Status.TRANSPOSED, expected=rules[kind])
 
 
-def _swapped(a: Side, b: Side, pairs: Sequence[Pair]) -> Iterator[tuple[int, Pair]]:
+def _swapped(a: Weights, b: Weights, pairs: Sequence[Pair]) -> Iterator[tuple[int, Pair]]:
     for one, other in islice(_out_of_order(a, b, pairs), _MAX_SUSPECTS):
         x, y = pairs[one], pairs[other]
         order_a, order_b = (
@@ -57,7 +57,7 @@ def _swapped(a: Side, b: Side, pairs: Sequence[Pair]) -> Iterator[tuple[int, Pai
             yield one, replace(x, status=Status.MISPLACED, used_by=use.node.name)
 
 
-def _out_of_order(a: Side, b: Side, pairs: Sequence[Pair]) -> Iterator[tuple[int, int]]:
+def _out_of_order(a: Weights, b: Weights, pairs: Sequence[Pair]) -> Iterator[tuple[int, int]]:
     """A pair, and the one of its shape that `b` uses where `a` uses the first."""
     groups: dict[Dims, list[int]] = {}
     for at, pair in enumerate(pairs):
@@ -69,7 +69,7 @@ def _out_of_order(a: Side, b: Side, pairs: Sequence[Pair]) -> Iterator[tuple[int
         yield from ((one, other) for one, other in zip(in_a, in_b, strict=True) if one != other)
 
 
-def _order(side: Side, key: str, other_key: str) -> tuple[str, int] | None:
+def _order(side: Weights, key: str, other_key: str) -> tuple[str, int] | None:
     """How the uses of two tensors are related, and which comes first. None if they are side by side."""
     graph, use, other = side.model.graph, side.use(key), side.use(other_key)
     if graph is None or use is None or other is None or max(len(use.position), len(other.position)) > 2:

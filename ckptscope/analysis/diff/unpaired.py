@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from ckptscope.analysis.diff.side import Side, is_weight
-from ckptscope.analysis.diff.sketch import sketch_all
 from ckptscope.analysis.inspect.entries import Entry
 from ckptscope.analysis.inspect.scopes import natural_key
 from ckptscope.analysis.pairing.axes import shape_class
+from ckptscope.analysis.pairing.side import Weights, is_weight
+from ckptscope.analysis.pairing.sketch import sketch_all
 from ckptscope.analysis.scan.scanner import Scanner
 from ckptscope.model import Family, Model, Tensor
 from ckptscope.model.nesting import scopes
@@ -26,7 +26,7 @@ class Unpaired(NamedTuple):
 
 
 def unpaired(
-    side: Side, keys: Iterable[str], folded: set[str], other: Model, scanner: Scanner
+    side: Weights, keys: Iterable[str], folded: set[str], other: Model, scanner: Scanner
 ) -> list[Unpaired]:
     entries = sorted(map(side.entries.__getitem__, keys), key=lambda entry: natural_key(entry.name))
     mattering, zeros = {entry.tensor.name for entry in entries} - folded, set[str]()
@@ -39,7 +39,7 @@ def unpaired(
     return [Unpaired(e, *(e.tensor.name in names for names in (mattering, zeros, folded))) for e in entries]
 
 
-def _zero_biases(side: Side, tensors: Sequence[Tensor], scanner: Scanner) -> set[str]:
+def _zero_biases(side: Weights, tensors: Sequence[Tensor], scanner: Scanner) -> set[str]:
     added = [
         tensor for tensor in tensors if (use := side.use(tensor.name)) and use.facts.family is Family.ADD
     ]

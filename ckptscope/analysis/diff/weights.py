@@ -8,28 +8,29 @@ from typing import Literal
 
 from ckptscope.analysis.diff.folding import Folds, find_folds
 from ckptscope.analysis.diff.graphs import GraphDiff, diff_graphs
-from ckptscope.analysis.diff.pairing import pair_automatically, pair_by_name
 from ckptscope.analysis.diff.pairs import Pair, measure_pairs
 from ckptscope.analysis.diff.placement import with_misplacements
-from ckptscope.analysis.diff.side import Side
-from ckptscope.analysis.diff.sketch import sketch_all
 from ckptscope.analysis.diff.unpaired import Unpaired, unpaired
 from ckptscope.analysis.inspect.entries import Entry, matching
 from ckptscope.analysis.inspect.scopes import natural_key
 from ckptscope.analysis.pairing.axes import shape_class
+from ckptscope.analysis.pairing.by_content import AUTOMATIC, BY_NAME
+from ckptscope.analysis.pairing.engine import Pairing
+from ckptscope.analysis.pairing.side import Weights
+from ckptscope.analysis.pairing.sketch import sketch_all
 from ckptscope.analysis.scan.scanner import Scanner
 from ckptscope.analysis.stats.distance import DistanceReducer, check_tolerances
 from ckptscope.errors import UsageError, quote_names
 from ckptscope.model import Model
 
-Pairing = Literal["name", "auto"]
+PairBy = Literal["name", "auto"]
 
 
 @dataclass(frozen=True)
 class WeightsDiff:
     a: Model
     b: Model
-    pairing: Pairing
+    pairing: PairBy
     pairs: list[Pair]
     """In the natural order of the names in `a`."""
     only_a: list[Unpaired]
@@ -50,7 +51,7 @@ def diff_weights(
     b: Model,
     *,
     match: Sequence[str] | None = None,
-    pairing: Pairing = "name",
+    pairing: PairBy = "name",
     rtol: float = 0.0,
     atol: float = 0.0,
     scanner: Scanner | None = None,
@@ -58,7 +59,7 @@ def diff_weights(
     """A tensor that cannot be read gives a pair with an error. A pair is kept if either name fits `match`."""
     check_tolerances(rtol, atol)
     scanner = scanner or Scanner()
-    left, right = Side(a), Side(b)
+    left, right = Weights(a), Weights(b)
     wanted_a, wanted_b = ({e.tensor.name for e in matching(s.entries.values(), match)} for s in (left, right))
     if match and not (wanted_a or wanted_b):
         raise UsageError(
@@ -67,7 +68,7 @@ def diff_weights(
     if pairing == "auto":
         wanted = [*map(left.entries.__getitem__, wanted_a), *map(right.entries.__getitem__, wanted_b)]
         _sketch(left, right, wanted, scanner)
-    matches = pair_automatically(left, right) if pairing == "auto" else pair_by_name(left, right)
+    matches = Pairing(left, right).apply(AUTOMATIC if pairing == "auto" else BY_NAME)
     matches = [each for each in matches if each.a in wanted_a or each.b in wanted_b]
     pairs = measure_pairs(left, right, matches, DistanceReducer(rtol, atol), scanner)
     folds = Folds(pairs, set(), set())
@@ -91,7 +92,7 @@ def diff_weights(
     )
 
 
-def _sketch(a: Side, b: Side, wanted: Sequence[Entry], scanner: Scanner) -> None:
+def _sketch(a: Weights, b: Weights, wanted: Sequence[Entry], scanner: Scanner) -> None:
     """Only the tensors whose shapes could be paired are read."""
     classes = [
         {shape_class(e.tensor.shape) for e in group} for group in (a.entries.values(), b.entries.values())

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ckptscope.model import Kind, Model, Quantization, Role, Tensor, Usage
+from ckptscope.model import DType, Kind, Model, Quantization, Role, Tensor, Usage
 from ckptscope.model.nesting import scopes
 
 _PARAMETER = Usage(Role.PARAMETER)
@@ -31,6 +31,12 @@ class Entry:
     tied_to: str | None = None
     """The stored name of the tensor that this one is a second name for."""
     quantization: Quantization | None = None
+    stored: tuple[Tensor, ...] = ()
+    """For a weight's real values, the tensors that they are made from, the codes first."""
+
+    @property
+    def stored_dtype(self) -> DType:
+        return (self.stored[0] if self.stored else self.tensor).dtype
 
 
 @dataclass(slots=True)
@@ -65,18 +71,29 @@ class Totals:
         return cls(tensors, elements, parameters, nbytes, damaged)
 
 
-def entries_of(model: Model) -> list[Entry]:
-    """Every stored tensor, in stored order."""
-    aliases, usages = model.tensors.aliases, model.usage
+def entries_of(model: Model, *, real: bool = False) -> list[Entry]:
+    """Every stored tensor in order or, if `real`, every weight."""
+    aliases, usages, quantized = model.tensors.aliases, model.usage, model.quantized if real else {}
     uses = Counter(aliases.values())
     damaged = {name for problem in model.problems if not problem.is_warning for name in problem.tensors}
     entries = []
-    for key, tensor in model.tensors.items():
-        alias, usage = aliases.get(key) or None, usages.get(key, _PARAMETER)
+    for key, tensor in (model.weights if real else model.tensors).items():
+        stored = tuple(model.tensors[each] for each in quantized[key].stored) if key in quantized else ()
+        alias, usage = aliases.get(key) or None, usages.get(stored[0].name if stored else key, _PARAMETER)
         name = alias if alias and uses[alias] == 1 and alias not in model.tensors else key
         is_damaged = key in damaged or tensor.storage.fault is not None
         entries.append(
-            Entry(name, tensor, usage.role, alias, usage.owner, is_damaged, usage.tied_to, usage.quantization)
+            Entry(
+                name,
+                tensor,
+                usage.role,
+                alias,
+                usage.owner,
+                is_damaged,
+                usage.tied_to,
+                usage.quantization,
+                stored,
+            )
         )
     return entries
 

@@ -137,12 +137,12 @@ class Watcher:
         return None
 
     def _measure(self, reading: _Reading, model: Model, earlier: Model | None, scanner: Scanner) -> None:
-        entries = matching(entries_of(model), self._match)
+        entries = matching(entries_of(model, real=True), self._match)
         entries = [each for each in entries if each.tensor.dtype.kind not in (Kind.STRING, Kind.OPAQUE)]
         for entry in entries:
             self._tracks[entry.tensor.name] = Track(entry.name, entry.role, entry.tensor.size, ())
         tensors = [entry.tensor for entry in entries]
-        results = measure_step(reading.step, tensors, {} if earlier is None else earlier.tensors, scanner)
+        results = measure_step(reading.step, tensors, {} if earlier is None else earlier.weights, scanner)
         errors = {name: each for name, each in results.items() if isinstance(each, CkptscopeError)}
         if any(isinstance(error, FileChangedError) for error in errors.values()):
             message = f"left out {model.path}, which is still being written"

@@ -101,6 +101,6 @@ def _read_shards(
         usage=guess_usage(tensors) | usage,
         metadata=models[0].metadata,
         problems=tuple(problems),
-        quantized={name: weight for model in models for name, weight in model.quantized.items()},
+        schemes={name: weight for model in models for name, weight in model.schemes.items()},
         sources=tuple(source for model in models for source in model.sources),
     )

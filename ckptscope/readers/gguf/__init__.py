@@ -73,7 +73,7 @@ def _read_part(source: Source) -> Model:
         if (dtype := tensor.dtype).block > 1
     }
     model = Model(source.path, "gguf", tensors, usage, metadata=header.metadata, problems=problems)
-    return replace(model, sources=(source,), quantized=quantized)
+    return replace(model, sources=(source,), schemes=quantized)
 
 
 def _as_floats(blocks: Tensor) -> Tensor:

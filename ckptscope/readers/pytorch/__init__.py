@@ -39,7 +39,6 @@ def read_shard(source: Source) -> Model:
         metadata=contents.metadata,
         problems=tuple(problems),
         sources=(source,),
-        quantized={name: q.weight(t) for name, (t, _, q) in contents.tensors.items() if q},
     )
 
 

@@ -65,12 +65,6 @@ def _read(buffer: FlatBuffer) -> Model:
         metadata=_metadata(buffer, root, spans, ports),
         problems=(problem,) if problem else (),
         sources=(source,),
-        quantized={
-            v.name: v.quantization.weight(v.constant)
-            for each in values
-            for v in each
-            if v.quantization and v.constant
-        },
     )
 
 

@@ -65,7 +65,7 @@ def pair_heading(pair: Pair) -> Iterator[Line]:
 
 def _side(entry: Entry, pair: Pair) -> Line:
     name = "" if pair.a.name == pair.b.name else f"{entry.name}  "
-    return f"{name}{entry.tensor.dtype} {format_shape(entry.tensor.shape)}"
+    return f"{name}{entry.stored_dtype} {format_shape(entry.tensor.shape)}"
 
 
 def pair_lines(

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from ckptscope.analysis.diff.pairs import Pair, Status
-from ckptscope.analysis.diff.side import is_weight
 from ckptscope.analysis.diff.unpaired import Unpaired
 from ckptscope.analysis.diff.weights import WeightsDiff
 from ckptscope.analysis.inspect.scopes import Scope, scope_tree
 from ckptscope.analysis.pairing.axes import Permutation, identity, ways_to
+from ckptscope.analysis.pairing.side import is_weight
 from ckptscope.analysis.stats.distance import Distance
 from ckptscope.model import Model, Role
 from ckptscope.model.names import plain_name
@@ -287,7 +287,9 @@ def _how_stored(pair: Pair) -> list[str]:
         f"{format_shape(theirs.shape)} in B"
         if pair.permutation is not None and ours.ndim != theirs.ndim
         else "",
-        f"{ours.dtype} to {theirs.dtype}" if ours.dtype != theirs.dtype else "",
+        " to ".join(dtypes)
+        if len(dtypes := dict.fromkeys(str(e.stored_dtype) for e in (pair.a, pair.b))) > 1
+        else "",
         "paired by its place" if pair.by == "position" and not pair.equal else "",
     ]
     return list(filter(None, remarks))
@@ -298,7 +300,7 @@ def _unpaired_lines(label: str, items: Sequence[Unpaired], width: int) -> Iterat
     rest = [item for item in items if not (item.matters and is_weight(item.entry))]
     if items:
         yield bold(f"Only in {label}")
-    rows = ([entry.name, str(entry.tensor.dtype), format_shape(entry.tensor.shape)] for entry in weights)
+    rows = ([entry.name, str(entry.stored_dtype), format_shape(entry.tensor.shape)] for entry in weights)
     yield from indented(columns(rows))
     kinds = list(map(_kind, rest))
     for kind, count in Counter(kinds).items():

@@ -4,15 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ckptscope.analysis.check.report import Finding
-from ckptscope.analysis.check.restore.items import Item, items_of
-from ckptscope.analysis.check.restore.layers import grouped
-from ckptscope.analysis.check.restore.pairing import Pair, pair_items
+from ckptscope.analysis.check.restore.items import items_of
 from ckptscope.analysis.check.restore.rules import rules_for
+from ckptscope.analysis.pairing.by_name import pair_items
+from ckptscope.analysis.pairing.engine import Item, grouped
 from ckptscope.model import Model, Role
 
 __all__ = ["Item", "Pair", "Restoration", "plan_restore"]
+
+
+class Pair(NamedTuple):
+    stored: Item
+    wanted: Item
+    doubt: str | None
+    """Why this is a guess."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +73,8 @@ class Restoration:
 def plan_restore(checkpoint: Model, target: Model) -> Restoration:
     """`target` is a graph, or any model whose tensors have the names that are wanted. No value is read."""
     stored, wanted = items_of(checkpoint, target)
-    pairs = pair_items(stored, wanted)
+    by_name, matches = {item.name: item for item in stored}, {m.b: m for m in pair_items(stored, wanted)}
+    pairs = [Pair(by_name[m.a], item, m.doubt) for item in wanted if (m := matches.get(item.name))]
     goals = {pair.stored.name: pair.wanted.name for pair in pairs}
     found = set(goals.values())
     missing = [item for item in wanted if item.name not in found]

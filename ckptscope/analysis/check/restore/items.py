@@ -3,33 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Container
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ckptscope.analysis.inspect.scopes import natural_key
+from ckptscope.analysis.pairing.engine import Item
 from ckptscope.errors import UsageError
-from ckptscope.model import DType, Kind, Model, Role
+from ckptscope.model import Kind, Model, Role
+from ckptscope.model.names import plain_name
 
-Dims = tuple[int | None, ...]
 _MAX_SCOPES = 8
-
-
-@dataclass(frozen=True, slots=True)
-class Item:
-    name: str
-    """What it is stored under, or looked up by."""
-    label: str
-    """The name to infer renames from."""
-    dtype: DType | None
-    shape: Dims | None
-    role: Role
-    owner: str | None = None
-    """For an optimizer's slot or a moving average, the name of the item that it follows."""
-
-    def fits(self, wanted: Item) -> bool:
-        if self.shape is None or wanted.shape is None:
-            return True
-        same_rank = len(self.shape) == len(wanted.shape)
-        return same_rank and all(b in (None, a) for a, b in zip(self.shape, wanted.shape, strict=True))
 
 
 def items_of(checkpoint: Model, target: Model) -> tuple[list[Item], list[Item]]:
@@ -57,7 +39,7 @@ def _stored_in(model: Model) -> list[Item]:
         model.tensors[name or ""] for name in dict.fromkeys([*names, *sorted(model.tensors, key=natural_key)])
     )
     return [
-        Item(tensor.name, _label(tensor.name), tensor.dtype, tensor.shape, model.role(tensor.name))
+        Item(tensor.name, plain_name(tensor.name), tensor.dtype, tensor.shape, model.role(tensor.name))
         for tensor in tensors
         # The table of the variables' own names is no variable.
         if not (model.tensors.aliases and tensor.dtype.kind is Kind.STRING and tensor.name.startswith("_"))
@@ -67,19 +49,17 @@ def _stored_in(model: Model) -> list[Item]:
 def _restored_by(model: Model) -> list[Item]:
     """The parts of a partitioned variable are one item."""
     items = {
-        each.key: Item(each.key, _label(each.key), each.dtype, each.full_shape or each.shape, each.role)
+        each.key: Item(each.key, plain_name(each.key), each.dtype, each.full_shape or each.shape, each.role)
         for each in model.variables
         if each.key is not None
     }
     return list(items.values())
 
 
-def _label(name: str) -> str:
-    return name.partition("/.ATTRIBUTES/")[0].removesuffix(":0")
-
-
 def _by_alias(items: list[Item], model: Model) -> list[Item]:
-    return [replace(item, label=_label(model.tensors.aliases.get(item.name, item.name))) for item in items]
+    return [
+        replace(item, label=plain_name(model.tensors.aliases.get(item.name, item.name))) for item in items
+    ]
 
 
 def _with_owners(items: list[Item], model: Model) -> list[Item]:

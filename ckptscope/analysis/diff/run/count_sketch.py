@@ -13,8 +13,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from ckptscope.analysis.diff.sketch import reduced_shape
 from ckptscope.analysis.pairing.axes import Dims
+from ckptscope.analysis.pairing.sketch import reduced_shape
 from ckptscope.model.storage.base import Values
 from ckptscope.runtime.arrays import is_float
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from functools import cached_property
 
-from ckptscope.analysis.diff.sketch import Sketch
 from ckptscope.analysis.inspect.entries import Entry, entries_of
 from ckptscope.analysis.inspect.scopes import natural_key
 from ckptscope.analysis.pairing.axes import squeezed
+from ckptscope.analysis.pairing.engine import Item, Side
+from ckptscope.analysis.pairing.sketch import Sketch
 from ckptscope.analysis.pairing.uses import WeightUse, weight_uses
 from ckptscope.model import Model, Role
 from ckptscope.model.names import plain_name
@@ -26,12 +27,16 @@ def is_weight(entry: Entry) -> bool:
     return entry.role in (Role.PARAMETER, Role.STATISTIC)
 
 
-class Side:
-    """Everything here goes by stored name."""
+class Weights(Side):
+    """Everything here goes by the weights' names."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.entries = {entry.tensor.name: entry for entry in entries_of(model)}
+        self.entries = {entry.tensor.name: entry for entry in entries_of(model, real=True)}
+        super().__init__(
+            Item(key, plain_name(entry.name), entry.tensor.dtype, entry.tensor.shape, entry.role, entry.owner)
+            for key, entry in self.entries.items()
+        )
         self.sketches: dict[str, Sketch] = {}
         """Only where tensors are paired by content."""
 

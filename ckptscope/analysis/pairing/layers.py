@@ -7,14 +7,13 @@ from __future__ import annotations
 
 import math
 import re
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from ckptscope.analysis.check.restore.items import Item
-from ckptscope.analysis.check.restore.names import RESCOPED, Vocabulary, numbers_of, words_of
+from ckptscope.analysis.pairing.engine import Item, grouped
+from ckptscope.analysis.pairing.names import RESCOPED, Vocabulary, numbers_of, words_of
 from ckptscope.model import Role
 
 BY_ORDER = "several have this shape, and only their order pairs them"
@@ -23,9 +22,6 @@ BY_SHAPE = "the shapes agree, but the names do not"
 _HALF_ALIKE = 0.5
 _MAX_COMPARED = 4_000_000
 """Layers times families. Beyond it, only names and shapes that are the same pair layers."""
-
-T = TypeVar("T")
-Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,13 +79,6 @@ def pair_layers(stored: Sequence[Layer], wanted: Sequence[Layer]) -> list[LayerP
             taken = {layer for pair in found for layer in (pair.stored, pair.wanted)}
             stored, wanted = ([layer for layer in side if layer not in taken] for side in (stored, wanted))
     return pairs
-
-
-def grouped(things: Iterable[T], key: Callable[[T], Key]) -> dict[Key, list[T]]:
-    groups: dict[Key, list[T]] = defaultdict(list)
-    for thing in things:
-        groups[key(thing)].append(thing)
-    return dict(groups)
 
 
 def _families(layers: Sequence[Layer]) -> dict[tuple[str, ...], list[Layer]]:
