@@ -1,143 +1,186 @@
-"""The analyses for Python. Each returns what its command prints with `--json`, as dicts and lists."""
+"""The analyses for Python. Each takes its command's options, and returns its JSON as dicts and lists."""
+
+from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
+from ckptscope import results
+from ckptscope.analysis.report import plain_data
 from ckptscope.analysis.scan.scanner import open_scanner
-from ckptscope.errors import UsageError
+from ckptscope.arguments import check_arguments
 from ckptscope.model import Model
 from ckptscope.readers import open_model
-from ckptscope.render.plain_data import plain_data
 
-ModelOrPath: TypeAlias = Model | str | os.PathLike[str]
-Report: TypeAlias = dict[str, Any]
+Path: TypeAlias = str | os.PathLike[str]
+Names: TypeAlias = str | Sequence[str]
 
 
 def check(
-    model: ModelOrPath,
+    model: Model | Path,
     *,
-    restore_into: ModelOrPath | None = None,
+    restore_into: Model | Path | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
-) -> Report:
+    graph: Path | None = None,
+    follow_links: bool = False,
+) -> results.CheckResult:
     """Look for damage, NaN and Inf and, with `restore_into`, for why the model would not restore."""
-    from ckptscope.analysis.check import check_model
-    from ckptscope.analysis.check.restore import plan_restore
-    from ckptscope.render.check.health import check_json
+    from ckptscope.analysis.check.health import check_model
 
-    with _opened(model) as (opened,), open_scanner(jobs, scheduler) as scanner:
-        plan = None
-        if restore_into is not None:
-            with _opened(restore_into) as (target,):
-                plan = plan_restore(opened, target)
-        return _report(check_json(check_model(opened, scanner=scanner), plan))
+    check_arguments(jobs=jobs, scheduler=scheduler)
+    with (
+        _opened([model], graph, follow_links) as (opened,),
+        _opened([] if restore_into is None else [restore_into], None, follow_links) as targets,
+        open_scanner(jobs, scheduler) as scanner,
+    ):
+        report = check_model(opened, restore_into=next(iter(targets), None), scanner=scanner)
+        return cast(results.CheckResult, plain_data(report.json()))
 
 
 def diff(
-    a: ModelOrPath,
-    b: ModelOrPath,
+    a: Model | Path,
+    b: Model | Path,
     *,
-    match: str | Sequence[str] = (),
+    match: Names = (),
     pair: Literal["name", "auto"] = "name",
     rtol: float = 0.0,
     atol: float = 0.0,
     jobs: int | None = None,
     scheduler: str | None = None,
-) -> Report:
+    graph: Path | None = None,
+    follow_links: bool = False,
+) -> results.DiffResult:
     """Compare two models' weights and graphs."""
     from ckptscope.analysis.diff.weights import diff_weights
-    from ckptscope.render.diff.json import diff_json
 
-    if pair not in ("name", "auto"):
-        raise UsageError(f"pair must be 'name' or 'auto', not {pair!r}")
-    with _opened(a, b) as models, open_scanner(jobs, scheduler) as scanner:
-        found = diff_weights(
-            *models, match=_listed(match), pairing=pair, rtol=rtol, atol=atol, scanner=scanner
+    check_arguments({"pair": pair}, match=match, rtol=rtol, atol=atol, jobs=jobs, scheduler=scheduler)
+    with _opened([a, b], graph, follow_links) as models, open_scanner(jobs, scheduler) as scanner:
+        report = diff_weights(
+            *models, match=_listed(match), pairing=pair, rtol=rtol or 0, atol=atol or 0, scanner=scanner
         )
-        return _report(diff_json(found))
+        return cast(results.DiffResult, plain_data(report.json()))
 
 
 def diff_run(
-    a: ModelOrPath,
-    b: ModelOrPath,
-    feeds: Mapping[str, Any] | None = None,
+    a: Model | Path,
+    b: Model | Path,
+    feeds: Mapping[str, Any] | Path | None = None,
     *,
+    feed: Mapping[str, Any] | None = None,
+    fetch: Names = (),
+    random_inputs: bool = True,
     seed: int = 0,
+    dim: Mapping[str, int] | None = None,
+    signature: str | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     device: str = "cpu",
-) -> Report:
-    """Run two models on one input, random where it is not fed, and find the first value that differs."""
-    from ckptscope.analysis.diff import run
-    from ckptscope.analysis.run.request import Inputs
-    from ckptscope.render.diff.run import run_diff_json
+    graph: Path | None = None,
+    follow_links: bool = False,
+) -> results.DiffRunResult:
+    """Run two models on one input, and find the first value that differs.
 
-    inputs = Inputs(feeds or {}, random=True, seed=seed)
-    with _opened(a, b) as (first, second):
-        return _report(
-            run_diff_json(run.diff_run(first, second, inputs, rtol=rtol, atol=atol, device=device))
+    `feeds` has values, or names an `.npz`. A string in `feed` is read as the command line reads it.
+    """
+    from ckptscope.analysis.diff.run import compare
+    from ckptscope.analysis.run.feed_values import load_arrays
+    from ckptscope.analysis.run.request import Inputs
+
+    values = load_arrays(os.fspath(feeds)) if isinstance(feeds, str | os.PathLike) else feeds
+    check_arguments({"seed": seed, "device": device}, feeds=values, feed=feed, fetch=fetch, dim=dim)
+    check_arguments(signature=signature, rtol=rtol, atol=atol)
+    typed = {name: text for name, text in (feed or {}).items() if isinstance(text, str)}
+    inputs = Inputs({**(values or {}), **(feed or {})}, typed, random_inputs, seed, dim or {}, signature)
+    with _opened([a, b], graph, follow_links) as (ours, theirs):
+        report = compare.diff_run(
+            ours, theirs, inputs, fetches=_listed(fetch), rtol=rtol, atol=atol, device=device
         )
+        return cast(results.DiffRunResult, plain_data(report.json()))
 
 
 def timeline(
-    folder: str | os.PathLike[str],
-    *,
-    match: str | Sequence[str] = (),
-    jobs: int | None = None,
-    scheduler: str | None = None,
-) -> Report:
+    folder: Path, *, match: Names = (), jobs: int | None = None, scheduler: str | None = None
+) -> results.TimelineResult:
     """A training run's scalars and weights across its steps."""
     from ckptscope.analysis.timeline import timeline_of
-    from ckptscope.render.timeline.report import timeline_json
 
+    check_arguments({"folder": folder}, match=match, jobs=jobs, scheduler=scheduler)
     with open_scanner(jobs, scheduler) as scanner:
-        return _report(timeline_json(timeline_of(os.fspath(folder), match=_listed(match), scanner=scanner)))
+        report = timeline_of(os.fspath(folder), match=_listed(match), scanner=scanner)
+        return cast(results.TimelineResult, plain_data(report.json()))
 
 
 def export(
-    model: ModelOrPath,
-    output: str | os.PathLike[str],
+    model: Model | Path,
+    output: Path,
     *,
-    match: str | Sequence[str] = (),
-    rename: str | Sequence[str] = (),
+    match: Names = (),
+    exclude: Names = (),
+    rename: Names = (),
     drop_optimizer: bool = False,
+    variable_names: bool = False,
     dtype: str | None = None,
+    format: str | None = None,
     dry_run: bool = False,
     force: bool = False,
-) -> Report:
+    graph: Path | None = None,
+    follow_links: bool = False,
+) -> results.ExportResult:
     """Select, rename and cast weights into a new file. Each `rename` is `REGEX=TEXT`."""
-    from ckptscope.render.export import export_json
     from ckptscope.transforms.export.execute import dry_run_export, write_export
     from ckptscope.transforms.export.plan import Request, plan_export
 
-    request = Request(
-        os.fspath(output),
-        match=_listed(match),
-        drop_optimizer=drop_optimizer,
-        renames=_listed(rename),
-        dtype=dtype,
-    )
-    with _opened(model) as (opened,):
+    check_arguments({"file": output}, match=match, exclude=exclude, rename=rename, dtype=dtype, format=format)
+    chosen = _listed(match), _listed(exclude), drop_optimizer
+    request = Request(os.fspath(output), format, *chosen, variable_names, _listed(rename), dtype)
+    with _opened([model], graph, follow_links) as (opened,):
         plan = plan_export(opened, request)
-        if dry_run:
-            dry_run_export(plan)
-        else:
-            write_export(plan, force=force)
-        return _report(export_json(plan, dry_run=dry_run))
+        dry_run_export(plan) if dry_run else write_export(plan, force=force)
+        return cast(results.ExportResult, plain_data(plan.json(dry_run=dry_run)))
+
+
+def extract(
+    model: Model | Path,
+    file: Path,
+    *,
+    output: Names,
+    input: Names = (),
+    type: Mapping[str, str] | None = None,
+    signature: str | None = None,
+    external_data: bool = False,
+    force: bool = False,
+    graph: Path | None = None,
+    follow_links: bool = False,
+) -> results.ExtractResult:
+    """Save the part of the graph from the tensors `input` to the tensors `output`, with its weights."""
+    from ckptscope.transforms.extract import plan
+    from ckptscope.transforms.extract.port_types import parse_type
+
+    check_arguments({"file": file, "output": output or None}, input=input, type=type, signature=signature)
+    types = {name: parse_type(text) for name, text in (type or {}).items()}
+    request = plan.Request(_listed(output), _listed(input), types, signature)
+    with _opened([model], graph, follow_links) as (opened,):
+        part = plan.extract(opened, request, os.fspath(file), force=force, external_data=external_data)
+        return cast(results.ExtractResult, plain_data(part.json()))
 
 
 @contextmanager
-def _opened(*given: ModelOrPath) -> Iterator[list[Model]]:
+def _opened(given: Sequence[Model | Path], graph: Path | None, follow_links: bool) -> Iterator[list[Model]]:
     """Only the models that are opened here are closed afterwards."""
     with ExitStack() as stack:
-        yield [each if isinstance(each, Model) else stack.enter_context(open_model(each)) for each in given]
+
+        def opened(path: Path) -> Model:
+            """Of two, the graph is for whichever has none."""
+            model = stack.enter_context(open_model(path, follow_links=follow_links))
+            if graph is None or (model.graph is not None and len(given) > 1):
+                return model
+            return stack.enter_context(open_model(path, graph=graph, follow_links=follow_links))
+
+        yield [each if isinstance(each, Model) else opened(each) for each in given]
 
 
-def _listed(texts: str | Sequence[str]) -> list[str]:
-    return [texts] if isinstance(texts, str) else list(texts)
-
-
-def _report(result: Mapping[str, Any]) -> Report:
-    return dict(plain_data(result))
+def _listed(texts: Names | None) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(texts or ())

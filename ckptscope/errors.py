@@ -1,4 +1,7 @@
-"""Errors that say what went wrong, where, and what to do."""
+"""Errors that say what went wrong, where, and what to do.
+
+A message names an option by its keyword, as `force=`. The command line words that as its flag.
+"""
 
 from collections.abc import Iterable
 
@@ -63,6 +66,10 @@ class LimitError(CkptscopeError):
 
 class RunError(CkptscopeError):
     """A graph cannot be run as asked, or one of its nodes failed."""
+
+
+class MissingFeedError(RunError):
+    """A run needs an input that was not fed."""
 
 
 class NodeError(RunError):

@@ -15,9 +15,9 @@ from ckptscope.cli.opening import open_chosen
 from ckptscope.cli.options import FollowLinksFlag, GraphOption, ModelArgument, ModelOption
 from ckptscope.cli.output import ExitCode, is_terminal
 from ckptscope.errors import UsageError
+from ckptscope.escaping import command_line
 from ckptscope.model import Model
 from ckptscope.readers import AmbiguousModelError
-from ckptscope.render.layout.text import command_line
 
 if TYPE_CHECKING:
     from ckptscope.analysis.diff.weights import PairBy

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+from contextlib import nullcontext
+from typing import Annotated
 
 import typer
 
@@ -16,13 +17,16 @@ from ckptscope.cli.options import (
     ModelOption,
     SchedulerOption,
 )
-from ckptscope.cli.output import ExitCode, is_terminal, note, output_width, print_json, print_lines, warning
+from ckptscope.cli.output import (
+    exit_with,
+    is_terminal,
+    note,
+    output_width,
+    print_json,
+    print_lines,
+)
 from ckptscope.cli.progress import scanning
-from ckptscope.model import Model
 from ckptscope.render.layout.lines import sections
-
-if TYPE_CHECKING:
-    from ckptscope.analysis.check.restore import Restoration
 
 EXAMPLES = (
     "ckptscope check model-330000",
@@ -50,35 +54,28 @@ def check(
     scheduler: SchedulerOption = None,
 ) -> None:
     """Look for damage, NaN and Inf, or explain why a checkpoint does not restore."""
-    from ckptscope.analysis.check import check_model
-    from ckptscope.render.check.health import check_json, health_report
+    from ckptscope.analysis.check.health import check_model
+    from ckptscope.render.check.health import health_report
 
-    with open_chosen(model, model_option, graph=graph, follow_links=follow_links) as opened:
-        plan = None if restore_into is None else _plan(opened, restore_into, follow_links)
-        with scanning("Checking", jobs, scheduler) as scanner:
-            health = check_model(opened, scanner=scanner)
-    ok = health.ok and (plan is None or plan.ok)
+    with (
+        open_chosen(model, model_option, graph=graph, follow_links=follow_links) as opened,
+        nullcontext()
+        if restore_into is None
+        else open_chosen(restore_into, follow_links=follow_links) as target,
+        scanning("Checking", jobs, scheduler) as scanner,
+    ):
+        health = check_model(opened, restore_into=target, scanner=scanner)
+    plan = health.restoration
+    for text in plan.notes if plan else ():
+        note(text)
     if as_json:
-        print_json(check_json(health, plan))
+        print_json(health.json())
     else:
         parts = [health_report(health, output_width())]
         if plan is not None:  # Damage comes first, since no rename would help with it.
             from ckptscope.render.check.restore import restore_report
 
             report = restore_report(plan, output_width(), is_folded=is_terminal() and not show_all)
-            parts.insert(0 if health.ok else 1, report)
+            parts.insert(1 if health.is_damaged or health.not_checked else 0, report)
         print_lines(sections(*parts))
-    raise typer.Exit(ExitCode.OK if ok else ExitCode.FINDING)
-
-
-def _plan(checkpoint: Model, path: str, follow_links: bool) -> Restoration:
-    from ckptscope.analysis.check.restore import plan_restore
-
-    with open_chosen(path, follow_links=follow_links) as target:
-        plan = plan_restore(checkpoint, target)
-        if not target.variables:
-            note(f"{target.path} has no graph with variables, so its tensors stand for them")
-        for problem in target.problems:
-            if not (problem.is_warning or problem.tensors):
-                warning(problem.message)
-        return plan
+    exit_with(health.verdict)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from enum import StrEnum
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ckptscope.analysis.run.request import Inputs
 from ckptscope.cli.opening import open_chosen, warn_of_problems
 from ckptscope.cli.options import FollowLinksFlag, JobsOption, JsonFlag, MatchOption, SchedulerOption
-from ckptscope.cli.output import ExitCode, is_terminal, output_width, print_json, print_lines
+from ckptscope.cli.output import exit_with, is_terminal, output_width, print_json, print_lines
 from ckptscope.cli.progress import progress_bar, scanning
 from ckptscope.cli.run_options import (
     DeviceOption,
@@ -21,6 +20,7 @@ from ckptscope.cli.run_options import (
     RandomInputsFlag,
     SeedOption,
     SignatureOption,
+    advising_on_feeds,
     chosen_inputs,
     note_choices,
 )
@@ -29,6 +29,7 @@ from ckptscope.model import Model
 from ckptscope.readers import open_model
 
 if TYPE_CHECKING:
+    from ckptscope.analysis.diff.run.report import RunDiff
     from ckptscope.analysis.diff.weights import WeightsDiff
 
 EXAMPLES = (
@@ -54,12 +55,15 @@ def diff(
         ),
     ] = PairBy.NAME,
     run: Annotated[
-        bool, typer.Option("--run", help="Run both on one input, and find where they part.")
+        bool, typer.Option("--run", help="Run both, and find the first layer whose output differs.")
     ] = False,
     rtol: Annotated[
         float | None,
         typer.Option(
-            "--rtol", metavar="R", min=0, help="Relative tolerance. Default: 0; with --run, rounding."
+            "--rtol",
+            metavar="R",
+            min=0,
+            help="Relative tolerance. Default: exact for weights. With --run, rounding error is allowed.",
         ),
     ] = None,
     atol: Annotated[
@@ -100,11 +104,28 @@ def diff(
 
             browse_diff(ours, theirs, match, pair.value, rtol or 0, atol or 0, follow_links=follow_links)
             return
+        result: RunDiff | WeightsDiff
         if run:
+            from ckptscope.analysis.diff.run.compare import diff_run
+            from ckptscope.render.diff.run import run_diff_lines
+
             inputs = chosen_inputs(feed, feeds, random_inputs or not (feed or feeds), seed, dim, signature)
-            equal = _compare_runs(ours, theirs, inputs, fetch or (), rtol, atol, device, as_json)
+            with progress_bar("Running") as on_progress, advising_on_feeds():
+                result = diff_run(
+                    ours,
+                    theirs,
+                    inputs,
+                    fetches=fetch or (),
+                    rtol=rtol,
+                    atol=atol,
+                    device=device,
+                    on_progress=on_progress,
+                )
+            note_choices(result.notes, result.random_inputs)
+            lines = partial(run_diff_lines, result)
         else:
             from ckptscope.analysis.diff.weights import diff_weights
+            from ckptscope.render.diff.weights import diff_lines
 
             with scanning("Comparing", jobs, scheduler) as scanner:
                 result = diff_weights(
@@ -116,9 +137,9 @@ def diff(
                     atol=atol or 0,
                     scanner=scanner,
                 )
-            _print_weights(result, as_json)
-            equal = result.equal
-    raise typer.Exit(ExitCode.OK if equal else ExitCode.FINDING)
+            lines = partial(diff_lines, result, output_width(), is_fitted=is_terminal())
+        print_json(result.json()) if as_json else print_lines(lines())
+    exit_with(result.verdict)
 
 
 def _open(path: str, graph: str | None, follow_links: bool) -> Model:
@@ -128,41 +149,3 @@ def _open(path: str, graph: str | None, follow_links: bool) -> Model:
         model = open_model(path, graph=graph, follow_links=follow_links)
     warn_of_problems(model)
     return model
-
-
-def _print_weights(result: WeightsDiff, as_json: bool) -> None:
-    """A tensor that cannot be read is an error, once all else has been shown."""
-    from ckptscope.render.diff.json import diff_json
-    from ckptscope.render.diff.weights import diff_lines
-
-    if as_json:
-        print_json(diff_json(result))
-    else:
-        print_lines(diff_lines(result, output_width(), is_fitted=is_terminal()))
-    if error := next(filter(None, (each.error for each in result.pairs)), None):
-        raise error
-
-
-def _compare_runs(
-    a: Model,
-    b: Model,
-    inputs: Inputs,
-    fetches: Sequence[str],
-    rtol: float | None,
-    atol: float | None,
-    device: str,
-    as_json: bool,
-) -> bool:
-    from ckptscope.analysis.diff.run import diff_run
-    from ckptscope.render.diff.run import run_diff_json, run_diff_lines
-
-    with progress_bar("Running") as on_progress:
-        result = diff_run(
-            a, b, inputs, fetches=fetches, rtol=rtol, atol=atol, device=device, on_progress=on_progress
-        )
-    note_choices(result.notes, result.random_inputs)
-    if as_json:
-        print_json(run_diff_json(result))
-    else:
-        print_lines(run_diff_lines(result))
-    return result.equal

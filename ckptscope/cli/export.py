@@ -17,7 +17,7 @@ from ckptscope.cli.options import (
 from ckptscope.cli.output import note, print_json, print_lines, warning
 from ckptscope.cli.progress import progress_bar
 from ckptscope.errors import UsageError
-from ckptscope.render.export import export_json, export_lines
+from ckptscope.render.export import export_lines
 from ckptscope.transforms.export.execute import dry_run_export, write_export
 from ckptscope.transforms.export.plan import Plan, Request, plan_export
 
@@ -81,7 +81,7 @@ def export(
         else:
             _write(plan, force=force)
         if as_json:
-            print_json(export_json(plan, dry_run=dry_run))
+            print_json(plan.json(dry_run=dry_run))
         else:
             print_lines(export_lines(plan, dry_run=dry_run))
 

@@ -1,6 +1,5 @@
 """`ckptscope extract`."""
 
-import os
 from typing import Annotated
 
 import typer
@@ -17,10 +16,10 @@ from ckptscope.cli.options import (
 from ckptscope.cli.output import print_json, print_lines, warning
 from ckptscope.cli.progress import progress_bar
 from ckptscope.cli.run_options import SignatureOption, named_values
-from ckptscope.render.extract import extract_json, extract_lines
-from ckptscope.transforms.extract.plan import Request, plan_extract
+from ckptscope.render.extract import extract_lines
+from ckptscope.transforms.extract.plan import Request
+from ckptscope.transforms.extract.plan import extract as extract_part
 from ckptscope.transforms.extract.port_types import parse_type
-from ckptscope.writers.graphs import check_graph_target, write_graph
 
 EXAMPLES = (
     "ckptscope extract whole_model.onnx --input 22 --output 28 -o part.onnx",
@@ -64,16 +63,10 @@ def extract(
     )
     with open_chosen(path, model_option, graph=graph, follow_links=follow_links) as model:
         warn_of_problems(model)
-        check_graph_target(model, file, force=force, external_data=external_data)
-        part = plan_extract(model, request)
         with progress_bar("Writing") as on_progress:
-            files = write_graph(
-                part.graph, model, file, force=force, external_data=external_data, on_progress=on_progress
+            part = extract_part(
+                model, request, file, force=force, external_data=external_data, on_progress=on_progress
             )
     for message in part.warnings:
         warning(message)
-    nbytes = sum(map(os.path.getsize, files))
-    if as_json:
-        print_json(extract_json(part, files, nbytes))
-    else:
-        print_lines(extract_lines(part, files, nbytes))
+    print_json(part.json()) if as_json else print_lines(extract_lines(part))

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from ckptscope.analysis.inspect.entries import entries_of
+from ckptscope.analysis.report import tensor_json
 from ckptscope.analysis.stats.describe import stats
 from ckptscope.analysis.values.selection import Selection, select
 from ckptscope.cli.opening import chosen_path, open_chosen, warn_of_problems
@@ -25,11 +26,11 @@ from ckptscope.cli.options import (
 from ckptscope.cli.output import note, output_width, print_json, print_lines
 from ckptscope.cli.progress import progress_bar, scanning
 from ckptscope.errors import CkptscopeError, UsageError, quote_names
+from ckptscope.escaping import command_line
 from ckptscope.model import Model, Role, Tensor
 from ckptscope.readers import open_model
 from ckptscope.render.inspect.summary import quantization_lines, tensor_heading
 from ckptscope.render.layout.lines import Line, sections
-from ckptscope.render.layout.text import command_line
 from ckptscope.render.tensor.stats import stats_panel
 from ckptscope.render.tensor.values import all_value_lines, is_elided, value_lines
 from ckptscope.sources import is_url
@@ -74,7 +75,7 @@ def get_tensor(
         tensor = selection.tensor
         tensor.check_readable()
         warn_of_problems(model)
-        result: dict[str, Any] = {"name": tensor.name, "dtype": tensor.dtype.name, "shape": tensor.shape}
+        result = tensor_json(tensor)
         usage = model.usage.get(selection.source.name)
         if quantization := usage.quantization if usage else None:
             result["quantization"] = quantization

@@ -14,8 +14,8 @@ from ckptscope.cli.output import is_terminal, note, output_width, print_json, pr
 from ckptscope.errors import UsageError
 from ckptscope.model import Graph, Model
 from ckptscope.render.graph.diagram import dot_lines, mermaid_lines
-from ckptscope.render.graph.nodes import node_json, node_lines, op_lines, placed_json
-from ckptscope.render.graph.overview import overview_json, overview_lines
+from ckptscope.render.graph.nodes import node_lines, op_lines
+from ckptscope.render.graph.overview import overview_lines
 
 EXAMPLES = (
     "ckptscope graph model-330000",
@@ -82,11 +82,11 @@ def _draw(top: Graph, node: str | None, depth: int | None) -> Diagram:
 
 def _print_json(model: Model, node: str | None, op: str | None, depth: int) -> None:
     top = model.require_graph()
-    result = overview_json(overview(model))
+    result = overview(model).json()
     if node is not None:
-        result["node"] = node_json(describe_node(top, find_node(top, node), depth))
+        result["node"] = describe_node(top, find_node(top, node), depth).json()
     if op is not None:
-        result["matches"] = [placed_json(placed) for placed in nodes_of_op(top, op)]
+        result["matches"] = [placed.json() for placed in nodes_of_op(top, op)]
     print_json(result)
 
 

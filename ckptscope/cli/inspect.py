@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ckptscope.analysis.inspect.entries import Entry, entries_of, matching, totals_by_role
+from ckptscope.analysis.inspect.entries import entries_of, matching, totals_by_role
+from ckptscope.analysis.inspect.report import Listing
 from ckptscope.analysis.inspect.scopes import Scope, scope_tree
 from ckptscope.cli.opening import open_chosen
 from ckptscope.cli.options import (
@@ -33,15 +34,13 @@ from ckptscope.cli.output import (
     screen_height,
 )
 from ckptscope.cli.progress import scanning
-from ckptscope.errors import CkptscopeError, UsageError
-from ckptscope.model import Kind, Model
-from ckptscope.render.inspect.json import summary_json
+from ckptscope.errors import UsageError
 from ckptscope.render.inspect.scopes import Fold, fold_to_fit, scope_table
 from ckptscope.render.inspect.summary import about_lines, constant_lines, heading, problem_lines, totals_table
 from ckptscope.render.layout.lines import Line, dim, sections
 
 if TYPE_CHECKING:
-    from ckptscope.render.inspect.scopes import StatsByName
+    from ckptscope.analysis.inspect.report import StatsByName
 
 EXAMPLES = (
     "ckptscope inspect model-330000",
@@ -88,17 +87,21 @@ def inspect(
         return
     with open_chosen(model, model_option, graph=graph, follow_links=follow_links) as opened:
         entries = entries_of(opened)
-        tree = scope_tree(matching(entries, match), "size" if sort is Sort.SIZE else "name")
+        tree = scope_tree(matching(entries, match), sort.value)
         if match and not tree.children:
             note_no_match(match)
         stats = _read_stats(tree, jobs, scheduler, distribution=as_json) if with_stats else None
+    listing = Listing(opened, entries, tree, sort.value, stats)
     if as_json:
-        print_json(summary_json(opened, entries, tree, stats, by_size=sort is Sort.SIZE))
+        print_json(listing.json())
     else:
-        fold = Fold(depth) if depth or show_all or with_stats else None
-        print_lines(_report(opened, entries, tree, fold, stats))
-    if stats is not None:
-        _fail_if_unreadable(tree, stats)
+        print_lines(_report(listing, Fold(depth) if depth or show_all or with_stats else None))
+    errors = listing.errors
+    for error in errors[:_MAX_ERRORS]:
+        print_error(error)
+    if len(errors) > _MAX_ERRORS:
+        note(f"{len(errors):,} tensors in all cannot be read")
+    raise typer.Exit(ExitCode.FAILED if errors else ExitCode.OK)
 
 
 def _read_stats(tree: Scope, jobs: int | None, scheduler: str | None, *, distribution: bool) -> StatsByName:
@@ -110,21 +113,9 @@ def _read_stats(tree: Scope, jobs: int | None, scheduler: str | None, *, distrib
         return {tensor.name: result for tensor, result in zip(tensors, results, strict=True)}
 
 
-def _fail_if_unreadable(tree: Scope, stats: StatsByName) -> None:
-    results = (stats[e.tensor.name] for e in tree.entries() if e.tensor.dtype.kind is not Kind.OPAQUE)
-    errors = [result for result in results if isinstance(result, CkptscopeError)]
-    for error in errors[:_MAX_ERRORS]:
-        print_error(error)
-    if len(errors) > _MAX_ERRORS:
-        note(f"{len(errors):,} tensors in all cannot be read")
-    if errors:
-        raise typer.Exit(ExitCode.FAILED)
-
-
-def _report(
-    model: Model, entries: list[Entry], tree: Scope, fold: Fold | None, stats: StatsByName | None
-) -> Iterator[Line]:
+def _report(listing: Listing, fold: Fold | None) -> Iterator[Line]:
     """With no fold given, the list is folded if it is long and is shown on a terminal."""
+    model, entries, tree = listing.model, listing.entries, listing.tree
     width, height = output_width(), screen_height()
     matched = tree.totals if tree.totals.tensors < len(entries) else None
     totals = totals_table(totals_by_role(entries), matched)
@@ -136,5 +127,5 @@ def _report(
         fold = fold_to_fit(tree, width, screenful, max(screenful, _TOLERATED_ROWS))
         if fold != Fold():
             advice.append(dim("Folded. See more with --all, --depth N or --match GLOB, or browse with -i."))
-    table = scope_table(tree, fold or Fold(), width=width if height else None, stats=stats)
+    table = scope_table(tree, fold or Fold(), width=width if height else None, stats=listing.stats)
     return sections(above, chain(table, advice), below)

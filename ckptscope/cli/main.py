@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from typing import Annotated
 
@@ -48,19 +49,21 @@ def main(args: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit status."""
     prepare_streams()
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    words = list(sys.argv[1:] if args is None else args)
+    report = partial(print_error, as_json="--json" in words)
     try:
         with _clean_exit_on_sigterm():
-            return _run(list(sys.argv[1:] if args is None else args))
+            return _run(words)
     except CkptscopeError as error:
-        print_error(error)
+        report(error)
     except KeyboardInterrupt:
         return ExitCode.INTERRUPTED
     except MemoryError:
-        print_error(CkptscopeError("out of memory", hint="Ask for a part: a slice, or --match."))
+        report(CkptscopeError("out of memory", hint="Ask for a part: a slice, or --match."))
     except Exception as error:  # Python's own status for it, 1, would read as a finding.
         if os.environ.get("CKPTSCOPE_DEBUG"):
             raise
-        print_error(unexpected(error))
+        report(unexpected(error))
     return ExitCode.FAILED
 
 

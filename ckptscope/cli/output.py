@@ -9,13 +9,14 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from enum import IntEnum
 from itertools import islice
-from typing import Any, TextIO
+from typing import Any, NoReturn, TextIO
 
 import typer
 
+from ckptscope.analysis.report import Verdict, plain_data, simplified
 from ckptscope.errors import AccessError, CkptscopeError, quote_names
 from ckptscope.render.layout.lines import Line, Styled, bad, dim, to_ansi, to_plain, warn
-from ckptscope.render.plain_data import plain_data, simplified
+from ckptscope.render.layout.text import as_flags
 from ckptscope.render.plots.bars import ASCII_STAND_INS
 from ckptscope.sources.redaction import redact
 
@@ -31,6 +32,12 @@ class ExitCode(IntEnum):
     INTERRUPTED = 130
     PIPE_CLOSED = 141
     TERMINATED = 143
+
+
+def exit_with(verdict: Verdict) -> NoReturn:
+    raise typer.Exit(
+        {Verdict.PASS: ExitCode.OK, Verdict.FAIL: ExitCode.FINDING}.get(verdict, ExitCode.FAILED)
+    )
 
 
 def prepare_streams() -> None:
@@ -112,14 +119,18 @@ def warning(message: str, hint: str | None = None) -> None:
         _tell(dim("hint:"), hint)
 
 
-def print_error(error: CkptscopeError) -> None:
+def print_error(error: CkptscopeError, *, as_json: bool = False) -> None:
+    if as_json:
+        message, hint = (text and as_flags(redact(text)) for text in (error.summary, error.hint))
+        with suppress(CkptscopeError, typer.Exit):
+            print_json({"error": {"message": message, "hint": hint}})
     _tell(bad("error:"), error.summary)
     if error.hint:
         _tell(dim("hint:"), error.hint)
 
 
 def _tell(label: Styled, message: str) -> None:
-    first, *rest = redact(message).split("\n")
+    first, *rest = as_flags(redact(message)).split("\n")
     # Later lines are indented, so that a name with a line break cannot pass for a message of ours.
     lines: list[Line] = [[label, " ", first], *(f"  {line}" for line in rest)]
     with suppress(OSError):

@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from ckptscope.cli.output import is_terminal
+from ckptscope.escaping import safe
 from ckptscope.progress import OnProgress
-from ckptscope.render.layout.text import safe
 
 if TYPE_CHECKING:
     from ckptscope.analysis.scan.scanner import Scanner

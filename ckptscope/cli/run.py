@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from ckptscope.analysis.run.execute import RunReport, run_model
+from ckptscope.analysis.run.execute import run_model
 from ckptscope.analysis.run.expectation import DEFAULT_ATOL, DEFAULT_RTOL
 from ckptscope.analysis.run.feed_values import load_arrays
+from ckptscope.analysis.run.report import RunReport
 from ckptscope.analysis.run.request import RunRequest
 from ckptscope.cli.opening import open_chosen, warn_of_problems
 from ckptscope.cli.options import (
@@ -17,7 +18,7 @@ from ckptscope.cli.options import (
     ModelArgument,
     ModelOption,
 )
-from ckptscope.cli.output import ExitCode, note, output_width, print_json, print_lines
+from ckptscope.cli.output import ExitCode, note, output_width, print_error, print_json, print_lines
 from ckptscope.cli.progress import progress_bar
 from ckptscope.cli.run_options import (
     DeviceOption,
@@ -27,13 +28,14 @@ from ckptscope.cli.run_options import (
     RandomInputsFlag,
     SeedOption,
     SignatureOption,
+    advising_on_feeds,
     chosen_inputs,
     note_choices,
     parse_size,
 )
 from ckptscope.errors import UsageError
 from ckptscope.render.layout.text import plural
-from ckptscope.render.run.results import run_json, run_lines
+from ckptscope.render.run.results import run_lines
 from ckptscope.runtime.session import DEFAULT_MAX_ITERATIONS
 from ckptscope.writers.atomic import Inputs, atomic_file, check_target
 
@@ -119,17 +121,18 @@ def run(
                 raise UsageError("outputs are saved as .npz", where=output, hint="End the name with .npz.")
             check_target(output, force=force, inputs=inputs)
         warn_of_problems(opened)
-        with progress_bar("Running") as on_progress:
+        with progress_bar("Running") as on_progress, advising_on_feeds():
             report = run_model(opened, request, on_progress)
     note_choices(report.notes, report.random_inputs)
     if output is not None and report.failure is None:
         _save(report, output, force=force, inputs=inputs)
     if as_json:
-        print_json(run_json(report))
+        print_json(report.json())
     else:
         print_lines(run_lines(report, output_width()))
     if report.failure is not None:
-        raise report.failure
+        print_error(report.failure)
+        raise typer.Exit(ExitCode.FAILED)
     raise typer.Exit(ExitCode.FINDING if report.has_finding else ExitCode.OK)
 
 

@@ -1,7 +1,8 @@
 """The options by which a run gets its feeds and its device, for `run` and `diff --run`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -10,7 +11,7 @@ from ckptscope.analysis.run.feed_values import load_arrays
 from ckptscope.analysis.run.random_inputs import RandomInput
 from ckptscope.analysis.run.request import Inputs
 from ckptscope.cli.output import note
-from ckptscope.errors import UsageError
+from ckptscope.errors import MissingFeedError, NodeError, UsageError
 from ckptscope.render.run.results import random_input_text
 
 FeedOption = Annotated[
@@ -82,3 +83,16 @@ def parse_size(text: str) -> int:
     if match is None or not float(match[1]):
         raise UsageError(f"{text!r} is not a size", hint="Write it like 512M or 8G.")
     return int(float(match[1]) * (1 << 10 * " KMGT".index(match[2].upper() or " ")))
+
+
+@contextmanager
+def advising_on_feeds() -> Iterator[None]:
+    """Add the options that help with a run's errors, and that a session has no keywords for."""
+    try:
+        yield
+    except MissingFeedError as error:
+        error.hint = f"{error.hint} Use --feed NAME=VALUE, or --random-inputs."
+        raise
+    except NodeError as error:
+        error.hint = f"{error.hint} `ckptscope run --trace` shows each node before this one."
+        raise

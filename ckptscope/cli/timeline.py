@@ -56,13 +56,13 @@ def timeline(
 ) -> None:
     """Show a training run's scalars and weights across its steps, and when it went wrong."""
     from ckptscope.analysis.timeline import Watcher, timeline_of
-    from ckptscope.render.timeline.report import timeline_json, timeline_report
+    from ckptscope.render.timeline.report import timeline_report
 
     def show(found: Timeline) -> None:
         if match and found.checkpoints and not found.tensors:
             note_no_match(match)
         if as_json:
-            print_json(timeline_json(found))
+            print_json(found.json())
             return
         is_folded = is_terminal() and not show_all
         height = screen_height() if watch and is_folded else None

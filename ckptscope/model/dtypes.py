@@ -41,6 +41,11 @@ class DType:
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def is_state(self) -> bool:
+        """Whether it is a framework's own object, such as an iterator, and so no weight that goes unread."""
+        return self.name in ("resource", "variant")
+
     def nbytes(self, count: int) -> int:
         """The bytes that `count` packed elements take."""
         return -(-count * self.bits // (8 * self.block))

@@ -9,7 +9,9 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, Self, TypeAlias
 
+from ckptscope.arguments import check_arguments
 from ckptscope.errors import UnknownNameError, UsageError, unknown_name
+from ckptscope.escaping import html_table
 from ckptscope.model.dtypes import DType, Kind
 from ckptscope.model.graph import Graph, ValueType
 from ckptscope.model.names import TensorMap, resolve, spellings
@@ -160,6 +162,16 @@ class Model:
     def __repr__(self) -> str:
         return f"<{self.format} model {self.path!r} with {len(self.tensors):,} tensors>"
 
+    def _repr_html_(self) -> str:
+        rows = (
+            (t.name, t.dtype, list(t.shape), f"{t.size:,}", self.role(t.name)) for t in self.weights.values()
+        )
+        facts = [
+            f"{self.path}: {self.format}, {len(self.tensors):,} tensors",
+            *(p.message for p in self.problems),
+        ]
+        return html_table(facts, ("name", "dtype", "shape", "values", "role"), rows)
+
     @cached_property
     def quantized(self) -> Mapping[str, QuantizedWeight]:
         """Every quantized weight, by its name."""
@@ -221,6 +233,7 @@ class Model:
         They must have the tensor's shape, and are cast to its type. A quantized weight takes integers as its
         codes, and floats as its real values.
         """
+        check_arguments({"name": name})
         given, quantized = Tensor.from_values(name, values), dict(self.quantized)
         is_real = given.dtype.kind is Kind.FLOAT and (name in quantized or name not in self.tensors)
         old = (self.weights if is_real else self.tensors)[name]
@@ -261,6 +274,11 @@ class Model:
             problems=tuple(problems),
         )
 
+    def unlisted_losses(self) -> list[Problem]:
+        """The problems that may have cost more than the listed tensors: those that name none of them."""
+        faults = (problem for problem in self.problems if not problem.is_warning)
+        return [each for each in faults if not any(name in self.tensors for name in each.tensors)]
+
     def shares_format(self, other: Model) -> bool:
         """If not, one may be a conversion of the other, and converters drop and add things."""
         return self.format == other.format
@@ -272,6 +290,7 @@ class Model:
 
     def get_collection(self, key: str, scope: str | None = None) -> list[CollectionItem]:
         """As `tf.get_collection`: with a `scope`, only the items whose name it matches by `re.match`."""
+        check_arguments({"key": key}, scope=scope)
         items = self.collections.get(key, ())
         if scope is None:
             return list(items)
@@ -289,7 +308,7 @@ class Model:
             raise UsageError(
                 "has values but no graph",
                 where=self.path,
-                hint="If the graph is in another file (.meta, .pb or .pbtxt), name it with --graph.",
+                hint="If the graph is in another file (.meta, .pb or .pbtxt), name it with `graph=`.",
             )
         return self.graph
 

@@ -6,15 +6,17 @@ import math
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Final
 
 from ckptscope.errors import (
+    CkptscopeError,
     CorruptFileError,
     LimitError,
     UnsupportedError,
     UsageError,
 )
+from ckptscope.escaping import html_table
 from ckptscope.limits import MAX_ELEMENTS, MAX_RANK, check_limit
 from ckptscope.model.dtypes import DTYPES, DType, Kind, from_numpy
 from ckptscope.model.storage.base import ArrayStorage, MissingStorage, Storage, Values
@@ -34,15 +36,34 @@ from ckptscope.sources.checksum import Digest
 
 BLOCK_SIZE = 1 << 17
 """Elements in a block: float32 values and a few temporaries of their size stay in the CPU's cache."""
+_SHOWN = 8
 _REMOTE_READ_SIZE = 1 << 22
 
 
-@dataclass(slots=True, eq=False)  # Frozen, it would take four times as long to make.
+@dataclass(slots=True, eq=False, repr=False)  # Frozen, it would take four times as long to make.
 class Tensor:
     name: Final[str]
     dtype: Final[DType]
     shape: Final[tuple[int, ...]]
-    storage: Final[Storage] = field(repr=False)
+    storage: Final[Storage]
+
+    def __repr__(self) -> str:
+        return f"<tensor {self.name!r}: {self.dtype} {list(self.shape)}>"
+
+    def _repr_html_(self) -> str:
+        """With the first values of its last two axes, which are all that is read."""
+        title = f"{self.name}: {self.dtype} {list(self.shape)}"
+        try:
+            corner = (
+                self[(*[0] * (self.ndim - 2), *[slice(_SHOWN)] * min(self.ndim, 2), ...)]
+                if self.size
+                else None
+            )
+        except CkptscopeError as error:
+            return html_table([title, error.summary], (), ())
+        rows = [] if corner is None else corner.reshape(-1, (corner.shape or (1,))[-1]).tolist()
+        more = ["The first values:"] if corner is not None and corner.size < self.size else []
+        return html_table([title, *more], (), rows)
 
     @classmethod
     def from_array(cls, name: str, values: Any) -> Tensor:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from ckptscope.escaping import text_of
 from ckptscope.model import CollectionItem, Reference, Variable
 from ckptscope.render.layout.columns import columns
 from ckptscope.render.layout.lines import Line, bold, dim, indented, sections
 from ckptscope.render.layout.numbers import format_shape
-from ckptscope.render.layout.text import plural, text_of
+from ckptscope.render.layout.text import plural
 
 
 def plain_item(item: CollectionItem) -> str | int | float:

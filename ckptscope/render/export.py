@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 from ckptscope.model import Tensor
 from ckptscope.render.layout.columns import columns
@@ -16,28 +15,6 @@ def export_lines(plan: Plan, *, dry_run: bool) -> Iterator[Line]:
     """A dry run lists every tensor as well."""
     rows = columns(map(_row, plan.items), align="<<<><") if dry_run else ()
     return sections([_conclusion(plan, dry_run), *indented(_changes(plan))], rows)
-
-
-def export_json(plan: Plan, *, dry_run: bool) -> dict[str, Any]:
-    return {
-        "output": plan.target.path,
-        "format": plan.target.format,
-        "files": plan.target.paths,
-        "dry_run": dry_run,
-        "bytes": plan.nbytes,
-        "tensors": [
-            {
-                "name": written.name,
-                "dtype": written.dtype.name,
-                "shape": written.shape,
-                "bytes": written.nbytes,
-                "source": source.name,
-                "source_dtype": source.dtype.name,
-            }
-            for source, written in plan.items
-        ],
-        "left_out": [{"name": tensor.name, "reason": reason} for tensor, reason in plan.omissions],
-    }
 
 
 def _conclusion(plan: Plan, dry_run: bool) -> Line:

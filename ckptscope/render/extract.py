@@ -1,9 +1,8 @@
 """What was cut out of a graph."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
-from ckptscope.render.graph.overview import type_cells, type_name
+from ckptscope.render.graph.overview import type_cells
 from ckptscope.render.layout.columns import columns
 from ckptscope.render.layout.lines import Line, bold, dim, indented
 from ckptscope.render.layout.numbers import format_bytes
@@ -14,35 +13,14 @@ from ckptscope.transforms.extract.port_types import Port
 _ORIGINS = {"given": "as given", "file": "", "inference": "by shape inference", "trial": "by a trial run"}
 
 
-def extract_lines(part: Part, files: Sequence[str], nbytes: int) -> Iterator[Line]:
+def extract_lines(part: Part) -> Iterator[Line]:
     graph = part.graph
     functions = f" and {plural(len(graph.functions), 'function')}" if graph.functions else ""
-    contents = f"{plural(len(graph.nodes), 'node')}{functions} ({format_bytes(nbytes)})"
-    yield bold(f"Wrote {contents} to {' and '.join(files)}.")
+    contents = f"{plural(len(graph.nodes), 'node')}{functions} ({format_bytes(part.nbytes)})"
+    yield bold(f"Wrote {contents} to {' and '.join(part.files)}.")
     rows = [_row("input", port) for port in part.inputs] + [_row("output", port) for port in part.outputs]
     yield from indented(columns(rows))
 
 
-def extract_json(part: Part, files: Sequence[str], nbytes: int) -> dict[str, Any]:
-    return {
-        "output": files[0],
-        "files": files,
-        "bytes": nbytes,
-        "nodes": len(part.graph.nodes),
-        "inputs": list(map(_port_json, part.inputs)),
-        "outputs": list(map(_port_json, part.outputs)),
-        "warnings": part.warnings,
-    }
-
-
 def _row(side: str, port: Port) -> list[Line]:
     return [dim(side), port.name, *type_cells(port.type), dim(_ORIGINS[port.origin])]
-
-
-def _port_json(port: Port) -> dict[str, Any]:
-    return {
-        "name": port.name,
-        "dtype": type_name(port.type),
-        "shape": port.type.shape,
-        "type_from": port.origin,
-    }

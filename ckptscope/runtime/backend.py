@@ -51,7 +51,7 @@ class Backend:
         return nullcontext()
 
     def out_of_memory(self, detail: str, where: str) -> LimitError:
-        ways = ", raise --device-memory, or use --device cpu" if self.is_device else ""
+        ways = ", raise `device_memory=`, or set `device=` to cpu" if self.is_device else ""
         message = f"{self.name} ran out of memory{detail}"
         return LimitError(message, where=where, hint=f"Feed a smaller batch{ways}.")
 
@@ -109,14 +109,14 @@ class CudaBackend(DeviceBackend):
             reason = str(error).strip().partition("\n")[0]
             raise UnsupportedError(
                 f"the device 'cuda' needs CuPy, which cannot be imported ({reason})",
-                hint='In ckptscope\'s folder run: pip install ".[cuda12]" (or cuda13), or use --device cpu.',
+                hint='In ckptscope\'s folder run: pip install ".[cuda12]" (or cuda13), or use the CPU.',
             ) from None
         try:
             count = cupy.cuda.runtime.getDeviceCount()
         except (RuntimeError, OSError) as error:
             raise UnsupportedError(
                 f"no usable GPU was found ({error})",
-                hint="Check the driver with nvidia-smi, or use --device cpu.",
+                hint="Check the driver with nvidia-smi, or set `device=` to cpu.",
             ) from None
         if index >= count:
             raise UnsupportedError(

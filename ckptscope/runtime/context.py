@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -12,11 +12,16 @@ from ckptscope.runtime.arrays import Array, ArrayModule, Value
 from ckptscope.runtime.plan import DISCARD, Step
 from ckptscope.runtime.state import Cell, SessionState
 
-if TYPE_CHECKING:
-    from ckptscope.runtime.scheduler import Run
-
 Body: TypeAlias = Callable[..., tuple[Value, ...]]
 """What an attribute that is a graph or a function arrives as: arguments to a tuple of results."""
+
+
+class Run(Protocol):
+    state: SessionState
+
+    def expansion(self, step: Step, function: Function, attributes: Mapping[str, Any]) -> Body: ...
+
+    def check_iterations(self, loop: str, count: int) -> None: ...
 
 
 class OpContext:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ckptscope.errors import RunError, quote_names
+from ckptscope.errors import MissingFeedError, RunError, quote_names
 from ckptscope.runtime.feeds import describe_type
 from ckptscope.runtime.plan import Findings, MissingFeed, UnsupportedNode
 
@@ -17,7 +17,7 @@ def refusal(findings: Findings, bad_feeds: Sequence[str], unset: Sequence[str], 
     reasons = [*bad_feeds, *map(_missing, findings.missing_feeds), *_unsupported(findings.unsupported)]
     hints = []
     if findings.missing_feeds:
-        hints.append("Give each input with --feed NAME=VALUE, or use --random-inputs.")
+        hints.append("Give each input a value.")
     if bad_feeds:
         hints.append("`ckptscope graph` lists the inputs' types and shapes.")
     if findings.unsupported:
@@ -26,11 +26,12 @@ def refusal(findings: Findings, bad_feeds: Sequence[str], unset: Sequence[str], 
         reasons.append(
             f"the checkpoint has no value for the variable{'s' * (len(unset) > 1)} {quote_names(unset, 20)}"
         )
-        hints.append("--init runs the graph's own initializers for variables that have no value.")
-    if len(reasons) == 1:
-        return RunError(reasons[0], where=where, hint=" ".join(hints))
+        hints.append("`init=` runs the graph's own initializers for variables that have no value.")
     listed = "".join(f"\n  - {reason}" for reason in reasons)
-    return RunError(f"cannot run, for {len(reasons)} reasons:{listed}", where=where, hint=" ".join(hints))
+    message = reasons[0] if len(reasons) == 1 else f"cannot run, for {len(reasons)} reasons:{listed}"
+    return (MissingFeedError if findings.missing_feeds else RunError)(
+        message, where=where, hint=" ".join(hints)
+    )
 
 
 def _missing(feed: MissingFeed) -> str:

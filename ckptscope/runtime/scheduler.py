@@ -62,7 +62,7 @@ class Run:
             raise LimitError(
                 f"the loop has not ended after {self.state.max_iterations:,} iterations",
                 where=f"loop {loop!r}",
-                hint="If it is meant to run for longer, raise the limit with --max-iterations.",
+                hint="If it is meant to run for longer, raise the limit with `max_iterations=`.",
             )
 
     def _run_items(self, items: Sequence[Step | Frame], slots: list[Value], may_be_dead: bool) -> None:
@@ -150,7 +150,7 @@ class Run:
         return NodeError(
             f"{reason}; its inputs are {given}",
             where=where,
-            hint="Check the shapes and values of the feeds; --trace shows each node before this one.",
+            hint="Check the shapes and values of the feeds.",
         )
 
 

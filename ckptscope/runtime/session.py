@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,9 +11,11 @@ from typing import Any, overload
 
 import numpy as np
 
+from ckptscope.arguments import check_arguments
 from ckptscope.errors import CkptscopeError, RunError, unknown_name
 from ckptscope.model import Model, Variable
 from ckptscope.model.nesting import Address
+from ckptscope.readers import open_model
 from ckptscope.runtime.arrays import Handle, HostArray, Value, is_array
 from ckptscope.runtime.backend import Backend, open_backend
 from ckptscope.runtime.initialization import StateInitializer
@@ -43,7 +46,7 @@ class Session:
 
     def __init__(
         self,
-        model: Model,
+        model: Model | str | os.PathLike[str],
         device: str | Backend = "cpu",
         *,
         init: bool = False,
@@ -52,7 +55,9 @@ class Session:
         keep_weights: bool = True,
         device_memory: int | None = None,
     ) -> None:
-        self.model = model
+        check_arguments({"seed": seed, "max_iterations": max_iterations}, device_memory=device_memory)
+        check_arguments({} if isinstance(device, Backend) else {"device": device})
+        self.model = model = model if isinstance(model, Model) else open_model(model)
         self._graph = model.require_graph()
         self._backend = (
             open_backend(device, memory_limit=device_memory) if isinstance(device, str) else device
@@ -85,14 +90,14 @@ class Session:
     @overload
     def run(
         self,
-        fetches: Sequence[str],
+        fetches: Sequence[str] | None,
         feeds: Mapping[str, Any] | None = ...,
         *,
         observer: Observer | None = ...,
     ) -> list[Any]: ...
     def run(
         self,
-        fetches: str | Sequence[str],
+        fetches: str | Sequence[str] | None,
         feeds: Mapping[str, Any] | None = None,
         *,
         observer: Observer | None = None,
@@ -100,8 +105,13 @@ class Session:
         """The value of each fetch, computing only what they need.
 
         A tensor gives a numpy array and an operation None. A sequence gives a list, and so does a
-        value inside a loop, with one item an iteration.
+        value inside a loop, with one item an iteration. None fetches the graph's outputs or, where it
+        declares none, the likeliest one.
         """
+        if fetches is None:
+            graph = self._graph
+            fetches = graph.outputs or [value for value, _ in graph.dialect.guess_outputs(graph)[:1]]
+        check_arguments(fetches=fetches, feeds=feeds)
         if isinstance(fetches, str):
             return self.run([fetches], feeds, observer=observer)[0]
         feeds = feeds or {}
@@ -112,7 +122,8 @@ class Session:
 
     def run_signature(self, name: str, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs of a SavedModel's signature. Feeds and results go by the signature's keys."""
-        signature = self.model.signature(str(name))
+        check_arguments({"name": name, "feeds": feeds})
+        signature = self.model.signature(name)
         assert signature is not None
         for key in feeds.keys() - signature.inputs.keys():
             raise unknown_name(f"input of signature {name!r}", key, signature.inputs)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from ckptscope.escaping import command_line
 from ckptscope.model import Model, Tensor
 from ckptscope.readers import open_model
-from ckptscope.render.layout.text import command_line
 from ckptscope.tui.background import Task
 
 if TYPE_CHECKING:

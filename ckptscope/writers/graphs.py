@@ -26,7 +26,7 @@ def check_graph_target(model: Model, path: str, *, force: bool, external_data: b
         hint = f"Graphs are not converted. Name it {stem}{_SUFFIXES[dialect]}."
         raise UsageError(f"a part of this {dialect} graph is no {suffix} file", where=path, hint=hint)
     if external_data and dialect is not ONNX:
-        raise UsageError("only ONNX has external data", hint="Leave out --external-data.")
+        raise UsageError("only ONNX has external data", hint="Leave out `external_data=`.")
     check_target(path, force=force, inputs=inputs_of(model))
 
 
@@ -67,7 +67,7 @@ def _within_limit(message: Encoded, path: str) -> Encoded:
         raise LimitError(
             f"would take {message.nbytes:,} bytes, and no program reads a graph file above 2 GiB",
             where=path,
-            hint="Cut out a smaller part, or name the largest weights with --input and feed them.",
+            hint="Cut out a smaller part, or name the largest weights with `input=` and feed them.",
         )
     return message
 

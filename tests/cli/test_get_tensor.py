@@ -85,7 +85,8 @@ def test_values_that_fail_their_checksum_are_neither_shown_nor_saved(options, ca
     (data,) = folder.glob("*.data-*")
     data.write_bytes(bytes(byte ^ 1 for byte in data.read_bytes()))
     out, err = get(capsys, "model-330000", "fc1/W", *options, status=2)
-    assert not out and "checksum" in err and not (folder / "w.npy").exists()
+    assert list(json.loads(out)) == ["error"] if "--json" in options else not out
+    assert "checksum" in err and not (folder / "w.npy").exists()
 
 
 def test_a_part_of_a_large_tensor_is_noted_as_unverified(capsys, monkeypatch):

@@ -10,7 +10,7 @@ from onnx import helper
 from onnx.numpy_helper import from_array
 
 from ckptscope.cli.main import main
-from ckptscope.render.layout.text import shell_word
+from ckptscope.escaping import shell_word
 from tests.hostile.models import (
     every_command,
     save_graph_def,

@@ -113,7 +113,7 @@ def test_a_feed_that_does_not_fit_on_the_device_is_a_clear_error():
     backend.xp.asarray = full
     with pytest.raises(LimitError, match="stand-in ran out of memory") as error:
         Session(tf_model(tf_node("x", "Placeholder")), backend).run("x", {"x": np.ones((2, 2))})
-    assert "--device-memory" in error.value.hint
+    assert "`device_memory=`" in error.value.hint
 
 
 @pytest.mark.parametrize(("fed", "fetch"), [("odd", "mean"), ("call/rectified", "result")])

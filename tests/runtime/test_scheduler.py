@@ -50,7 +50,7 @@ def test_nested_loops_start_afresh_each_time(device):
 
 def test_a_loop_stops_at_the_limit_and_not_before(loop):
     assert Session(loop, max_iterations=10).run("w/exit", {"n": 10}) == 10
-    with pytest.raises(LimitError, match=r"(?s)loop 'w'.*after 10 iterations.*--max-iterations"):
+    with pytest.raises(LimitError, match=r"(?s)loop 'w'.*after 10 iterations.*`max_iterations=`"):
         Session(loop, max_iterations=10).run("w/exit", {"n": 11})
 
 
@@ -185,7 +185,7 @@ def test_only_a_read_that_is_ordered_after_a_write_sees_it(device):
 
 
 def test_a_variable_that_the_checkpoint_lacks_needs_init():
-    with pytest.raises(RunError, match=r"(?s)no value for the variable 'v'.*--init"):
+    with pytest.raises(RunError, match=r"(?s)no value for the variable 'v'.*`init=`"):
         Session(variable_model(None)).run("unordered")
     assert Session(variable_model(None), init=True).run("unordered") == -5
     assert Session(variable_model(1.0), init=True).run("unordered") == -1

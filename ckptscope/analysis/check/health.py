@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ckptscope.analysis.check.checked_tensors import CheckedTensor, checked_tensors
-from ckptscope.analysis.check.report import Finding, Health
+from ckptscope.analysis.check.finding import Finding
+from ckptscope.analysis.check.report import Health
 from ckptscope.analysis.check.screening import Screen, Screening
 from ckptscope.analysis.check.value_faults import finite_faults, is_deliberate, non_finite_faults
+from ckptscope.analysis.report import NotChecked
 from ckptscope.analysis.scan.scanner import Job, Scanner
 from ckptscope.errors import (
     AccessError,
@@ -17,12 +19,18 @@ from ckptscope.errors import (
     LimitError,
     UnsupportedError,
 )
-from ckptscope.model import Model, Problem, Role
+from ckptscope.model import Model, Problem, Role, Tensor
 from ckptscope.readers.common.diagnose import AGAIN, ExplainedChecksumError
 
 
-def check_model(model: Model, *, scanner: Scanner | None = None) -> Health:
+def check_model(model: Model, *, restore_into: Model | None = None, scanner: Scanner | None = None) -> Health:
     """Read every value once, in blocks, and list all that is wrong."""
+    restoration, unseen = None, []
+    if restore_into is not None:
+        from ckptscope.analysis.check.restore.plan import plan_restore
+
+        restoration = plan_restore(model, restore_into)
+        unseen = [NotChecked(restore_into.path, each.message) for each in restore_into.unlisted_losses()]
     checked = checked_tensors(model)
     jobs = [Job(Screen(item.is_variance), (item.tensor,)) for item in checked]
     examination = _Examination(model)
@@ -38,11 +46,13 @@ def check_model(model: Model, *, scanner: Scanner | None = None) -> Health:
         [*examination.findings, *_unrestored(model), *map(_as_finding, objections)],
         tensors=len(model.tensors),
         read=len(read),
-        verified=sum(item.tensor.storage.has_checksum for item in read),
-        nbytes=sum(item.tensor.nbytes for item in read),
+        verified=sum(tensor.storage.has_checksum for tensor in read),
+        nbytes=sum(tensor.nbytes for tensor in read),
         deliberate=examination.deliberate,
         unsaved=_unsaved(model),
         accepted_by=model.checker.name if model.checker and not objections else None,
+        not_checked=[*examination.not_checked, *unseen],
+        restoration=restoration,
     )
 
 
@@ -54,12 +64,14 @@ class _Examination:
         self._causes = {name: each for each in problems if not each.is_warning for name in each.tensors}
         self._told = {problem.message for problem in problems}
         self.findings = [_as_finding(problem) for problem in problems]
-        self.read: list[CheckedTensor] = []
+        self.read: dict[Tensor, None] = {}
+        self.not_checked: list[NotChecked] = []
         self.deliberate: list[str] = []
 
     def add_read(self, item: CheckedTensor, found: Screening) -> None:
-        if item.name in self._model.tensors:
-            self.read.append(item)
+        weight = self._model.quantized.get(item.name)
+        stored = (key for key in (weight.stored if weight else [item.name]) if key in self._model.tensors)
+        self.read.update(dict.fromkeys(map(self._model.tensors.__getitem__, stored)))
         if is_deliberate(item, found, in_frozen_graph=self._in_frozen_graph):
             self.deliberate.append(item.name)
         else:
@@ -81,6 +93,8 @@ class _Examination:
         elif isinstance(error, UnsupportedError | LimitError) and (
             cause is None or cause.kind == "unsupported"
         ):
+            if not item.tensor.dtype.is_state:
+                self.not_checked.append(NotChecked(name, error.message))
             message = f"is not checked: {error.message}"
             self.findings.append(Finding("unchecked", name, message, is_warning=True, cause=because))
         else:

@@ -1,31 +1,20 @@
-"""What a check finds, as plain data."""
+"""The report of a check."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-from ckptscope.analysis.stats.describe import Position
+from ckptscope.analysis.check.finding import Finding
+from ckptscope.analysis.report import Judged, NotChecked
 
-
-@dataclass(frozen=True, slots=True)
-class Finding:
-    kind: str
-    """`checksum`, `lost`, `nan`, `inf`, `negative-variance`, `all-zero`, `huge`, or a `Problem`'s."""
-    tensor: str | None
-    """A stored name; None for a fault of a whole file or of the graph."""
-    message: str
-    hint: str | None = None
-    is_warning: bool = False
-    count: int | None = None
-    """How many values are at fault."""
-    first: Position | None = None
-    cause: str | None = None
-    """For a tensor that was damaged with its file, the message of that file's own finding."""
+if TYPE_CHECKING:
+    from ckptscope.analysis.check.restore.plan import Restoration
 
 
-@dataclass(frozen=True, slots=True)
-class Health:
+@dataclass(frozen=True)
+class Health(Judged):
     path: str
     findings: Sequence[Finding]
     tensors: int
@@ -42,7 +31,30 @@ class Health:
     """Trainable variables of the graph that its own saver leaves out."""
     accepted_by: str | None
     """The format's own checker, if it has one and that has no objection."""
+    not_checked: Sequence[NotChecked]
+    restoration: Restoration | None = None
 
     @property
-    def ok(self) -> bool:
-        return all(finding.is_warning for finding in self.findings)
+    def is_damaged(self) -> bool:
+        """Whether the model has a fault of its own."""
+        return not all(finding.is_warning for finding in self.findings)
+
+    @property
+    def has_fault(self) -> bool:
+        return self.is_damaged or (self.restoration is not None and not self.restoration.ok)
+
+    def json(self) -> dict[str, Any]:
+        plan = self.restoration
+        return {
+            "ok": self.passes,
+            **self.verdict_json(),
+            "path": self.path,
+            "findings": [*self.findings, *(plan.findings() if plan else ())],
+            "tensors": self.tensors,
+            "read": self.read,
+            "with_checksum": self.verified,
+            "deliberate": self.deliberate,
+            "unsaved": self.unsaved,
+            "accepted_by": self.accepted_by,
+            **(plan.json() if plan else {}),
+        }

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from ckptscope.analysis.check.checked_tensors import CheckedTensor
-from ckptscope.analysis.check.report import Finding
+from ckptscope.analysis.check.finding import Finding
 from ckptscope.analysis.check.screening import Count, Screening
 from ckptscope.analysis.stats.describe import position_of
 from ckptscope.model import Kind, Role

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from ckptscope.analysis.graph.attributes import attribute_json
 from ckptscope.analysis.pairing.side import is_serial
 from ckptscope.analysis.scan.scanner import Scanner
 from ckptscope.analysis.stats.distance import DistanceReducer
@@ -48,6 +49,33 @@ class GraphDiff:
     @property
     def equal(self) -> bool:
         return not (self.changed or self.only_a or self.only_b or self.declarations)
+
+    def json(self) -> dict[str, Any]:
+        return {
+            "changed": [
+                {
+                    "a": change.a.name,
+                    "b": change.b.name,
+                    "ops": [change.a.op, change.b.op],
+                    "part": change.part,
+                    "inputs": [all_inputs(change.a), all_inputs(change.b)] if change.is_rewired else None,
+                    "attributes": _changes_json(change.attributes),
+                }
+                for change in self.changed
+            ],
+            "only_a": [node.name for node in self.only_a],
+            "only_b": [node.name for node in self.only_b],
+            "declarations": _changes_json(self.declarations),
+            "opsets": _changes_json(self.opsets),
+        }
+
+
+def _changes_json(changes: Sequence[AttributeChange]) -> dict[str, Any]:
+    return {name: [attribute_json(ours), attribute_json(theirs)] for name, ours, theirs in changes}
+
+
+def all_inputs(node: Node) -> list[str]:
+    return [*node.inputs, *(f"^{name}" for name in node.control_inputs)]
 
 
 def diff_graphs(a: Model, b: Model, tensors: Mapping[str, str], *, by_name: bool) -> GraphDiff | None:

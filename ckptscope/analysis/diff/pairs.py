@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Any
 
 from ckptscope.analysis.inspect.entries import Entry
 from ckptscope.analysis.pairing.axes import (
@@ -20,7 +21,7 @@ from ckptscope.analysis.pairing.engine import Evidence, Match
 from ckptscope.analysis.pairing.nearest import sample_distances
 from ckptscope.analysis.pairing.side import Weights
 from ckptscope.analysis.scan.scanner import Job, Scanner
-from ckptscope.analysis.stats.distance import Distance, DistanceReducer
+from ckptscope.analysis.stats.distance import Distance, DistanceReducer, distance_json
 from ckptscope.errors import CkptscopeError
 
 _MAX_WAYS = 4
@@ -76,6 +77,22 @@ class Pair:
     @property
     def equal(self) -> bool:
         return self.status in ALIKE
+
+    def json(self) -> dict[str, Any]:
+        ours, theirs = self.a.tensor, self.b.tensor
+        return {
+            "a": ours.name,
+            "b": theirs.name,
+            "equal": self.equal,
+            "status": self.status,
+            "paired_by": self.by,
+            **distance_json(self.distance),
+            "permutation": self.permutation,
+            "expected_permutation": self.expected,
+            "shapes": [ours.shape, theirs.shape],
+            "dtypes": [self.a.stored_dtype.name, self.b.stored_dtype.name],
+            "error": self.error and self.error.summary,
+        }
 
 
 def measure_pairs(

@@ -13,11 +13,11 @@ from ckptscope.analysis.inspect.entries import Entry
 from ckptscope.analysis.inspect.scopes import Scope, scope_tree
 from ckptscope.model import Tensor
 
-Verdict: TypeAlias = Status | Literal["only in A", "only in B", "left aside"]
+Outcome: TypeAlias = Status | Literal["only in A", "only in B", "left aside"]
 """Across formats, what converters drop and add is left aside: optimizer state, counters and constants."""
 _STATUSES = list(Status)
 _FAULTS = _STATUSES.index(Status.CHANGED)
-_BY_GRAVITY: list[Verdict] = [
+_BY_GRAVITY: list[Outcome] = [
     *_STATUSES[:_FAULTS],
     "only in A",
     "only in B",
@@ -32,12 +32,12 @@ class DiffTree:
     diff: WeightsDiff
     root: Scope
     """Pairs go by their names in A."""
-    outcomes: dict[Tensor, Pair | Verdict]
-    _tallies: dict[Scope, dict[Verdict, int]] = field(default_factory=dict)
+    outcomes: dict[Tensor, Pair | Outcome]
+    _tallies: dict[Scope, dict[Outcome, int]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, diff: WeightsDiff) -> DiffTree:
-        outcomes: list[tuple[Entry, Pair | Verdict]] = []
+        outcomes: list[tuple[Entry, Pair | Outcome]] = []
         uses = Counter(pair.a.tensor for pair in diff.pairs)
         for pair in diff.pairs:
             entry = pair.a
@@ -49,13 +49,13 @@ class DiffTree:
         root = scope_tree([entry for entry, _ in outcomes])
         return cls(diff, root, {entry.tensor: outcome for entry, outcome in outcomes})
 
-    def verdict(self, entry: Entry) -> Verdict:
+    def outcome(self, entry: Entry) -> Outcome:
         outcome = self.outcomes[entry.tensor]
         return outcome.status if isinstance(outcome, Pair) else outcome
 
-    def tally(self, scope: Scope) -> dict[Verdict, int]:
-        """How many of its tensors have each verdict, the gravest first."""
+    def tally(self, scope: Scope) -> dict[Outcome, int]:
+        """How many of its tensors have each outcome, the gravest first."""
         if scope not in self._tallies:
-            counts = Counter(map(self.verdict, scope.entries()))
-            self._tallies[scope] = {verdict: counts[verdict] for verdict in _BY_GRAVITY if counts[verdict]}
+            counts = Counter(map(self.outcome, scope.entries()))
+            self._tallies[scope] = {outcome: counts[outcome] for outcome in _BY_GRAVITY if counts[outcome]}
         return self._tallies[scope]

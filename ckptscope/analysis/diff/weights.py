@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from ckptscope.analysis.diff.folding import Folds, find_folds
 from ckptscope.analysis.diff.graphs import GraphDiff, diff_graphs
@@ -18,6 +18,7 @@ from ckptscope.analysis.pairing.by_content import AUTOMATIC, BY_NAME
 from ckptscope.analysis.pairing.engine import Pairing
 from ckptscope.analysis.pairing.side import Weights
 from ckptscope.analysis.pairing.sketch import sketch_all
+from ckptscope.analysis.report import Judged, NotChecked
 from ckptscope.analysis.scan.scanner import Scanner
 from ckptscope.analysis.stats.distance import DistanceReducer, check_tolerances
 from ckptscope.errors import UsageError, quote_names
@@ -27,7 +28,7 @@ PairBy = Literal["name", "auto"]
 
 
 @dataclass(frozen=True)
-class WeightsDiff:
+class WeightsDiff(Judged):
     a: Model
     b: Model
     pairing: PairBy
@@ -37,13 +38,34 @@ class WeightsDiff:
     only_b: list[Unpaired]
     graph: GraphDiff | None
     """None unless both have graphs of one dialect, and all tensors were asked for."""
+    not_checked: Sequence[NotChecked]
+
+    @property
+    def has_fault(self) -> bool:
+        is_changed = any(not pair.equal and pair.error is None for pair in self.pairs)
+        is_unmatched = any(item.matters for item in (*self.only_a, *self.only_b))
+        return is_changed or is_unmatched or (self.graph is not None and not self.graph.equal)
 
     @property
     def equal(self) -> bool:
-        unmatched = any(item.matters for item in (*self.only_a, *self.only_b))
-        return (
-            all(pair.equal for pair in self.pairs) and not unmatched and (not self.graph or self.graph.equal)
-        )
+        return self.passes
+
+    @property
+    def has_whole_graphs(self) -> bool:
+        """Whether the graphs were compared in full too."""
+        return self.graph is not None and self.a.shares_format(self.b)
+
+    def json(self) -> dict[str, Any]:
+        return {
+            "equal": self.equal,
+            **self.verdict_json(),
+            "pairs": [pair.json() for pair in self.pairs],
+            "only_a": [item.entry.tensor.name for item in self.only_a],
+            "only_b": [item.entry.tensor.name for item in self.only_b],
+            "ignored_a": [item.entry.tensor.name for item in self.only_a if not item.matters],
+            "ignored_b": [item.entry.tensor.name for item in self.only_b if not item.matters],
+            "graph": self.graph and self.graph.json(),
+        }
 
 
 def diff_weights(
@@ -77,18 +99,26 @@ def diff_weights(
     pairs = folds.pairs
     tensors = {pair.b.tensor.name: pair.a.tensor.name for pair in pairs}
     graph = None if match else diff_graphs(a, b, tensors, by_name=pairing == "name")
-    only_a = unpaired(left, wanted_a - {pair.a.tensor.name for pair in pairs}, folds.a, b, scanner)
-    only_b = unpaired(right, wanted_b - tensors.keys(), folds.b, a, scanner)
+    not_checked = [
+        NotChecked(pair.a.name, pair.error.summary)
+        for pair in pairs
+        if pair.error and not pair.a.tensor.dtype.is_state
+    ]
+    not_checked += (NotChecked(each.path, loss.message) for each in (a, b) for loss in each.unlisted_losses())
+    lost = {name for each in (a, b) for loss in each.unlisted_losses() for name in loss.tensors}
+    only_a = unpaired(left, wanted_a - {pair.a.tensor.name for pair in pairs} - lost, folds.a, b, scanner)
+    only_b = unpaired(right, wanted_b - tensors.keys() - lost, folds.b, a, scanner)
     if not (
         pairs
+        or not_checked
         or (graph and (a.shares_format(b) or not graph.equal))
         or any(item.matters for item in (*only_a, *only_b))
     ):
         raise UsageError(
-            "the models have no weights to compare", hint="To compare what they compute, add --run."
+            "the models have no weights to compare", hint="To compare what they compute, use `diff_run`."
         )
     return WeightsDiff(
-        a, b, pairing, sorted(pairs, key=lambda p: natural_key(p.a.name)), only_a, only_b, graph
+        a, b, pairing, sorted(pairs, key=lambda p: natural_key(p.a.name)), only_a, only_b, graph, not_checked
     )
 
 

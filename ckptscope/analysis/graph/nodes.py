@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
+from ckptscope.analysis.graph.attributes import attribute_json
 from ckptscope.analysis.graph.ports import Port
 from ckptscope.analysis.graph.summary import Body, body_of
 from ckptscope.errors import unknown_name
@@ -27,6 +29,10 @@ class Placed:
         """The names to fetch them by."""
         return [self.scope.prefix + value for value in self.node.outputs if value]
 
+    def json(self) -> dict[str, Any]:
+        node = self.node
+        return {"name": self.name, "op": node.op, "inputs": node.inputs, "outputs": self.outputs}
+
 
 @dataclass(frozen=True, slots=True)
 class Neighbour:
@@ -45,6 +51,22 @@ class NodeDetail:
     """The nearest first, by data and control edges alike."""
     after: list[Neighbour]
     bodies: list[tuple[Body, list[Placed]]]
+
+    def json(self) -> dict[str, Any]:
+        node = self.placed.node
+        return {
+            "name": self.placed.name,
+            "op": node.op,
+            "domain": node.domain,
+            "device": node.device,
+            "inputs": [port.json() for port in self.inputs],
+            "control_inputs": node.control_inputs,
+            "outputs": [port.json() for port in self.outputs],
+            "attributes": {key: attribute_json(value) for key, value in node.attributes.items()},
+            "before": self.before,
+            "after": self.after,
+            "bodies": {body.prefix: [placed.json() for placed in inner] for body, inner in self.bodies},
+        }
 
 
 def find_node(graph: Graph, name: str) -> Placed:

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
+from ckptscope.analysis.graph.attributes import type_name
 from ckptscope.model import Family, Graph, Model, NodeRole, ValueType
 from ckptscope.model.model import DEFAULT_SIGNATURE
 
@@ -17,6 +19,10 @@ class Port:
     """For an input, what is special about it; for an output, why it is listed."""
     is_declared: bool = True
     """False for an output that is a guess."""
+
+    def json(self) -> dict[str, Any]:
+        found = {"name": self.name, "dtype": type_name(self.type), "shape": self.type.shape}
+        return found | {"note": self.note} if self.note else found
 
 
 def model_inputs(graph: Graph) -> list[Port]:

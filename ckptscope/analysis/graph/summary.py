@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 from ckptscope.analysis.graph.ports import Port, likely_outputs, model_inputs
 from ckptscope.model import Dialect, Graph, Model, NodeRole, Signature
@@ -46,6 +47,27 @@ class Overview:
     functions: list[str]
     bodies: list[Body]
     """Outermost first, and at most a thousand."""
+
+    def json(self) -> dict[str, Any]:
+        return {
+            "dialect": self.dialect,
+            "opsets": self.opsets,
+            "nodes": self.nodes,
+            "ops": self.ops,
+            "devices": self.devices,
+            "parts": self.parts,
+            "inputs": [port.json() for port in self.inputs],
+            "outputs": [port.json() | {"declared": port.is_declared} for port in self.outputs],
+            "signatures": {
+                name: {
+                    "inputs": {key: port.json() for key, port in ports.inputs.items()},
+                    "outputs": {key: port.json() for key, port in ports.outputs.items()},
+                }
+                for name, ports in self.signatures.items()
+            },
+            "functions": self.functions,
+            "bodies": self.bodies,
+        }
 
 
 def overview(model: Model) -> Overview:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
 from ckptscope.analysis.run.expectation import Comparison, compare
-from ckptscope.analysis.run.movement import Movement, movement_of
-from ckptscope.analysis.run.non_finite import NonFinite, NonFiniteFinder
+from ckptscope.analysis.run.movement import movement_of
+from ckptscope.analysis.run.non_finite import NonFiniteFinder
 from ckptscope.analysis.run.outputs import Output, outputs_of
 from ckptscope.analysis.run.random_inputs import RandomInput, with_random_inputs
+from ckptscope.analysis.run.report import RunReport
 from ckptscope.analysis.run.request import Fetch, RunRequest, resolve_feeds, resolve_fetch
-from ckptscope.analysis.run.trace import TracedNode, Tracer
+from ckptscope.analysis.run.trace import Tracer
 from ckptscope.errors import CkptscopeError, NodeError, UnknownNameError, UsageError, quote_names
 from ckptscope.model import Model, Variable
 from ckptscope.model.names import resolve
@@ -22,31 +22,6 @@ from ckptscope.runtime.arrays import HostArray
 from ckptscope.runtime.backend import open_backend
 from ckptscope.runtime.observer import NodeEvent, Observer
 from ckptscope.runtime.session import Session, prepare
-
-
-@dataclass
-class RunReport:
-    device: str
-    notes: list[str] = field(default_factory=list)
-    random_inputs: list[RandomInput] = field(default_factory=list)
-    outputs: list[Output] = field(default_factory=list)
-    first_outputs: list[Output] = field(default_factory=list)
-    """Those of the first step, where there were several."""
-    node_count: int = 0
-    steps: int = 0
-    seconds: float = 0.0
-    moved: list[Movement] | None = None
-    """None unless an operation was run for its effects."""
-    trace: list[TracedNode] | None = None
-    non_finite: NonFinite | None = None
-    comparisons: list[Comparison] | None = None
-    failure: CkptscopeError | None = None
-    """What stopped the run, if a trace or a search for NaN has something to show from before it."""
-
-    @property
-    def has_finding(self) -> bool:
-        differs = not all(comparison.ok for comparison in self.comparisons or ())
-        return differs or (self.non_finite is not None and self.non_finite.found)
 
 
 def run_model(model: Model, request: RunRequest, on_progress: OnProgress | None = None) -> RunReport:
@@ -75,7 +50,7 @@ class _Runner:
         session, inputs = self._session(), self.request.inputs
         missing = prepare(session, self.names, self.feeds).findings.missing_feeds if inputs.random else []
         if inputs.dims and not inputs.random:
-            raise UsageError("--dim sizes random inputs only", hint="Add --random-inputs, or leave it out.")
+            raise UsageError("`dim=` sizes random inputs only", hint="Add `random_inputs=`, or leave it out.")
         try:
             return with_random_inputs(
                 self.model, missing, self._attempt, given=self.feeds, dims=inputs.dims, seed=inputs.seed
@@ -112,11 +87,11 @@ class _Runner:
         ports = likely_outputs(self.model)
         if not ports:
             raise UsageError(
-                "has no likely output", where=self.model.path, hint="Name a tensor with --fetch."
+                "has no likely output", where=self.model.path, hint="Name a tensor with `fetch=`."
             )
         if ports[0].is_declared:
             return [port.name for port in ports]
-        self.notes.append(f"fetching {ports[0].name}, the likeliest output; --fetch names another")
+        self.notes.append(f"fetching {ports[0].name}, the likeliest output; `fetch=` names another")
         return [ports[0].name]
 
     def _resolve_expected(self) -> list[tuple[Fetch, HostArray]]:
@@ -127,7 +102,7 @@ class _Runner:
                 found.append((self._fetch(name), array))
             except UnknownNameError as error:
                 if not self.request.fetches:
-                    error.where = "--expect"
+                    error.where = "the expected arrays"
                     raise
         return found
 

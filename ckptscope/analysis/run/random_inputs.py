@@ -15,7 +15,7 @@ import numpy as np
 from ckptscope.analysis.run.input_uses import InputUses
 from ckptscope.errors import LimitError, NodeError, UsageError, unknown_name
 from ckptscope.limits import MAX_EXPANDED_NBYTES
-from ckptscope.model import DType, Kind, Model, ValueType
+from ckptscope.model import DType, Kind, Model, Tensor, ValueType
 from ckptscope.model.dtypes import DTYPES
 from ckptscope.model.walk import small_numbers
 from ckptscope.runtime.arrays import HostArray
@@ -38,6 +38,11 @@ class RandomInput:
     value: Any
     how: str
     """What the values are, in a few words."""
+
+    @property
+    def tensor(self) -> Tensor:
+        """Of a sequence, its one item."""
+        return Tensor.from_array(self.name, self.value[0] if isinstance(self.value, list) else self.value)
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,7 @@ def with_random_inputs(
     assert first_failure is not None
     if free:
         first_failure.hint = (
-            f"No size that was tried suits {', '.join(free)}. Give one: --dim '{free[-1]}=32'."
+            f"No size that was tried suits {', '.join(free)}. Give one: `dim=` '{free[-1]}=32'."
         )
     raise first_failure
 
@@ -154,7 +159,7 @@ def _chosen_sizes(
         else:
             meant = []
         if not meant:
-            raise unknown_name("free dimension", key, names, where="--dim")
+            raise unknown_name("free dimension", key, names, where="`dim=`")
         sizes.update(dict.fromkeys(meant, size))
     return sizes
 

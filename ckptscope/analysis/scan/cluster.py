@@ -118,7 +118,7 @@ def connect(address: str) -> Iterator[Cluster]:
     try:
         from distributed import Client
     except ImportError:
-        raise missing_extra("--scheduler", "cluster") from None
+        raise missing_extra("`scheduler=`", "cluster") from None
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # It logs tracebacks of what it raises.
     try:
         client = Client(address, timeout=_ANSWER_SECONDS, set_as_default=False, name="ckptscope")

@@ -13,6 +13,7 @@ from ckptscope.analysis.stats.distribution import Distribution, Histogram
 from ckptscope.analysis.stats.moments import Moments, measure, real_values
 from ckptscope.analysis.stats.quantile_sketch import Tally, tally_for
 from ckptscope.errors import CkptscopeError
+from ckptscope.escaping import html_table
 from ckptscope.model import Kind, Tensor
 
 BINS = 20
@@ -51,6 +52,15 @@ class Stats:
     @property
     def finite(self) -> int:
         return self.count - self.nan - self.inf
+
+    def _repr_html_(self) -> str:
+        names = ("count", "nan", "inf", "zeros", "min", "max", "mean", "std", "l2")
+        figures = html_table((), names, [[getattr(self, name) for name in names]])
+        if self.histogram is None:
+            return figures
+        edges, counts = self.histogram.edges, self.histogram.counts
+        bins = ((*edges[at : at + 2], n, "█" * round(30 * n / max(counts))) for at, n in enumerate(counts))
+        return figures + html_table((), ("from", "to", "count", ""), bins)
 
 
 def stats(values: Any, *, distribution: bool = True, scanner: Scanner | None = None) -> Stats:

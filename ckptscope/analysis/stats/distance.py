@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -92,7 +92,9 @@ class Distance:
 def check_tolerances(*tolerances: float | None) -> None:
     """Nothing is beyond a tolerance of NaN, so it would hide every difference."""
     if not all(0 <= (tolerance or 0) < math.inf for tolerance in tolerances):
-        raise UsageError("a tolerance must be a finite number, 0 or more", hint="For example: --rtol 1e-3.")
+        raise UsageError(
+            "a tolerance must be a finite number, 0 or more", hint="For example, set `rtol=` to 1e-3."
+        )
 
 
 @dataclass(frozen=True)
@@ -212,3 +214,15 @@ def _beyond_cast(a: Values, b: Values, changed: int) -> int:
         return changed
     ways = [(x, y) for x, y in ((a, b), (b, a)) if x.itemsize >= y.itemsize]
     return min(int(np.count_nonzero(x.astype(np.float64).astype(y.dtype) != y)) for x, y in ways)
+
+
+def distance_json(distance: Distance | None) -> dict[str, Any]:
+    sizes, counts = ("max_abs", "rel_l2", "cosine"), ("changed", "became_nan", "became_inf", "became_finite")
+    described = {key: getattr(distance, key, None) for key in (*sizes, *counts)}
+    # Where the finite values show no difference, a distance of 0 would hide the one that there is.
+    is_hidden = (
+        distance is not None
+        and not distance.largest
+        and (distance.became_nan or distance.became_inf or distance.became_finite)
+    )
+    return described | dict.fromkeys(sizes, math.nan) if is_hidden else described

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ckptscope.model import Problem, Role
 
@@ -86,3 +86,23 @@ class Timeline:
     @property
     def steps(self) -> list[int]:
         return list(self.checkpoints)
+
+    def json(self) -> dict[str, Any]:
+        first, logged = self.first_non_finite, self.first_non_finite_scalar
+        return {
+            "folder": self.folder,
+            "steps": self.steps,
+            "scalars": self.scalars,
+            "tensors": {
+                name: [point._asdict() for point in track.points] for name, track in self.tensors.items()
+            },
+            "first_non_finite": first
+            and {"step": first.step, "tensors": first.names, "last_finite_step": first.last_finite_step},
+            "first_non_finite_scalar": logged and {"step": logged.step, "tags": logged.names},
+            "blow_ups": [
+                {"tensor": each.tensor, "step": each.onset.step, "max_abs": each.last.max_abs}
+                for each in self.blow_ups
+            ],
+            "unchanged": self.unchanged,
+            "problems": self.problems,
+        }

@@ -121,7 +121,7 @@ def _misfit(variable: Variable, stored: Tensor, shape: tuple[int | None, ...] | 
 def _disagreements(
     variables: Mapping[str, Variable], checkpoint: Model, graph_path: str
 ) -> Iterator[Problem]:
-    hint = "`ckptscope check --restore-into GRAPH` compares the two."
+    hint = "To compare the two, check the checkpoint with the graph as `restore_into=`."
     stored = [variable for variable in variables.values() if variable.key is not None]
     if misfits := {
         v.key or "": None for v in stored if v.tensor and isinstance(v.tensor.storage.fault, _Misfit)

@@ -89,7 +89,7 @@ def _with_own_graph(values: Model, checkpoint: Checkpoint, options: OpenOptions)
         if file := checkpoint.folder.file(*(copies if len(copies) == 1 else ()), "graph.pbtxt"):
             note = f"There is no {meta}, so the graph is from {file}."
         else:
-            note = f"weights only: there is no {meta}; --graph names a graph in another file"
+            note = f"weights only: there is no {meta}; `graph=` names a graph in another file"
         values = replace(values, notes=(*values.notes, note))
     try:
         return values if file is None else _attach(values, file, options)

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import TYPE_CHECKING, Any
 
-from ckptscope.analysis.check import Finding, Health
+from ckptscope.analysis.check.finding import Finding
+from ckptscope.analysis.check.report import Health
 from ckptscope.render.layout.columns import columns, wrapped
 from ckptscope.render.layout.lines import Line, Piece, bad, dim, good, indented, sections, warn
 from ckptscope.render.layout.numbers import format_bytes
-from ckptscope.render.layout.text import command_line, listed, plural
-
-if TYPE_CHECKING:
-    from ckptscope.analysis.check.restore import Restoration
+from ckptscope.render.layout.text import as_flags, listed, plural, unchecked_phrase
 
 _FAULTS = (
     ("lost", "cannot be read", "cannot be read"),
@@ -33,13 +30,17 @@ def health_report(health: Health, width: int) -> Iterator[Line]:
     faults = [each for each in health.findings if not each.is_warning]
     warnings = [each for each in health.findings if each.is_warning]
     head = chain(
-        wrapped(_verdict(health, faults, warnings), width, bad if faults else good),
+        wrapped(
+            _verdict(health, faults, warnings), width, bad if faults else warn if health.not_checked else good
+        ),
         *(wrapped(sentence, width, dim) for sentence in _evidence(health)),
     )
     return sections(head, _findings(faults, bad("problem:")), _findings(warnings, warn("warning:")))
 
 
 def _verdict(health: Health, faults: Sequence[Finding], warnings: Sequence[Finding]) -> str:
+    if not faults and health.not_checked:
+        return f"Could not tell whether {health.path} is sound: {unchecked_phrase(health.not_checked)}."
     if not faults:
         count = sum(each.cause is None for each in warnings)
         but = f", but see {plural(count, 'warning')}" if count else ""
@@ -68,7 +69,7 @@ def _evidence(health: Health) -> Iterator[str]:
     elif health.read:
         yield f"{read}."
         yield "There is no checksum to verify them by, so a changed value would go unnoticed."
-    if health.ok and health.read and not health.deliberate:
+    if health.read and not (health.is_damaged or health.not_checked or health.deliberate):
         yield "No value is NaN or Inf."
     if health.deliberate:
         yield f"The NaN or Inf in {listed(health.deliberate, 3)} looks meant, as in a mask or a bound."
@@ -89,36 +90,7 @@ def _findings(findings: Sequence[Finding], label: Piece) -> Iterator[Line]:
             yield [label, " ", each.message]
             yield from (f"    {lost.tensor}" for lost in caused.pop(each.message, ()))
             if each.hint:
-                yield ["  ", dim(each.hint)]
+                yield ["  ", dim(as_flags(each.hint))]
     own = [each for group in caused.values() for each in group]
     yield from columns([[label, " ", each.tensor or ""], each.message] for each in own)
-    yield from indented(dim(hint) for hint in dict.fromkeys(each.hint for each in own) if hint)
-
-
-def check_json(health: Health, plan: Restoration | None) -> dict[str, Any]:
-    described: dict[str, Any] = {
-        "ok": health.ok and (plan is None or plan.ok),
-        "path": health.path,
-        "findings": [*health.findings, *(plan.findings() if plan else ())],
-        "tensors": health.tensors,
-        "read": health.read,
-        "with_checksum": health.verified,
-        "deliberate": health.deliberate,
-        "unsaved": health.unsaved,
-        "accepted_by": health.accepted_by,
-    }
-    if plan is None:
-        return described
-    from ckptscope.render.check.restore import export_words
-
-    return described | {
-        "renames": {pair.stored.name: pair.wanted.name for pair in plan.renamed},
-        "guesses": {pair.stored.name: pair.doubt for pair in plan.renamed if pair.doubt},
-        "missing": [item.name for item in plan.missing],
-        "shape_mismatch": [pair.wanted.name for pair in plan.shape_mismatches],
-        "dtype_mismatch": [pair.wanted.name for pair in plan.dtype_mismatches],
-        "unused": [item.name for item in plan.unused],
-        "candidates": plan.candidates,
-        "rename_rules": plan.rules,
-        "command": command_line(*export_words(plan)) if plan.rules else None,
-    }
+    yield from indented(dim(as_flags(hint)) for hint in dict.fromkeys(each.hint for each in own) if hint)

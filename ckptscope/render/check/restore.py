@@ -7,12 +7,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
-from ckptscope.analysis.check.restore import Item, Pair, Restoration
+from ckptscope.analysis.check.restore.plan import Pair, Restoration
+from ckptscope.analysis.pairing.engine import Item
+from ckptscope.escaping import command_line, shell_word
 from ckptscope.model import Role
 from ckptscope.render.layout.columns import columns, wrapped
 from ckptscope.render.layout.lines import Line, bad, bold, dim, good, indented, sections, warn
 from ckptscope.render.layout.numbers import format_shape
-from ckptscope.render.layout.text import command_line, joined, listed, plural, shell_word
+from ckptscope.render.layout.text import joined, listed, plural
 
 _MAX_ROWS = 20
 _NOUNS = {
@@ -143,15 +145,9 @@ def _slot_lines(items: Sequence[Item]) -> Iterator[Line]:
     return ([plural(len(names), noun), dim(f", such as {names[0]}")] for noun, names in slots.items())
 
 
-def export_words(plan: Restoration) -> list[str]:
-    """The arguments of the command that writes a renamed copy."""
-    renames = (word for rule in plan.rules for word in ("--rename", rule))
-    return ["export", plan.checkpoint, "-o", "renamed.ckpt", *renames]
-
-
 def _advice(plan: Restoration, width: int) -> Iterator[Line]:
     if plan.rules:
-        words = export_words(plan)
+        words = plan.export_words
         guesses = ", guesses included" if any(pair.doubt for pair in plan.renamed) else ""
         yield f"This writes a copy with the graph's names{guesses}:"
         yield f"  {command_line(*words[:4])} \\"

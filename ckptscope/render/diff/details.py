@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from ckptscope.analysis.diff.pairs import Pair, Status
-from ckptscope.analysis.diff.tree import HARMLESS, Verdict
+from ckptscope.analysis.diff.tree import HARMLESS, Outcome
 from ckptscope.analysis.inspect.entries import Entry
 from ckptscope.analysis.stats.describe import Stats, position_of
 from ckptscope.analysis.stats.distribution import Histogram
@@ -17,7 +17,7 @@ from ckptscope.render.layout.rows import error_lines
 from ckptscope.render.plots.charts import overlaid_histograms
 from ckptscope.render.tensor.stats import STATS_TITLES, non_finite_mark, stats_cells
 
-_STYLES: dict[Verdict, str] = {
+_STYLES: dict[Outcome, str] = {
     "only in A": "magenta",
     "only in B": "green",
     Status.CHANGED: "yellow",
@@ -29,11 +29,11 @@ _STYLES: dict[Verdict, str] = {
 }
 
 
-def coloured(text: str, verdict: Verdict) -> Styled:
-    return Styled(text, _STYLES.get(verdict, "bold red"))
+def coloured(text: str, outcome: Outcome) -> Styled:
+    return Styled(text, _STYLES.get(outcome, "bold red"))
 
 
-def outcome_cell(outcome: Pair | Verdict) -> Styled:
+def outcome_cell(outcome: Pair | Outcome) -> Styled:
     """For a tensor that changed, by how much of its norm."""
     if not isinstance(outcome, Pair):
         return coloured(outcome, outcome)
@@ -45,15 +45,15 @@ def outcome_cell(outcome: Pair | Verdict) -> Styled:
     )
 
 
-def tally_cell(tally: Mapping[Verdict, int]) -> Styled:
-    differing = sum(count for verdict, count in tally.items() if verdict not in HARMLESS)
+def tally_cell(tally: Mapping[Outcome, int]) -> Styled:
+    differing = sum(count for outcome, count in tally.items() if outcome not in HARMLESS)
     gravest = next(iter(tally), Status.IDENTICAL)
     return coloured(f"{differing:,} of {sum(tally.values()):,}" if differing else "same", gravest)
 
 
-def tally_lines(tally: Mapping[Verdict, int]) -> Iterator[Line]:
+def tally_lines(tally: Mapping[Outcome, int]) -> Iterator[Line]:
     return columns(
-        ([f"{count:,}", coloured(verdict, verdict)] for verdict, count in tally.items()), align=">"
+        ([f"{count:,}", coloured(outcome, outcome)] for outcome, count in tally.items()), align=">"
     )
 
 

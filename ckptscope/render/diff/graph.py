@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ckptscope.analysis.diff.graphs import AttributeChange, GraphDiff, NodeChange
+from ckptscope.analysis.diff.graphs import AttributeChange, GraphDiff, NodeChange, all_inputs
 from ckptscope.model import Node, NodeRole
-from ckptscope.render.graph.nodes import attribute_json, attribute_text
+from ckptscope.render.graph.nodes import attribute_text
 from ckptscope.render.layout.columns import columns
 from ckptscope.render.layout.lines import Line, accent, dim, indented, sections, titled
 from ckptscope.render.layout.text import listed, plural
@@ -60,12 +60,8 @@ def _differences(change: NodeChange) -> Iterator[tuple[str, str, str]]:
     if change.a.qualified_op != change.b.qualified_op:
         yield "op", change.a.qualified_op, change.b.qualified_op
     if change.is_rewired:
-        yield "inputs", listed(_all_inputs(change.a)), listed(_all_inputs(change.b))
+        yield "inputs", listed(all_inputs(change.a)), listed(all_inputs(change.b))
     yield from map(_as_texts, change.attributes)
-
-
-def _all_inputs(node: Node) -> list[str]:
-    return [*node.inputs, *(f"^{name}" for name in node.control_inputs)]
 
 
 def _as_texts(change: AttributeChange) -> tuple[str, str, str]:
@@ -86,27 +82,3 @@ def _node_list(nodes: Sequence[Node]) -> Iterator[Line]:
     yield from columns([accent(name), dim(plural(count, "node"))] for name, count in largest)
     if len(scopes) > _MAX_NODES:
         yield dim(f"and {len(scopes) - _MAX_NODES:,} more, which --json lists")
-
-
-def graph_diff_json(graph: GraphDiff) -> dict[str, Any]:
-    return {
-        "changed": [
-            {
-                "a": change.a.name,
-                "b": change.b.name,
-                "ops": [change.a.op, change.b.op],
-                "part": change.part,
-                "inputs": [_all_inputs(change.a), _all_inputs(change.b)] if change.is_rewired else None,
-                "attributes": _changes_json(change.attributes),
-            }
-            for change in graph.changed
-        ],
-        "only_a": [node.name for node in graph.only_a],
-        "only_b": [node.name for node in graph.only_b],
-        "declarations": _changes_json(graph.declarations),
-        "opsets": _changes_json(graph.opsets),
-    }
-
-
-def _changes_json(changes: Sequence[AttributeChange]) -> dict[str, Any]:
-    return {name: [attribute_json(ours), attribute_json(theirs)] for name, ours, theirs in changes}

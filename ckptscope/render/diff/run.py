@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from ckptscope.analysis.diff.run import Compared, Divergence, RunDiff
-from ckptscope.analysis.diff.run.recording import Activation
+from ckptscope.analysis.diff.run.report import Compared, Divergence, RunDiff
 from ckptscope.render.diff.graph import optional_text
-from ckptscope.render.diff.json import distance_json
 from ckptscope.render.diff.weights import FIGURES, figures, model_lines, non_finite_text, transposition
-from ckptscope.render.graph.nodes import attribute_json
 from ckptscope.render.layout.columns import columns, fields
 from ckptscope.render.layout.lines import Line, accent, bad, bold, dim, good, sections, warn
 from ckptscope.render.layout.numbers import format_number, format_shape
-from ckptscope.render.layout.text import listed, plural
+from ckptscope.render.layout.text import listed, plural, unchecked_phrase
 
 
 def run_diff_lines(diff: RunDiff) -> Iterator[Line]:
@@ -29,6 +25,8 @@ def run_diff_lines(diff: RunDiff) -> Iterator[Line]:
 
 
 def _conclusion(diff: RunDiff) -> Line:
+    if diff.divergence is None and diff.not_checked:
+        return [warn("Could not tell whether the models agree: "), f"{unchecked_phrase(diff.not_checked)}."]
     if diff.divergence is None:
         count = plural(len(diff.agreeing), "activation")
         return [good("The models agree on this input: "), f"the outputs are the same, as are {count} in all."]
@@ -45,7 +43,7 @@ def _conclusion(diff: RunDiff) -> Line:
 
 def _side_by_side(divergence: Divergence) -> Iterator[Line]:
     sides = (divergence.node_a, divergence.node_b)
-    ours, theirs = map(_settings, sides)
+    ours, theirs = (each.settings for each in sides)
     rows: list[list[Line]] = [
         [dim("node"), *(accent(each.node.name if each.node else each.name) for each in sides)],
         [dim("op"), *(each.op or "input" for each in sides)],
@@ -59,17 +57,6 @@ def _side_by_side(divergence: Divergence) -> Iterator[Line]:
     if max(map(len, steps)) > 1:
         rows.append([dim("steps"), *(listed((each.op for each in path), len(path)) for path in steps)])
     return columns(rows, header=["", "A", "B"])
-
-
-def _settings(activation: Activation) -> dict[str, Any]:
-    """A node's attributes, and its small constant inputs."""
-    attributes = activation.node.attributes if activation.node else {}
-    constants = {f"input {at}": _as_attribute(value) for at, value in activation.constants.items()}
-    return {name: value for name, value in attributes.items() if not name.startswith("_")} | constants
-
-
-def _as_attribute(value: Any) -> Any:
-    return tuple(map(_as_attribute, value)) if isinstance(value, list) else value
 
 
 def _evidence(diff: RunDiff) -> Iterator[tuple[str, Line]]:
@@ -100,45 +87,3 @@ def _outputs(outputs: Sequence[Compared]) -> Iterator[Line]:
         for each in outputs
     )
     return columns(rows, align="<>>>", header=["output", *FIGURES])
-
-
-def run_diff_json(diff: RunDiff) -> dict[str, Any]:
-    return {
-        "equal": diff.equal,
-        "first_divergence": diff.divergence and _divergence_json(diff.divergence),
-        "pairs": list(map(_compared_json, diff.outputs)),
-        "only_a": diff.only_a,
-        "only_b": diff.only_b,
-        "inputs": [shared._asdict() for shared in diff.inputs],
-        "agreeing": [
-            {"a": found.a.name, "b": found.b.name, "permutation": found.permutation}
-            for found in diff.agreeing
-        ],
-    }
-
-
-def _compared_json(compared: Compared) -> dict[str, Any]:
-    return {
-        "a": compared.a.name,
-        "b": compared.b.name,
-        "equal": compared.agrees,
-        **distance_json(compared.distance),
-        "permutation": compared.permutation,
-        "shapes": [compared.a.sketch.shape, compared.b.sketch.shape],
-    }
-
-
-def _divergence_json(divergence: Divergence) -> dict[str, Any]:
-    last = divergence.last_agreement
-    return {
-        **_compared_json(divergence.at),
-        "node_a": _node_json(divergence.node_a),
-        "node_b": _node_json(divergence.node_b),
-        "last_equal": last and {"a": last.a.name, "b": last.b.name},
-    }
-
-
-def _node_json(activation: Activation) -> dict[str, Any] | None:
-    settings = {name: attribute_json(value) for name, value in _settings(activation).items()}
-    node = activation.node
-    return None if node is None else {"name": node.name, "op": node.op, "attributes": settings}

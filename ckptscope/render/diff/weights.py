@@ -31,7 +31,7 @@ from ckptscope.render.layout.lines import (
     warn,
 )
 from ckptscope.render.layout.numbers import digits_to_resolve, format_number, format_shape
-from ckptscope.render.layout.text import joined, plural
+from ckptscope.render.layout.text import joined, plural, unchecked_phrase
 
 FIGURES = ("max abs", "rel L2", "cosine")
 _DIGITS = 3
@@ -61,19 +61,19 @@ def model_lines(a: Model, b: Model) -> Iterator[Line]:
 def conclusion(diff: WeightsDiff) -> Line:
     if diff.equal:
         return _agreement(diff)
-    findings = list(_findings(diff))
-    is_open = len(findings) == 1 and any(pair.error for pair in diff.pairs)
-    lead = "The comparison is incomplete: " if is_open else "The models differ: "
+    if not diff.has_fault:
+        return [warn("The comparison is incomplete: "), f"{unchecked_phrase(diff.not_checked)}."]
+    findings = [*_findings(diff), *([unchecked_phrase(diff.not_checked)] if diff.not_checked else [])]
     if diff.pairs and all(pair.equal for pair in diff.pairs):
         findings.append(
             f"the {plural(len(diff.pairs), 'paired tensor')} {_agreeing(len(diff.pairs), 'is')} equal"
         )
     rest = "; ".join(findings[1:])
-    return [bad(lead), findings[0], f". Also, {rest}." if rest else "."]
+    return [bad("The models differ: "), findings[0], f". Also, {rest}." if rest else "."]
 
 
 def _agreement(diff: WeightsDiff) -> Line:
-    count = len(diff.pairs)
+    count = sum(pair.equal for pair in diff.pairs)
     if not count:
         return [good("The graphs are the same. "), "There are no stored values to compare."]
     statuses = Counter(pair.status for pair in diff.pairs)
@@ -84,14 +84,9 @@ def _agreement(diff: WeightsDiff) -> Line:
     ]
     how = ", ".join(["equal", *excuses]) if excuses else "identical"
     tensors = "the 1 tensor is" if count == 1 else f"all {count:,} tensors are"
-    if _is_whole(diff):
+    if diff.has_whole_graphs:
         return [good("The models match: "), f"{tensors} {how} and the graphs are the same."]
     return [good("The weights match: "), f"{tensors} {how}."]
-
-
-def _is_whole(diff: WeightsDiff) -> bool:
-    """Whether the graphs were compared in full too."""
-    return diff.graph is not None and diff.a.format == diff.b.format
 
 
 def _agreeing(count: int, verb: str) -> str:
@@ -104,7 +99,6 @@ def _findings(diff: WeightsDiff) -> Iterator[str]:
     for pair in diff.pairs:
         groups[pair.status].append(pair)
     for status, verb, rest in (
-        (Status.UNREADABLE, "cannot", "be read"),
         (Status.NON_FINITE, "became", "NaN or Inf"),
         (Status.TRANSPOSED, "is", "stored the wrong way round"),
         (Status.MISPLACED, "is", "in another tensor's place"),
@@ -155,9 +149,9 @@ def _advice(diff: WeightsDiff) -> Iterator[str]:
         yield "--pair auto pairs tensors by their content, under other names and through transposes."
     elif any(pair.status is Status.ROUNDED for pair in diff.pairs):
         yield "--rtol and --atol set how much rounding to accept."
-    elif is_stranded_anywhere and diff.a.graph and diff.b.graph and diff.a.format != diff.b.format:
+    elif is_stranded_anywhere and diff.a.graph and diff.b.graph and not diff.a.shares_format(diff.b):
         yield "Converters fold some layers into others; --run tells whether the models compute the same."
-    elif diff.equal and diff.a.graph and diff.b.graph and not _is_whole(diff):
+    elif diff.equal and diff.a.graph and diff.b.graph and not diff.has_whole_graphs:
         yield "--run tells whether the graphs compute the same with them."
 
 

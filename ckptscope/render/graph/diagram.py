@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 
 from ckptscope.analysis.graph.diagram import Box, Diagram
+from ckptscope.escaping import safe
 from ckptscope.model import NodeRole
-from ckptscope.render.layout.text import plural, safe
+from ckptscope.render.layout.text import plural
 
 
 def dot_lines(diagram: Diagram) -> Iterator[str]:

@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from ckptscope.analysis.graph.attributes import MAX_VALUES, small_values, type_name
 from ckptscope.analysis.graph.nodes import Neighbour, NodeDetail, Placed
-from ckptscope.errors import CkptscopeError
-from ckptscope.model import AttributeRef, DType, FunctionRef, Graph, Shape, Tensor, ValueType
-from ckptscope.render.graph.overview import port_json, port_rows, type_name
+from ckptscope.escaping import text_of
+from ckptscope.model import AttributeRef, FunctionRef, Graph, Shape, Tensor, ValueType
+from ckptscope.render.graph.overview import port_rows
 from ckptscope.render.layout.columns import columns, fields
 from ckptscope.render.layout.lines import Line, accent, dim, sections, titled
 from ckptscope.render.layout.numbers import format_number, format_shape
-from ckptscope.render.layout.text import listed, plural, shorten, text_of
+from ckptscope.render.layout.text import listed, plural, shorten
 
-_MAX_VALUES = 16
 """A larger tensor is shown by its type and shape, and a longer list is cut."""
 _MAX_CHARACTERS = 200
 
@@ -55,10 +55,10 @@ def op_lines(nodes: Sequence[Placed]) -> Iterator[Line]:
 def attribute_text(value: Any) -> str:
     match value:
         case tuple():
-            rest = f", ... {len(value):,} in all" if len(value) > _MAX_VALUES else ""
-            return f"[{', '.join(map(attribute_text, value[:_MAX_VALUES]))}{rest}]"
+            rest = f", ... {len(value):,} in all" if len(value) > MAX_VALUES else ""
+            return f"[{', '.join(map(attribute_text, value[:MAX_VALUES]))}{rest}]"
         case Tensor():
-            values = _small_values(value)
+            values = small_values(value)
             shown = "" if values is None else f" = {attribute_text(values)}"
             return f"{value.dtype} {format_shape(value.shape)}{shown}"
         case Shape():
@@ -78,57 +78,3 @@ def attribute_text(value: Any) -> str:
         case AttributeRef():
             return f"the caller's {value.name}"
     return str(value)
-
-
-def _small_values(tensor: Tensor) -> Any:
-    """A scalar, a flat tuple, or None for a tensor that is large or cannot be read."""
-    if tensor.size > _MAX_VALUES:
-        return None
-    try:
-        values = tuple(tensor.numpy().reshape(-1).tolist())
-    except CkptscopeError:
-        return None
-    return values if tensor.shape else values[0]
-
-
-def attribute_json(value: Any) -> Any:
-    match value:
-        case tuple():
-            return [attribute_json(item) for item in value]
-        case Tensor():
-            return {"dtype": value.dtype.name, "shape": value.shape, "values": _small_values(value)}
-        case Shape():
-            return value.dims
-        case DType():
-            return value.name
-        case Graph():
-            return {"graph": value.name, "nodes": len(value.nodes)}
-        case ValueType():
-            return {"dtype": type_name(value), "shape": value.shape}
-        case FunctionRef():
-            return {"function": value.name}
-        case AttributeRef():
-            return {"reference": value.name}
-    return value
-
-
-def placed_json(placed: Placed) -> dict[str, Any]:
-    node = placed.node
-    return {"name": placed.name, "op": node.op, "inputs": node.inputs, "outputs": placed.outputs}
-
-
-def node_json(detail: NodeDetail) -> dict[str, Any]:
-    node = detail.placed.node
-    return {
-        "name": detail.placed.name,
-        "op": node.op,
-        "domain": node.domain,
-        "device": node.device,
-        "inputs": [port_json(port) for port in detail.inputs],
-        "control_inputs": node.control_inputs,
-        "outputs": [port_json(port) for port in detail.outputs],
-        "attributes": {key: attribute_json(value) for key, value in node.attributes.items()},
-        "before": detail.before,
-        "after": detail.after,
-        "bodies": {body.prefix: [placed_json(placed) for placed in inner] for body, inner in detail.bodies},
-    }

@@ -1,8 +1,8 @@
 """The overview of a graph, as text and as JSON."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
+from ckptscope.analysis.graph.attributes import type_name
 from ckptscope.analysis.graph.ports import Port
 from ckptscope.analysis.graph.summary import Body, Overview
 from ckptscope.model import ValueType
@@ -32,17 +32,6 @@ def overview_lines(overview: Overview, width: int, *, fold: bool) -> Iterator[Li
 
 def port_rows(ports: Iterable[Port]) -> Iterator[Line]:
     return columns([accent(port.name), *type_cells(port.type), dim(port.note)] for port in ports)
-
-
-def type_name(declared: ValueType) -> str | None:
-    """`float32`, or for a container such as `sequence<map<int64, float32>>`."""
-    dtype = declared.dtype.name if declared.dtype else None
-    if declared.container is None:
-        return dtype
-    parts = [dtype] if dtype else []
-    if declared.element:
-        parts.append(type_name(declared.element) or "?")
-    return f"{declared.container}<{', '.join(parts)}>"
 
 
 def type_cells(declared: ValueType) -> list[Line]:
@@ -94,30 +83,3 @@ def _bodies(bodies: Sequence[Body], most: int | None) -> Iterator[Line]:
         example = next((f", as in {body.outputs[0]}" for body in bodies if body.outputs), "")
         yield dim(f"Fetch an inner value by its prefix and name{example}.")
         yield dim("--node, on the node that runs a body, lists all of its values.")
-
-
-def port_json(port: Port) -> dict[str, Any]:
-    found = {"name": port.name, "dtype": type_name(port.type), "shape": port.type.shape}
-    return found | {"note": port.note} if port.note else found
-
-
-def overview_json(overview: Overview) -> dict[str, Any]:
-    return {
-        "dialect": overview.dialect,
-        "opsets": overview.opsets,
-        "nodes": overview.nodes,
-        "ops": overview.ops,
-        "devices": overview.devices,
-        "parts": overview.parts,
-        "inputs": [port_json(port) for port in overview.inputs],
-        "outputs": [port_json(port) | {"declared": port.is_declared} for port in overview.outputs],
-        "signatures": {
-            name: {
-                "inputs": {key: port_json(port) for key, port in ports.inputs.items()},
-                "outputs": {key: port_json(port) for key, port in ports.outputs.items()},
-            }
-            for name, ports in overview.signatures.items()
-        },
-        "functions": overview.functions,
-        "bodies": overview.bodies,
-    }

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from ckptscope.analysis.inspect.entries import Entry, Totals
+from ckptscope.analysis.inspect.report import StatsByName
 from ckptscope.analysis.inspect.scopes import Leaf, Scope
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Kind, Role
@@ -19,7 +20,6 @@ from ckptscope.render.tensor.stats import STATS_TITLES, non_finite_mark, stats_c
 if TYPE_CHECKING:
     from ckptscope.analysis.stats.describe import Stats
 
-    StatsByName = Mapping[str, Stats | CkptscopeError]
 
 _MIN_CHILDREN = 2
 _DEEPEST_FOLD = 8

@@ -7,7 +7,7 @@ from ckptscope.model import Graph, Model, Problem, Quantization, Role, Tensor
 from ckptscope.render.layout.columns import columns, flowed, wrapped
 from ckptscope.render.layout.lines import Line, bad, bold, dim, pieces, warn
 from ckptscope.render.layout.numbers import format_bytes, format_shape
-from ckptscope.render.layout.text import plural, shorten
+from ckptscope.render.layout.text import as_flags, plural, shorten
 
 _ROLE_TITLES = {
     Role.PARAMETER: "parameters",
@@ -95,7 +95,7 @@ def problem_lines(problems: Iterable[Problem]) -> Iterator[Line]:
     for problem in problems:
         yield [warn("warning:") if problem.is_warning else bad("problem:"), " ", problem.message]
         if problem.hint:
-            yield ["  ", dim(problem.hint)]
+            yield ["  ", dim(as_flags(problem.hint))]
 
 
 def _labelled(label: str, lines: Iterable[Line]) -> Iterator[Line]:

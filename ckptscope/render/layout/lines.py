@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from ckptscope.render.layout.text import cell_width, safe
+from ckptscope.escaping import safe
+from ckptscope.render.layout.text import cell_width
 
 if TYPE_CHECKING:
     from rich.text import Text

@@ -3,8 +3,9 @@
 from rich.cells import set_cell_size
 
 from ckptscope.errors import CkptscopeError
+from ckptscope.escaping import safe
 from ckptscope.render.layout.lines import Line, Piece, Styled, bad, dim, line_width, pieces
-from ckptscope.render.layout.text import cell_width, safe, shorten
+from ckptscope.render.layout.text import as_flags, cell_width, shorten
 
 _LONGEST_MESSAGE = 2000
 
@@ -48,6 +49,6 @@ def compact_shape(shape: tuple[int, ...]) -> str:
 
 
 def error_lines(error: CkptscopeError) -> list[Line]:
-    first, *rest = shorten(error.summary, _LONGEST_MESSAGE).split("\n")
-    hint: list[Line] = ["", dim(error.hint)] if error.hint else []
+    first, *rest = shorten(as_flags(error.summary), _LONGEST_MESSAGE).split("\n")
+    hint: list[Line] = ["", dim(as_flags(error.hint))] if error.hint else []
     return [[bad("error: "), first], *rest, *hint]

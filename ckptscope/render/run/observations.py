@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from ckptscope.analysis.run.non_finite import Culprit, NonFinite, Operand
-from ckptscope.analysis.run.trace import TracedNode, TracedValue
+from ckptscope.analysis.run.trace import TracedNode
 from ckptscope.render.layout.columns import columns
 from ckptscope.render.layout.lines import Line, bad, dim, good, indented, sections, warn
 from ckptscope.render.layout.numbers import format_number, format_shape
@@ -45,23 +44,6 @@ def _trace_rows(node: TracedNode) -> Iterator[list[Line]]:
             "" if at else time,
             *remarks,
         ]
-
-
-def trace_json(trace: Sequence[TracedNode]) -> list[dict[str, Any]]:
-    return [
-        {
-            "node": n.name,
-            "op": n.op,
-            "calls": n.calls,
-            "seconds": n.seconds,
-            "outputs": [*map(_value_json, n.outputs.values())],
-        }
-        for n in trace
-    ]
-
-
-def _value_json(value: TracedValue) -> dict[str, Any]:
-    return {"name": value.name, "dtype": value.dtype, "shape": value.shape, "stats": value.figures}
 
 
 def non_finite_lines(result: NonFinite, steps: int = 1) -> Iterator[Line]:
@@ -111,15 +93,3 @@ def _overflow_lines(result: NonFinite) -> Iterator[Line]:
     )
     if len(shown) < len(overflows):
         yield dim(f"  and {len(overflows) - len(shown):,} more, which --json lists")
-
-
-def non_finite_json(result: NonFinite) -> dict[str, Any]:
-    return {
-        "first_inf": result.first_inf and _culprit_json(result.first_inf),
-        "first_nan": result.first_nan and _culprit_json(result.first_nan),
-        "float16_overflows": list(result.float16_overflows.values()),
-    }
-
-
-def _culprit_json(culprit: Culprit) -> dict[str, Any]:
-    return vars(culprit) | {"tensor": culprit.tensor}

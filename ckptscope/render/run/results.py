@@ -5,29 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ckptscope.analysis.run.execute import RunReport
 from ckptscope.analysis.run.expectation import Comparison
 from ckptscope.analysis.run.movement import Movement
 from ckptscope.analysis.run.outputs import Output
 from ckptscope.analysis.run.random_inputs import RandomInput
-from ckptscope.model import Role, Tensor
+from ckptscope.analysis.run.report import RunReport
+from ckptscope.model import Role
 from ckptscope.render.inspect.summary import tensor_heading
 from ckptscope.render.layout.columns import columns, flowed
 from ckptscope.render.layout.lines import Line, bad, bold, dim, good, indented, pieces, sections
 from ckptscope.render.layout.numbers import format_number, format_shape
 from ckptscope.render.layout.text import plural
-from ckptscope.render.run.observations import (
-    format_seconds,
-    non_finite_json,
-    non_finite_lines,
-    trace_json,
-    trace_lines,
-)
+from ckptscope.render.run.observations import format_seconds, non_finite_lines, trace_lines
 from ckptscope.render.tensor.stats import STATS_TITLES, non_finite_mark, stats_cells
 from ckptscope.render.tensor.values import value_lines
 
 _MAX_OUTPUTS_WITH_VALUES = 8
-_MAX_JSON_VALUES = 1000
 
 
 def run_lines(report: RunReport, width: int) -> Iterator[Line]:
@@ -42,12 +35,8 @@ def run_lines(report: RunReport, width: int) -> Iterator[Line]:
 
 
 def random_input_text(item: RandomInput) -> str:
-    tensor = _input_tensor(item)
+    tensor = item.tensor
     return f"{item.name}  {tensor.dtype}  {format_shape(tensor.shape)}  {item.how}"
-
-
-def _input_tensor(item: RandomInput) -> Tensor:
-    return Tensor.from_array(item.name, item.value[0] if isinstance(item.value, list) else item.value)
 
 
 def _closing(report: RunReport) -> str:
@@ -160,36 +149,3 @@ def _before_and_after(movement: Movement) -> list[str]:
 
 def _damage(movement: Movement) -> Line:
     return bad(f"{movement.non_finite:,} NaN or Inf") if movement.non_finite else ""
-
-
-def run_json(report: RunReport) -> dict[str, Any]:
-    result: dict[str, Any] = {
-        "device": report.device,
-        "nodes": report.node_count,
-        "steps": report.steps,
-        "seconds": report.seconds,
-        "random_inputs": [
-            _tensor_json(_input_tensor(item)) | {"how": item.how} for item in report.random_inputs
-        ],
-        "outputs": list(map(_output_json, report.outputs)),
-    }
-    if report.moved is not None:
-        result["variables"] = report.moved
-    if report.trace is not None:
-        result["trace"] = trace_json(report.trace)
-    if report.non_finite is not None:
-        result |= non_finite_json(report.non_finite)
-    if report.comparisons is not None:
-        result["expect"] = [vars(comparison) | {"ok": comparison.ok} for comparison in report.comparisons]
-    if report.failure is not None:
-        result["error"] = report.failure.summary
-    return result
-
-
-def _tensor_json(tensor: Tensor) -> dict[str, Any]:
-    return {"name": tensor.name, "dtype": tensor.dtype.name, "shape": tensor.shape}
-
-
-def _output_json(output: Output) -> dict[str, Any]:
-    values = {"values": output.tensor.numpy().tolist()} if output.tensor.size <= _MAX_JSON_VALUES else {}
-    return _tensor_json(output.tensor) | {"tensor": output.source, "stats": output.stats} | values

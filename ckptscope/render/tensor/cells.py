@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ckptscope.escaping import safe, text_of
 from ckptscope.model import DType, Kind
 from ckptscope.render.layout.lines import Line, bad, dim
 from ckptscope.render.layout.numbers import format_number
-from ckptscope.render.layout.text import safe, shorten, text_of
+from ckptscope.render.layout.text import shorten
 
 _DIGITS = 4
 _STRING_WIDTH = 24

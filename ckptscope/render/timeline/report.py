@@ -6,7 +6,6 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Any
 
 from ckptscope.analysis.inspect.scopes import natural_key
 from ckptscope.analysis.timeline import NonFinite, Point, Series, Timeline, Track
@@ -233,24 +232,3 @@ def _relative(change: float | None) -> Line:
 
 def _more(count: int, noun: str) -> list[Line]:
     return [dim(f"and {plural(count, f'more {noun}')}, which --all shows")] if count else []
-
-
-def timeline_json(found: Timeline) -> dict[str, Any]:
-    first, logged = found.first_non_finite, found.first_non_finite_scalar
-    return {
-        "folder": found.folder,
-        "steps": found.steps,
-        "scalars": found.scalars,
-        "tensors": {
-            name: [point._asdict() for point in track.points] for name, track in found.tensors.items()
-        },
-        "first_non_finite": first
-        and {"step": first.step, "tensors": first.names, "last_finite_step": first.last_finite_step},
-        "first_non_finite_scalar": logged and {"step": logged.step, "tags": logged.names},
-        "blow_ups": [
-            {"tensor": each.tensor, "step": each.onset.step, "max_abs": each.last.max_abs}
-            for each in found.blow_ups
-        ],
-        "unchanged": found.unchanged,
-        "problems": found.problems,
-    }

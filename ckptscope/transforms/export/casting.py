@@ -20,7 +20,7 @@ _SHORT_NAMES = {"bf16": "bfloat16", "half": "float16", "float": "float32", "doub
 
 
 def float_type(name: str) -> DType:
-    """The type that `--dtype` names."""
+    """The type that a user names."""
     full = _SHORT_NAMES.get(name.lower(), name.lower())
     if full not in _TARGETS:
         hint = f"Floats can be cast to {', '.join(_TARGETS)}. Other tensors keep their types."
@@ -85,5 +85,5 @@ def _overflow(tensor: Tensor, at: int, value: float, dtype: DType, largest: floa
     return UsageError(
         f"the value {value:.9g}{place} overflows {dtype}, whose largest is {largest:.6g}",
         where=f"tensor {tensor.name!r}",
-        hint="Nothing was written. Choose a --dtype with a wider range, or leave it out with --exclude.",
+        hint="Nothing was written. Choose a `dtype=` with a wider range, or leave it out with `exclude=`.",
     )

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ckptscope.analysis.inspect.entries import Entry, entries_of, matching
 from ckptscope.errors import UsageError, quote_names
@@ -53,6 +53,27 @@ class Plan:
     def nbytes(self) -> int:
         return sum(item.written.nbytes for item in self.items)
 
+    def json(self, *, dry_run: bool) -> dict[str, Any]:
+        return {
+            "output": self.target.path,
+            "format": self.target.format,
+            "files": self.target.paths,
+            "dry_run": dry_run,
+            "bytes": self.nbytes,
+            "tensors": [
+                {
+                    "name": written.name,
+                    "dtype": written.dtype.name,
+                    "shape": written.shape,
+                    "bytes": written.nbytes,
+                    "source": source.name,
+                    "source_dtype": source.dtype.name,
+                }
+                for source, written in self.items
+            ],
+            "left_out": [{"name": tensor.name, "reason": reason} for tensor, reason in self.omissions],
+        }
+
 
 class _Fault(NamedTuple):
     message: str
@@ -83,8 +104,8 @@ def plan_export(model: Model, request: Request) -> Plan:
             items.append(Item(fitted, fitted))
         else:
             omissions.append(Omission(entry.tensor, "of use only with the original keys and format"))
-    warnings = [f"--rename {rule!r} matches no name" for rule in idle]
-    for option, globs in (("--match", request.match), ("--exclude", request.exclude)):
+    warnings = [f"`rename=` {rule!r} matches no name" for rule in idle]
+    for option, globs in (("`match=`", request.match), ("`exclude=`", request.exclude)):
         warnings += [
             f"{option} {glob!r} matches no tensor" for glob in globs if not matching(entries, [glob])
         ]
@@ -138,7 +159,7 @@ def _dtype(stored: DType, cast_to: DType | None, target: Target) -> DType:
 def _faults(items: list[Item], target: Target) -> Iterator[_Fault]:
     sources: dict[str, list[str]] = defaultdict(list)
     lacking: dict[DType, list[str]] = defaultdict(list)
-    leave_out = "--exclude GLOB leaves tensors out."
+    leave_out = "`exclude=` leaves tensors out."
     for source, written in items:
         sources[written.name].append(source.name)
         if (fault := source.storage.fault) is not None:
@@ -151,16 +172,18 @@ def _faults(items: list[Item], target: Target) -> Iterator[_Fault]:
             yield _Fault(f"{source.name!r} ends inside a byte, which {target.format} forbids", leave_out)
     for dtype, names in lacking.items():
         hint = (
-            "--dtype float32 holds every narrower float exactly." if dtype.kind is Kind.FLOAT else leave_out
+            "Set `dtype=` to float32, which holds every narrower float exactly."
+            if dtype.kind is Kind.FLOAT
+            else leave_out
         )
         yield _Fault(f"{target.format} has no type {dtype}, for {quote_names(names)}", hint)
     for name, names in sources.items():
         if len(names) > 1:
             message = f"the names {quote_names(names)} collide: each would become {name!r}"
-            yield _Fault(message, "Make the --rename patterns narrower.")
+            yield _Fault(message, "Make the `rename=` patterns narrower.")
         if not name or not target.allows_name(name):
             yield _Fault(
-                f"{names[0]!r} cannot be named {name!r} in {target.format}", "--rename changes names."
+                f"{names[0]!r} cannot be named {name!r} in {target.format}", "`rename=` changes names."
             )
 
 

@@ -1,18 +1,23 @@
 """From the names of inputs and outputs to the graph between them."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
+from ckptscope.analysis.graph.attributes import type_name
 from ckptscope.dialects.onnx import ONNX
 from ckptscope.errors import CorruptFileError, UsageError, quote_names
 from ckptscope.model import Graph, Model, Signature, ValueType
 from ckptscope.model.nesting import Address
 from ckptscope.model.walk import prune
+from ckptscope.progress import OnProgress
 from ckptscope.runtime.session import Session, prepare
 from ckptscope.transforms.extract.inlining import with_calls_inlined
 from ckptscope.transforms.extract.onnx_part import onnx_part
 from ckptscope.transforms.extract.port_types import Port, find_ports
 from ckptscope.transforms.extract.tensorflow_part import tensorflow_part
+from ckptscope.writers.graphs import check_graph_target, write_graph
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,46 @@ class Part:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     warnings: tuple[str, ...]
+    files: Sequence[str] = ()
+    """Once it is written."""
+    nbytes: int = 0
+
+    def json(self) -> dict[str, Any]:
+        return {
+            "output": self.files[0],
+            "files": self.files,
+            "bytes": self.nbytes,
+            "nodes": len(self.graph.nodes),
+            "inputs": list(map(_port_json, self.inputs)),
+            "outputs": list(map(_port_json, self.outputs)),
+            "warnings": self.warnings,
+        }
+
+
+def _port_json(port: Port) -> dict[str, Any]:
+    return {
+        "name": port.name,
+        "dtype": type_name(port.type),
+        "shape": port.type.shape,
+        "type_from": port.origin,
+    }
+
+
+def extract(
+    model: Model,
+    request: Request,
+    path: str,
+    *,
+    force: bool = False,
+    external_data: bool = False,
+    on_progress: OnProgress | None = None,
+) -> Part:
+    check_graph_target(model, path, force=force, external_data=external_data)
+    part = plan_extract(model, request)
+    files = write_graph(
+        part.graph, model, path, force=force, external_data=external_data, on_progress=on_progress
+    )
+    return replace(part, files=files, nbytes=sum(map(os.path.getsize, files)))
 
 
 def plan_extract(model: Model, request: Request) -> Part:
@@ -46,7 +91,7 @@ def plan_extract(model: Model, request: Request) -> Part:
     named, outputs = (list(dict.fromkeys(each.name for each in side)) for side in (starts, ends))
     inputs, warnings = _all_inputs(model, named, outputs)
     if strays := [name for name in given if name not in (*inputs, *outputs)]:
-        message = f"--type names {quote_names(strays)}, which is no input or output of the part"
+        message = f"`type=` names {quote_names(strays)}, which is no input or output of the part"
         raise UsageError(message, hint=f"They are {quote_names([*inputs, *outputs], 20)}.")
     fed, fetched = _ports(model, inputs, outputs, given)
     if graph.dialect is ONNX:
@@ -100,7 +145,7 @@ def _ports(
         raise UsageError(
             f"neither the file, shape inference nor a trial run tells the type of {quote_names(unknown)}",
             where=model.path,
-            hint=f"Give each one's element type and rank, like this: --type '{unknown[0]}=float32[batch,?]'.",
+            hint=f"Give each one's type and rank, like this: `type=` '{unknown[0]}=float32[batch,?]'.",
         )
     if not given.keys().isdisjoint(inputs):
         ports |= {name: _without_sizes(ports[name]) for name in outputs if name not in (*given, *inputs)}

@@ -63,7 +63,7 @@ def find_ports(
         if (stated := ports[name].type.dtype) and declared.dtype and stated.name != declared.dtype.name:
             message = f"{name!r} is {stated}, not {declared.dtype}"
             raise UsageError(
-                message, where=model.path, hint="--type describes a tensor; it does not cast it."
+                message, where=model.path, hint="`type=` describes a tensor; it does not cast it."
             )
         ports[name] = Port(name, declared, "given")
     if graph.infer_types and not all(port.is_known for port in ports.values()):

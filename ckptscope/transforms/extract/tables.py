@@ -53,7 +53,7 @@ def _contents(model: Model, tables: Sequence[Node]) -> list[tuple[Tensor, Tensor
             raise UnsupportedError(
                 f"the lookup table {table.name!r} cannot be filled: {error.message}",
                 where=model.path,
-                hint="Cut after the lookup, by naming its result with --input.",
+                hint="Cut after the lookup, by naming its result with `input=`.",
             ) from error
         return Tensor.from_array(table.name, keys), Tensor.from_array(table.name, values)
 

@@ -54,14 +54,16 @@ def _stored_values(model: Model, variables: Mapping[str, Variable]) -> dict[str,
         raise NotFoundError(
             f"has no stored values for {quote_names(lacking, 20)}, which the part needs",
             where=model.path,
-            hint="Open the graph together with its checkpoint, or name these with --input to feed them.",
+            hint="Open the graph together with its checkpoint, or name these with `input=` to feed them.",
         )
     return {name: variable.tensor for name, variable in variables.items() if variable.tensor}
 
 
 def _refuse_unreachable_state(part: Graph, fed_and_stuck: set[str], model: Model) -> None:
     if fed_and_stuck:
-        message = f"the part updates {quote_names(sorted(fed_and_stuck))}, which --input makes a plain tensor"
+        message = (
+            f"the part updates {quote_names(sorted(fed_and_stuck))}, which `input=` makes a plain tensor"
+        )
         raise UnsupportedError(message, where=model.path, hint="Cut after the update.")
     for function in part.functions.values():
         for node in (

@@ -8,8 +8,8 @@ from textual.app import ComposeResult
 from textual.containers import VerticalScroll
 from textual.widgets import Input, Static
 
+from ckptscope.analysis.graph.attributes import type_name
 from ckptscope.analysis.run.feed_values import parse_feed
-from ckptscope.render.graph.overview import type_name
 from ckptscope.render.layout.lines import bold, dim, to_rich
 from ckptscope.render.layout.numbers import format_shape
 from ckptscope.runtime.plan import MissingFeed

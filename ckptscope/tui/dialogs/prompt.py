@@ -14,6 +14,7 @@ from textual.widgets import Input, Static
 from ckptscope.errors import CkptscopeError
 from ckptscope.render.layout.lines import dim, to_rich
 from ckptscope.render.layout.rows import error_lines
+from ckptscope.render.layout.text import as_flags
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.widgets.strips import literal
 
@@ -36,7 +37,7 @@ class Form(Dialog[_T]):
 
     def __init__(self, hint: str) -> None:
         super().__init__()
-        self.status = Static(to_rich([dim(hint)]), id="status")
+        self.status = Static(to_rich([dim(as_flags(hint))]), id="status")
 
     def submit(self, work: Callable[[Task], _T]) -> None:
         """Run `work` on a thread. The dialog closes with its result, or stays to show its error."""

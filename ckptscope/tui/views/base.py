@@ -7,8 +7,8 @@ from typing import Any
 from textual.widget import Widget
 
 from ckptscope.errors import CkptscopeError
+from ckptscope.escaping import safe
 from ckptscope.render.layout.lines import Line
-from ckptscope.render.layout.text import safe
 from ckptscope.tui.widgets.report import Report
 from ckptscope.tui.widgets.search import SearchBox
 from ckptscope.tui.workspace import Selected, Workspace

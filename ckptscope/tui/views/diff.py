@@ -17,6 +17,7 @@ from ckptscope.analysis.inspect.scopes import Scope
 from ckptscope.analysis.inspect.search import Search
 from ckptscope.analysis.timeline.neighbours import neighbour
 from ckptscope.errors import CkptscopeError, NotFoundError
+from ckptscope.escaping import command_line
 from ckptscope.render.diff.details import (
     coloured,
     outcome_cell,
@@ -30,7 +31,6 @@ from ckptscope.render.diff.weights import conclusion, model_lines
 from ckptscope.render.inspect.details import Item, distribution_lines, entry_heading, entry_of
 from ckptscope.render.layout.lines import Line, Styled, bold, dim, line_width, sections
 from ckptscope.render.layout.rows import abridged, spread
-from ckptscope.render.layout.text import command_line
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.views.base import View
 from ckptscope.tui.widgets.report import GoTo, Link, Page, Report, failure_lines, link_section
@@ -152,10 +152,10 @@ class DiffView(View, ScopeTreeModel):
         lines = partial(pair_lines, pair, stats, histograms, has_colour=not self.app.no_color)
         return lambda width: [*lines(width), *link_section("Go to", links)]
 
-    def _single_page(self, entry: Entry, verdict: Line, task: Task) -> Page:
+    def _single_page(self, entry: Entry, outcome: Line, task: Task) -> Page:
         stats = self.workspace.stats(entry.tensor, task)
         return lambda width: sections(
-            [*entry_heading(entry, width), verdict], distribution_lines(stats, None, width)
+            [*entry_heading(entry, width), outcome], distribution_lines(stats, None, width)
         )
 
 

@@ -11,9 +11,10 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from ckptscope.analysis.graph.ports import Port, likely_outputs
-from ckptscope.analysis.run.execute import RunReport, run_model
+from ckptscope.analysis.run.execute import run_model
 from ckptscope.analysis.run.needs import needed_feeds
 from ckptscope.analysis.run.non_finite import Culprit
+from ckptscope.analysis.run.report import RunReport
 from ckptscope.analysis.run.request import Inputs, RunRequest
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Tensor
@@ -31,7 +32,7 @@ from ckptscope.render.layout.lines import (
     warn,
 )
 from ckptscope.render.layout.rows import abridged, compact_shape, error_lines, spread
-from ckptscope.render.layout.text import plural
+from ckptscope.render.layout.text import as_flags, plural
 from ckptscope.render.run.observations import non_finite_lines
 from ckptscope.render.run.results import random_input_text
 from ckptscope.render.tensor.stats import non_finite_mark
@@ -232,5 +233,8 @@ def _report_lines(row: FetchRow, report: RunReport, width: int) -> Iterator[Line
             for each in report.outputs
         ),
         titled("Feeds", feeds),
-        [*map(dim, report.notes), dim(f"Ran {plural(report.node_count, 'node')} on {report.device}.")],
+        [
+            *map(dim, map(as_flags, report.notes)),
+            dim(f"Ran {plural(report.node_count, 'node')} on {report.device}."),
+        ],
     )

@@ -14,12 +14,12 @@ from ckptscope.analysis.inspect.scopes import natural_key
 from ckptscope.analysis.inspect.search import name_test
 from ckptscope.analysis.timeline import Series, Timeline, timeline_of
 from ckptscope.errors import CkptscopeError, NotFoundError
+from ckptscope.escaping import command_line
 from ckptscope.model import Model, Role, Tensor
 from ckptscope.readers.locating.training_run import TrainingRun
 from ckptscope.render.inspect.summary import problem_lines
 from ckptscope.render.layout.lines import Line, bold, line_width, sections
 from ckptscope.render.layout.rows import abridged, spread
-from ckptscope.render.layout.text import command_line
 from ckptscope.render.timeline.report import (
     conclusion,
     extent,

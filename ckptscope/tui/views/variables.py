@@ -27,7 +27,7 @@ from ckptscope.render.inspect.details import (
 )
 from ckptscope.render.inspect.summary import about_lines, heading, problem_lines
 from ckptscope.render.layout.lines import Line, bold, dim, sections
-from ckptscope.render.layout.text import plural
+from ckptscope.render.layout.text import as_flags, plural
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.views.base import View
 from ckptscope.tui.widgets.report import GoTo, Link, Page, Report, failure_lines, link_section
@@ -205,7 +205,7 @@ def _scope_page(model: Model, scope: Scope, width: int) -> Iterator[Line]:
         problem_lines(model.problems),
         scope_lines(scope, width),
         about_lines(model, width),
-        map(dim, model.notes),
+        map(dim, map(as_flags, model.notes)),
     )
 
 

@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from ckptscope.analysis.graph.attributes import type_name
 from ckptscope.analysis.graph.nodes import Placed
 from ckptscope.analysis.graph.outline import Group, bodies_of, consumers, maker_of, producers, role_of
 from ckptscope.analysis.graph.ports import Port, likely_outputs, model_inputs
 from ckptscope.model import Model, NodeRole, ValueType
 from ckptscope.model.nesting import Scope
 from ckptscope.render.graph.nodes import attribute_text
-from ckptscope.render.graph.overview import type_name
 from ckptscope.render.layout.columns import flowed
 from ckptscope.render.layout.lines import Line, Piece, Styled, bold, dim, indented, line_width
 from ckptscope.render.layout.numbers import format_shape

@@ -9,8 +9,8 @@ from textual.geometry import Region
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
+from ckptscope.escaping import safe
 from ckptscope.render.layout.lines import Line, accent, pieces, to_plain
-from ckptscope.render.layout.text import safe
 
 
 def to_strip(line: Line, width: int, base: Style) -> Strip:

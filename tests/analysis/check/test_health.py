@@ -8,7 +8,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import ckptscope
-from ckptscope.analysis.check import check_model
+from ckptscope.analysis.check.health import check_model
 from ckptscope.analysis.check.screening import Screen
 from ckptscope.analysis.scan.scanner import TASK_SIZE, Scanner
 from ckptscope.cli.main import main
@@ -45,7 +45,7 @@ def onnx_health(folder, nodes, arrays, output_shape=(2, 300), **saving):
 @pytest.mark.parametrize("case", sorted({*cases_with("train"), *cases_with("signatures"), "converted-pair"}))
 def test_a_healthy_model_raises_no_alarm(case):
     health = check_model(ckptscope.open(path_of(case)))
-    assert health.ok and not health.findings
+    assert health.passes and not health.findings
     assert health.verified == len(expected(case)["tensors"])
 
 
@@ -65,7 +65,7 @@ def test_variables_that_the_checkpoint_lacks_are_a_fault(tmp_path):
     folder = copy_of("finetuned-pair", tmp_path)
     model = ckptscope.open(folder / "pretrained", graph=folder / "finetune" / "model.ckpt-0.meta")
     health = check_model(model)
-    assert not health.ok
+    assert not health.passes
     assert {each.tensor for each in health.findings} - {None} == set(
         expected("finetuned-pair")["truth"]["not_found_by_name"]
     )
@@ -104,13 +104,13 @@ def test_positions_hold_across_tasks(jobs):
 def test_a_negative_variance_is_a_fault_but_a_negative_mean_is_not():
     values = np.array([1, -0.5, 2], np.float32)
     health = health_of({"bn/moving_variance": values, "bn/moving_mean": values, "log_var": values})
-    assert not health.ok and found(health) == [("negative-variance", "bn/moving_variance")]
+    assert not health.passes and found(health) == [("negative-variance", "bn/moving_variance")]
 
 
 def test_zero_and_huge_weights_are_only_warnings():
     zeros, huge = np.zeros((3, 3), np.float32), np.array([0.5, -3e12], np.float32)
     health = health_of({"a/kernel": zeros, "a/bias": zeros[0], "a/kernel/Adam": zeros, "b/kernel": huge})
-    assert health.ok and found(health) == [("all-zero", "a/kernel"), ("huge", "b/kernel")]
+    assert health.passes and found(health) == [("all-zero", "a/kernel"), ("huge", "b/kernel")]
 
 
 def test_masks_and_bounds_are_no_fault():
@@ -141,12 +141,12 @@ def test_the_onnx_checker_judges_without_the_weights(tmp_path, saving):
     health = onnx_health(tmp_path, [helper.make_node("MatMul", ["x", "w"], ["y"])], weights, **saving)
     assert not health.findings and health.accepted_by
     health = onnx_health(tmp_path, [helper.make_node("MatMul", ["x", "w"], ["y"], oops=1)], weights, **saving)
-    assert not health.ok and "Unrecognized attribute: oops" in health.findings[0].message
+    assert not health.passes and "Unrecognized attribute: oops" in health.findings[0].message
 
 
 def test_shapes_that_disagree_are_a_warning(tmp_path):
     health = onnx_health(tmp_path, [helper.make_node("Relu", ["x"], ["y"])], {}, output_shape=(2, 7))
-    assert health.ok and found(health) == [("type-conflict", None)]
+    assert health.passes and found(health) == [("type-conflict", None)]
 
 
 def test_constant_nodes_and_nameless_variances_are_checked(tmp_path):

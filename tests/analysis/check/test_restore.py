@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ckptscope
-from ckptscope.analysis.check.restore import plan_restore
+from ckptscope.analysis.check.restore.plan import plan_restore
 from ckptscope.analysis.check.restore.rules import rules_for
 from ckptscope.cli.main import main
 from ckptscope.model import Model, Tensor, TensorMap

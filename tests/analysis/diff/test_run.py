@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ckptscope
-from ckptscope.analysis.diff.run import diff_run
+from ckptscope.analysis.diff.run.compare import diff_run
 from ckptscope.analysis.diff.run.count_sketch import count_sketch
 from ckptscope.analysis.run.request import Inputs
 from ckptscope.model import Tensor

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from ckptscope import Tensor, stats
+from ckptscope.escaping import shell_word
 from ckptscope.render.layout.columns import columns
 from ckptscope.render.layout.lines import bold, to_ansi, to_plain, to_rich
 from ckptscope.render.layout.numbers import format_bytes, format_count, format_number, format_share
-from ckptscope.render.layout.text import shell_word
 from ckptscope.render.tensor import values
 from ckptscope.render.tensor.stats import stats_panel
 

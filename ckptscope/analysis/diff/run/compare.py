@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ckptscope.analysis.diff.run.agreement import Tolerance
-from ckptscope.analysis.diff.run.divergence import DivergenceSearch, RunDiff
+from ckptscope.analysis.diff.run.divergence import DivergenceSearch
 from ckptscope.analysis.diff.run.feeding import (
     LAYOUTS,
     Layout,
@@ -17,6 +17,7 @@ from ckptscope.analysis.diff.run.feeding import (
     share_feeds,
     signature_of,
 )
+from ckptscope.analysis.diff.run.report import RunDiff
 from ckptscope.analysis.diff.run.runner import Runner
 from ckptscope.analysis.pairing.axes import Permutation
 from ckptscope.analysis.run.random_inputs import RandomInput, with_random_inputs
@@ -45,7 +46,7 @@ def diff_run(
     """
     check_tolerances(rtol, atol)
     if inputs.dims and not inputs.random:
-        raise UsageError("--dim sizes random inputs only", hint="Add --random-inputs, or leave it out.")
+        raise UsageError("`dim=` sizes random inputs only", hint="Add `random_inputs=`, or leave it out.")
     backend = open_backend(device)
     runners = [
         Runner(model, given, fetches, signature_of(model, inputs), backend, inputs.seed)
@@ -77,7 +78,7 @@ class _Comparison:
             ours, theirs = (quote_names(feed.name for feed in runner.inputs) for runner in (a, b))
             raise UsageError(
                 f"no input of one model fits an input of the other: {ours} against {theirs}",
-                hint="Feed each model its own values, with --feed.",
+                hint="Feed each model its own values, with `feed=`.",
             )
         self._on_progress, self._done = on_progress, 0
 
@@ -96,7 +97,9 @@ class _Comparison:
                 results.append(self._with_random_inputs(layout))
             except (NodeError, UsageError) as failure:
                 failures.append(failure)
-            if results and (results[-1].equal or any(each.b.weights for each in results[-1].agreeing)):
+            if results and (
+                not results[-1].has_fault or any(each.b.weights for each in results[-1].agreeing)
+            ):
                 return results[-1]
         if not results:
             raise failures[0]

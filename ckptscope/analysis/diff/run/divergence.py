@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
-
 from ckptscope.analysis.diff.run.agreement import Agreement, Similarity, Tolerance, similarity
 from ckptscope.analysis.diff.run.blame import blame, main_step, masked_faults, trail_of
 from ckptscope.analysis.diff.run.feeding import (
     SharedInput,
 )
 from ckptscope.analysis.diff.run.recording import Activation
+from ckptscope.analysis.diff.run.report import Compared, Divergence, RunDiff
 from ckptscope.analysis.diff.run.runner import Runner, Trace
-from ckptscope.analysis.pairing.axes import Permutation
-from ckptscope.analysis.run.random_inputs import RandomInput
+from ckptscope.analysis.report import NotChecked
 from ckptscope.analysis.scan.scanner import Scanner
-from ckptscope.analysis.stats.distance import Distance, DistanceReducer
+from ckptscope.analysis.stats.distance import DistanceReducer
 from ckptscope.errors import UsageError
-from ckptscope.model import Model, Tensor
+from ckptscope.model import Tensor
 
 _MAX_EXCUSES = 32
 _MAX_EXCUSED = 4096
@@ -25,49 +22,6 @@ _MAX_EXCUSED = 4096
 _MAX_ROUNDING = 0.1
 _SENSITIVITY_MARGIN = 4
 _MAX_STEPS = 8
-
-
-class Compared(NamedTuple):
-    """An activation of each model, measured in full."""
-
-    a: Activation
-    b: Activation
-    permutation: Permutation | None
-    distance: Distance | None
-    """From `a.transpose(permutation)` to `b`. Both are None where the sizes differ."""
-    agrees: bool
-
-
-@dataclass(frozen=True)
-class Divergence:
-    at: Compared
-    node_a: Activation
-    """Of the node to look at: where a layer is several nodes, the one that does its work."""
-    node_b: Activation
-    steps_a: list[Activation]
-    """From just after the last activation that agrees up to the one that does not."""
-    steps_b: list[Activation]
-    last_agreement: Similarity | None
-
-
-@dataclass(frozen=True)
-class RunDiff:
-    a: Model
-    b: Model
-    inputs: list[SharedInput]
-    outputs: list[Compared]
-    agreeing: list[Similarity]
-    """For each activation of `b` that `a` has too, in order."""
-    divergence: Divergence | None
-    only_a: list[str]
-    """Outputs that the other model has nothing for. They do not make the models differ."""
-    only_b: list[str]
-    random_inputs: list[RandomInput] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def equal(self) -> bool:
-        return self.divergence is None
 
 
 class DivergenceSearch:
@@ -79,7 +33,7 @@ class DivergenceSearch:
                 raise UsageError(
                     "its outputs hold no values to compare",
                     where=runner.model.path,
-                    hint="Name other tensors with --fetch.",
+                    hint="Name other tensors with `fetch=`.",
                 )
         self._a, self._b, self._trace_a, self._trace_b = a, b, trace_a, trace_b
         self._may_excuse = tolerance is None
@@ -103,7 +57,10 @@ class DivergenceSearch:
         ]
         only_a = [] if self._a.is_guessed else self._uncompared(self._trace_a, outputs)
         only_b = [] if self._b.is_guessed else self._uncompared(self._trace_b, outputs)
-        return RunDiff(self._a.model, self._b.model, inputs, measured, agreeing, divergence, only_a, only_b)
+        void = (each.b for each in measured if each.agrees and each.b.sketch.flaws[0])
+        unknown = [NotChecked(each.name, "it is NaN in both models, which shows nothing") for each in void]
+        models = self._a.model, self._b.model
+        return RunDiff(*models, inputs, measured, agreeing, divergence, only_a, only_b, unknown)
 
     def _find(self) -> Similarity | None:
         agreement, ours, theirs = self._agreement, self._trace_a.outputs, self._trace_b.outputs

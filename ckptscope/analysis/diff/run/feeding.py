@@ -162,5 +162,5 @@ def _reshaped(value: Any, to: MissingFeed, source: MissingFeed) -> Any:
     raise UsageError(
         f"the values for {source.name!r}, of shape {list(value.shape)}, do not fit"
         f" the other model's {to.name!r}, of shape {list(to.type.shape or ())}",
-        hint="Feed each of them its own values, with --feed.",
+        hint="Feed each of them its own values, with `feed=`.",
     )

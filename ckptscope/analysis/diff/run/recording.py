@@ -42,6 +42,17 @@ class Activation:
     def op(self) -> str:
         return self.node.op if self.node else ""
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """A node's attributes, and its small constant inputs."""
+        attributes = self.node.attributes if self.node else {}
+        constants = {f"input {at}": _as_attribute(value) for at, value in self.constants.items()}
+        return {name: value for name, value in attributes.items() if not name.startswith("_")} | constants
+
+
+def _as_attribute(value: Any) -> Any:
+    return tuple(map(_as_attribute, value)) if isinstance(value, list) else value
+
 
 class Recording:
     """An observer."""

@@ -71,7 +71,7 @@ class Runner:
         ports = likely_outputs(self.model)
         if not ports:
             raise UsageError(
-                "has no likely output", where=self.model.path, hint="Name a tensor with --fetch."
+                "has no likely output", where=self.model.path, hint="Name a tensor with `fetch=`."
             )
         if ports[0].is_declared:
             return [port.name for port in ports]
