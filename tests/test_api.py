@@ -122,14 +122,18 @@ def test_a_saved_models_inputs_and_outputs_are_its_signatures():
 
 @pytest.mark.parametrize(
     "call",
-    """check(5)|check(m, jobs=0)|check(m, jobs="2")|check(m, restore_into=[])|check(m, scheduler=1)|diff(m, None)
-    |diff(m, m, match=5)|diff(m, m, match=[1])|diff(m, m, rtol="a")|diff(m, m, pair=None)
-    |diff_run(m, m, [1])    |diff_run(m, m, seed=-1)|diff_run(m, m, dim={"batch": "x"})|diff_run(m, m, device=0)|timeline(m)
-    |export(m, 1)    |export(m, "a.npz", dtype=np.float16)|export(m, "a.npz", rename={"a": "b"})|extract(m, "a.pb", output=[])
-    |extract(m, "a.pb", output="prob", type="x")|stats(None)|stats([[1], [2, 3]])|stats(m)|Session(5)
-    |Session(m, 0)|Session(m, seed="a")|Session(m).run(5)|Session(m).run([m])|Session(m).run("prob", [1])
-    |Session(m).run_signature(None, {})|m.get_collection([])|m.get_collection("variables", 1)|m.tensors[0]
-    |m.with_tensor(None, 1)|m.tensors["fc1/W"]["a"]|NewCheckpointReader(None)""".split("|"),  # noqa: SIM905
+    """
+    check(5) | check(m, jobs=0) | check(m, jobs="2") | check(m, restore_into=[]) | check(m, scheduler=1) |
+    diff(m, None) | diff(m, m, match=5) | diff(m, m, match=[1]) | diff(m, m, rtol="a") |
+    diff(m, m, pair=None) | diff_run(m, m, [1]) | diff_run(m, m, seed=-1) |
+    diff_run(m, m, dim={"batch": "x"}) | diff_run(m, m, device=0) | timeline(m) | export(m, 1) |
+    export(m, "a.npz", dtype=np.float16) | export(m, "a.npz", rename={"a": "b"}) |
+    extract(m, "a.pb", output=[]) | extract(m, "a.pb", output="prob", type="x") | stats(None) |
+    stats([[1], [2, 3]]) | stats(m) | Session(5) | Session(m, 0) | Session(m, seed="a") |
+    Session(m).run(5) | Session(m).run([m]) | Session(m).run("prob", [1]) |
+    Session(m).run_signature(None, {}) | m.get_collection([]) | m.get_collection("variables", 1) |
+    m.tensors[0] | m.with_tensor(None, 1) | m.tensors["fc1/W"]["a"] | NewCheckpointReader(None)
+    """.split("|"),  # noqa: SIM905
 )
 def test_a_wrong_argument_is_our_own_error(call, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

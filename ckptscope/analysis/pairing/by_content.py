@@ -101,7 +101,7 @@ def _renamed(pairing: Pairing[Weights]) -> Found:
         [
             replace(side.items[key], shape=shape_class(entry.tensor.shape), owner=None)
             for key in sorted(pairing.left[side], key=side.ranks.__getitem__)
-            if is_weight(entry := side.entries[key]) and not is_serial(key)
+            if is_weight(entry := side.entries[key]) and not is_serial(side.entries[key].name)
         ]
         for side in (pairing.a, pairing.b)
     )
@@ -167,10 +167,10 @@ AUTOMATIC: Rules = [
     ("content", unique(_weights_only(_informative_content))),
     ("content", unique(_informative_content)),
     ("content", _undo_swaps),
-    *_namesakes(lambda side, key: None if is_serial(key) else (_shape(side, key),)),
+    *_namesakes(lambda side, key: None if is_serial(side.entries[key].name) else (_shape(side, key),)),
     ("content", _nearest(by_sign=False)),
     ("content", _nearest(by_sign=True)),
-    *_namesakes(lambda side, key: None if is_serial(key) else True),
+    *_namesakes(lambda side, key: None if is_serial(side.entries[key].name) else True),
     *_namesakes(_content),
     ("position", _within_layers(_content, partial(_in_order, if_as_many=True))),
     ("position", _in_order(_weights_only(_informative_content))),
