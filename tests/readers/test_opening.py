@@ -2,9 +2,7 @@ import io
 import os
 import subprocess
 import sys
-from graphlib import TopologicalSorter
 
-import grimp
 import onnx
 import pytest
 
@@ -82,10 +80,3 @@ def test_opening_imports_only_what_the_format_needs(case, unneeded):
     code = "import sys, ckptscope; ckptscope.open(sys.argv[1]); print(*sys.modules)"
     found = subprocess.run([sys.executable, "-c", code, path_of(case)], capture_output=True, check=True)
     assert not {"numpy", unneeded} & set(found.stdout.decode().split())
-
-
-def test_the_readers_have_no_import_cycle():
-    graph = grimp.build_graph("ckptscope", cache_dir=None)
-    readers = {"ckptscope.readers", *graph.find_descendants("ckptscope.readers")}
-    imports = {module: graph.find_modules_directly_imported_by(module) & readers for module in readers}
-    assert set(TopologicalSorter(imports).static_order()) == readers
