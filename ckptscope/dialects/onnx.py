@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from ckptscope.model import Dialect, Family, Node, NodeRole, OpFacts
 from ckptscope.model.facts import op
 
@@ -15,7 +13,7 @@ _TABLE = {
     "(com.microsoft.)?DequantizeLinear": op(Family.DEQUANTIZE, "data scale zero_point"),
     "(com.microsoft.)?QuantizeLinear": op(Family.OTHER, "data scale zero_point"),
     "If": op(Family.BRANCH),
-    "Loop|Scan": op(Family.LOOP),
+    "Loop|Scan|SequenceMap": op(Family.LOOP),
     "Reshape": op(Family.RESHAPE, "data shape"),
     "Flatten|Squeeze|Unsqueeze": op(Family.RESHAPE),
     "Transpose": op(Family.TRANSPOSE),
@@ -63,12 +61,10 @@ _TABLE = {
 
 
 class _Onnx(Dialect):
+    table = _TABLE
     kernel_layout = "oihw"
     captures_values = True
     default_domain = "ai.onnx"
-
-    def table(self) -> Mapping[str, OpFacts]:
-        return _TABLE
 
     def facts(self, node: Node) -> OpFacts:
         facts, stated = super().facts(node), node.attributes

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
-from ckptscope.model import Dialect, Family, OpFacts
+from ckptscope.model import Dialect, Family
 from ckptscope.model.facts import op
 
 _TABLE = {
@@ -16,10 +14,8 @@ _TABLE = {
 
 
 class _TFLite(Dialect):
+    table = _TABLE
     kernel_layout = "ohwi"
-
-    def table(self) -> Mapping[str, OpFacts]:
-        return _TABLE
 
 
 TFLITE: Dialect = _TFLite("tflite")

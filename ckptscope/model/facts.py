@@ -28,6 +28,7 @@ class Family(StrEnum):
     EXIT = auto()
     NEXT_ITERATION = auto()
     LOOP_CONDITION = auto()
+    CONTROL_TRIGGER = auto()
     CALL = auto()
     BRANCH = auto()
     LOOP = auto()

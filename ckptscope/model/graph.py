@@ -31,6 +31,8 @@ UNREAD, LOSS = "nothing in the model reads it", "a loss or metric"
 class Dialect(str):
     """Whose ops a graph is made of, and what they mean. It equals its name."""
 
+    table: Mapping[str, OpFacts] = MappingProxyType({})
+    """By a pattern for the op's name, with any domain before it. The first that fits counts."""
     kernel_layout = ""
     """How convolutions' kernels are stored, in the letters of `OpFacts.layouts`."""
     captures_values = False
@@ -43,15 +45,11 @@ class Dialect(str):
     def __init__(self, name: str) -> None:
         self._known: dict[tuple[str, str], OpFacts] = {}
 
-    def table(self) -> Mapping[str, OpFacts]:
-        """By a pattern for the op's name, with any domain before it. The first that fits counts."""
-        return {}
-
     def op_facts(self, op: str, domain: str = "") -> OpFacts:
         """What holds for every node of an op."""
         if (domain, op) not in self._known:
             name = f"{domain}.{op}" if domain else op
-            fitting = (facts for pattern, facts in self.table().items() if re.fullmatch(pattern, name))
+            fitting = (facts for pattern, facts in self.table.items() if re.fullmatch(pattern, name))
             self._known[domain, op] = next(fitting, OpFacts())
         return self._known[domain, op]
 
@@ -250,6 +248,24 @@ class Graph:
             for value in dict.fromkeys(self.reads(node)):
                 consumers.setdefault(value, []).append(node)
         return consumers
+
+    @cached_property
+    def _control_consumers(self) -> Mapping[str, list[Node]]:
+        found: dict[str, list[Node]] = {}
+        for node in self.nodes:
+            for name in node.control_inputs:
+                found.setdefault(name, []).append(node)
+        return found
+
+    def predecessors(self, node: Node) -> list[Node]:
+        """The nodes that make what it reads, and then those that it waits for."""
+        found = (*map(self.producers.get, self.reads(node)), *map(self.by_name.get, node.control_inputs))
+        return list(filter(None, found))
+
+    def successors(self, node: Node) -> list[Node]:
+        """The nodes that read its values, and then those that wait for it."""
+        readers = [reader for value in node.outputs for reader in self.consumers.get(value, ())]
+        return readers + self._control_consumers.get(node.name, [])
 
 
 @dataclass(frozen=True, eq=False)

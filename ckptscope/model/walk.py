@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ckptscope.errors import CkptscopeError
-from ckptscope.limits import MAX_NESTING
+from ckptscope.limits import MAX_NESTING, check_limit
 from ckptscope.model.dtypes import Kind
 from ckptscope.model.facts import Family, OpFacts
-from ckptscope.model.graph import Graph, Node
+from ckptscope.model.graph import Function, FunctionKey, Graph, Node
 from ckptscope.model.nesting import Address, Inner, Scope, inner_graphs
 from ckptscope.model.tensor import Tensor
 
 _MAX_STEPS = 1000
 """From one value: functions that each call the next one twice make exponentially many."""
 
+_T = TypeVar("_T")
 Edges = Sequence[Sequence[int]]
 
 
@@ -58,6 +59,27 @@ def reach(seeds: Iterable[int], edges: Edges, may_enter: Callable[[int], object]
                 reached.add(other)
                 pending.append(other)
     return reached
+
+
+def breadth_first(starts: Iterable[_T], step: Callable[[_T], Iterable[_T]]) -> dict[_T, int]:
+    """The starts and all that `step` leads to from them, each with its distance, the nearest first."""
+    distances = dict.fromkeys(starts, 0)
+    queue = list(distances)
+    for each in queue:
+        for other in step(each):
+            if other not in distances:
+                distances[other] = distances[each] + 1
+                queue.append(other)
+    return distances
+
+
+def graphs_within(graph: Graph, functions: Mapping[FunctionKey, Function]) -> Collection[Graph]:
+    """`graph`, and once each, every subgraph and function body that it may run."""
+    depths = breadth_first(
+        [graph], lambda each: (i.graph for n in each.nodes for i in inner_graphs(n, functions))
+    )
+    check_limit("the nesting of calls", max(depths.values()), MAX_NESTING)
+    return depths
 
 
 def in_order(earlier: Edges, late: Container[int] = ()) -> list[int]:

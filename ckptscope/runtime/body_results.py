@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from ckptscope.model import Graph
+from ckptscope.model import Family, Graph
 from ckptscope.runtime.plan import DISCARD, Step
 
 _MAX_ROUNDS = 8
@@ -18,7 +18,7 @@ def needed_results(
 
     `sources_of` gives the arguments and captures that the body reads to compute some values.
     """
-    if not step.op.prunes and step.op.carries is None:
+    if step.op.family not in (Family.CALL, Family.BRANCH) and step.op.carries is None:
         return list(body.outputs)
     own_results = step.op.carries[1] if step.op.carries else 0
     read = (at for at, slot in enumerate(step.outputs) if slot != DISCARD)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from ckptscope.dialects.onnx import ONNX
-from ckptscope.model import Graph, Node, Tensor
+from ckptscope.model import Family, Graph, Node, Tensor
 from ckptscope.runtime.arrays import Value
 from ckptscope.runtime.refusal import UnsupportedNodeReached
 from ckptscope.runtime.registry import NEWEST_OPSETS, Op, find_op
@@ -24,7 +24,7 @@ def _stop(ctx: Any, *arguments: Value, **attributes: Any) -> NoReturn:
     raise UnsupportedNodeReached(f"{ctx.node.name!r} cannot run")
 
 
-CALL = Op(_call, passes_inputs_through=True, prunes=True)
+CALL = Op(_call, Family.CALL, passes_inputs_through=True)
 """For a node whose op is one of the model's functions."""
 LOAD = Op(_load, passes_inputs_through=True)
 """For an initializer."""
@@ -53,10 +53,6 @@ class Dispatch:
     def must_feed(self, node: Node) -> bool:
         op = self.op(node)
         return op is not None and op.must_feed
-
-    def flow(self, node: Node) -> str:
-        op = self.op(node)
-        return (op and op.flow) or ""
 
     def why_unsupported(self, node: Node) -> str:
         if find_op(self._top.dialect, node.domain, node.op, 1 << 62) is None:

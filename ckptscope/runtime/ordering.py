@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 from ckptscope.errors import RunError, quote_names
 from ckptscope.limits import MAX_NESTING, check_limit
+from ckptscope.model import Family
 from ckptscope.model.walk import in_order
 from ckptscope.runtime.plan import DISCARD, NOTHING, Frame, Step
 
@@ -22,13 +23,13 @@ _Path: TypeAlias = tuple[Frame, ...]
 
 def arrange(steps: list[Step], new_slot: Callable[[], int]) -> list[Item]:
     """Steps in an order that can run, with those of each loop gathered in its frame."""
-    makers = {slot: step for step in steps for slot in (*step.outputs, step.done) if slot != DISCARD}
+    forward = (step for step in steps if step.op.family is not Family.NEXT_ITERATION)
+    producers = {slot: step for step in forward for slot in (*step.outputs, step.done) if slot != DISCARD}
     needs: dict[Item, list[Item]] = {
-        step: [makers[slot] for slot in _reads(step) if slot in makers and makers[slot].op.flow != "next"]
-        for step in steps
+        step: [producers[slot] for slot in _reads(step) if slot in producers] for step in steps
     }
     ordered = _sort(needs)
-    if not any(step.op.flow == "enter" for step in steps):
+    if not any(step.op.family is Family.ENTER for step in steps):
         return ordered
     return _gather_frames(ordered, needs, new_slot)
 
@@ -65,19 +66,20 @@ def _gather_frames(
     for step in ordered:
         assert isinstance(step, Step)
         path = runs_in[step] = leads_to[step] = max((leads_to[e] for e in needs[step]), key=len, default=())
-        if step.op.flow == "enter":
+        if step.op.family is Family.ENTER:
             name = str(step.attributes.get("frame_name", ""))
             frame = frames.setdefault((path, name), Frame(step.prefix + name))
             leads_to[step] = (*path, frame)
             check_limit("the nesting of loops", len(path) + 1, MAX_NESTING)
             if not step.attributes.get("is_constant") and step.outputs[0] != DISCARD:
                 frame.first_only.append(step.outputs[0])
-        elif path and step.op.flow in ("exit", "next"):
+        elif path and step.op.family in (Family.EXIT, Family.NEXT_ITERATION):
             # These write to a slot of their own, as the old value may still be read in this iteration.
             staged = new_slot()
-            (path[-1].exits if step.op.flow == "exit" else path[-1].carried).append((staged, step.outputs[0]))
+            is_exit = step.op.family is Family.EXIT
+            (path[-1].exits if is_exit else path[-1].carried).append((staged, step.outputs[0]))
             step.outputs = (staged,)
-            leads_to[step] = path[:-1] if step.op.flow == "exit" else path
+            leads_to[step] = path[:-1] if is_exit else path
 
     levels: dict[Frame | None, dict[Item, list[Item]]] = defaultdict(dict)
     for step in needs:

@@ -18,6 +18,8 @@ from ckptscope.runtime.plan import DISCARD, NOTHING, Findings, Frame, MissingFee
 from ckptscope.runtime.regions import is_in_loop, nodes_in_branches
 from ckptscope.runtime.registry import is_runnable
 
+_FRAME_EDGES = {Family.ENTER, Family.EXIT}
+_MAY_BE_DEAD = {*_FRAME_EDGES, Family.SWITCH, Family.MERGE, Family.NEXT_ITERATION}
 _MAX_STEPS = 5_000_000
 """Each call of a function is planned on its own, so a small file could ask for endless steps."""
 
@@ -112,7 +114,7 @@ class _GraphPlanner:
             feeds={self.prefix + value: self.slots[value] for value in cut.sources if value in self.fed},
             results=result_slots,
             records={self.prefix + v: self.slots[v] for v in self.fetched if self.prefix + v not in recorded},
-            has_dead_values=any(step.op.flow for step in steps),
+            has_dead_values=any(step.op.family in _MAY_BE_DEAD for step in steps),
         )
 
     def _prune(self, wanted: Iterable[str], control_outputs: Sequence[str] = ()) -> Cut:
@@ -142,11 +144,11 @@ class _GraphPlanner:
 
     def _refuse_feeds_in_frames(self, sources: Sequence[str]) -> None:
         """A fed value would stay alive in a TensorFlow 1 loop that has ended. TensorFlow refuses it too."""
-        if not self.fed or not any(self.dispatch.flow(node) == "enter" for node in self.graph.nodes):
+        if not self.fed or not any(self.graph.family(node) is Family.ENTER for node in self.graph.nodes):
             return
         for value in sources:
             node = self.graph.producers.get(value)
-            if value in self.fed and node and is_in_loop(self.graph, node, self.dispatch):
+            if value in self.fed and node and is_in_loop(self.graph, node):
                 reason = "a tensor inside a TensorFlow 1 loop cannot be fed"
                 self.run.findings.unsupported.append(
                     UnsupportedNode(self.prefix + node.name, node.op, reason)
@@ -158,7 +160,7 @@ class _GraphPlanner:
         done = {}
         for node in nodes:
             if node.name in awaited:
-                if self.dispatch.flow(node) in ("enter", "exit") and node.outputs:
+                if self.graph.family(node) in _FRAME_EDGES and node.outputs:
                     done[node.name] = self.slots.setdefault(node.outputs[0], self._new_slot())
                 else:
                     done[node.name] = self._new_slot()
@@ -206,9 +208,9 @@ class _GraphPlanner:
         step = Step(node, op or STOP, self.prefix, self.setting.opsets, {}, tuple(inputs), outputs)
         if faults := self._bind(step) if op else [self.dispatch.why_unsupported(node)]:
             self.faults[node.name] = "; ".join(faults)
-            step.op = replace(STOP, flow=step.op.flow)
+            step.op = replace(STOP, family=step.op.family)
         step.controls = tuple(done[name] for name in node.control_inputs if name in done)
-        step.done = DISCARD if step.op.flow in ("enter", "exit") else done.get(node.name, DISCARD)
+        step.done = DISCARD if step.op.family in _FRAME_EDGES else done.get(node.name, DISCARD)
         step.records = self._records(node)
         return step
 
@@ -262,8 +264,8 @@ class _GraphPlanner:
         setting = replace(
             self.setting,
             scope=scope,
-            in_loop=self.setting.in_loop or step.op.loops,
-            in_branch=self.setting.in_branch or step.op.branches,
+            in_loop=self.setting.in_loop or step.op.family is Family.LOOP,
+            in_branch=self.setting.in_branch or step.op.family is Family.BRANCH,
         )
         if (function := inner.function) is not None:
             bindings = {**function.attributes, **{name: self._bound(value) for name, value in given.items()}}

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ckptscope.model import Graph, Node
-from ckptscope.runtime.dispatch import Dispatch
+from ckptscope.model import Family, Graph, Node
 from ckptscope.runtime.plan import DISCARD, Step
 
 
-def is_in_loop(graph: Graph, node: Node, dispatch: Dispatch) -> bool:
+def is_in_loop(graph: Graph, node: Node) -> bool:
     """All inputs of a node are in one frame, so any way back to a source crosses the same loops."""
     depth, seen = 0, set()
     way: Node | None = node
     while way is not None:
         seen.add(way.name)
-        depth += {"enter": 1, "exit": -1}.get(dispatch.flow(way), 0)
-        earlier = (*map(graph.producers.get, way.inputs), *map(graph.by_name.get, way.control_inputs))
-        way = next((n for n in earlier if n and n.name not in seen and dispatch.flow(n) != "next"), None)
+        depth += {Family.ENTER: 1, Family.EXIT: -1}.get(graph.family(way), 0)
+        earlier = (each for each in graph.predecessors(way) if each.name not in seen)
+        way = next((each for each in earlier if graph.family(each) is not Family.NEXT_ITERATION), None)
     return depth > 0
 
 
@@ -32,13 +31,13 @@ def nodes_in_branches(ordered: Iterable[Step]) -> set[str]:
         if depth:
             inside.add(step.node.name)
         # A loop's own Merge reads an Enter, and its own Switch reads a LoopCond.
-        if step.op.flow == "enter":
+        if step.op.family is Family.ENTER:
             entered.update(step.outputs)
-        elif step.node.op == "LoopCond":
+        elif step.op.family is Family.LOOP_CONDITION:
             loop_conditions.update(step.outputs)
-        elif step.op.flow == "switch" and loop_conditions.isdisjoint(step.inputs):
+        elif step.op.family is Family.SWITCH and loop_conditions.isdisjoint(step.inputs):
             depth += 1
-        elif step.op.flow == "merge" and entered.isdisjoint(step.inputs):
+        elif step.op.family is Family.MERGE and entered.isdisjoint(step.inputs):
             depth = max(depth - 1, 0)
         depths.update((slot, depth) for slot in (*step.outputs, step.done) if slot != DISCARD)
     return inside

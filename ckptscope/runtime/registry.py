@@ -20,12 +20,11 @@ from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack
 
 from ckptscope.dialects.onnx import ONNX
 from ckptscope.dialects.tensorflow import TENSORFLOW
-from ckptscope.model import Dialect
+from ckptscope.model import Dialect, Family
 
 Adapter: TypeAlias = Callable[..., Any]
 _A = TypeVar("_A", bound=Adapter)
 AttributeCheck: TypeAlias = Callable[[Mapping[str, Any]], Iterable[str]]
-Flow: TypeAlias = Literal["switch", "merge", "enter", "exit", "next", "trigger"]
 
 NEWEST_OPSETS: dict[str, int] = {"": 29, "ai.onnx.ml": 5, "com.microsoft": 1}
 """Past these, an ONNX op may mean something that its adapter does not know."""
@@ -52,19 +51,16 @@ class Traits(TypedDict, total=False):
     passes_inputs_through: bool
     initializes: bool
     uses_tables: bool
-    loops: bool
-    prunes: bool
-    branches: bool
     carries: tuple[int, int]
     check: AttributeCheck
     must_feed: bool
-    flow: Flow
 
 
 @dataclass(frozen=True)
 class Op:
     adapter: Adapter
-    since: int = 0
+    family: Family = Family.OTHER
+    """From its dialect's table. It marks calls, branches, loops and TensorFlow 1 control flow."""
     host: tuple[str, ...] = ()
     """Inputs that arrive as numpy arrays on any device: shapes, axes, predicates."""
     cells: tuple[str, ...] = ()
@@ -88,12 +84,6 @@ class Op:
     """Its first input is a variable that need not have a value yet."""
     uses_tables: bool = False
     """It reads a lookup table, which the model's setup ops must have filled."""
-    loops: bool = False
-    """It runs its bodies many times, so a value in them is fetched once an iteration."""
-    prunes: bool = False
-    """Its outputs are its bodies' outputs, so a body computes only those that are needed."""
-    branches: bool = False
-    """It runs only one of its bodies."""
     carries: tuple[int, int] | None = None
     """How many of its body's arguments and results are the loop's own, before those that it carries.
     With this, the body computes only the results that are needed, and gives None for the others."""
@@ -101,8 +91,6 @@ class Op:
     """What is wrong with a node's attributes, where a `Literal` cannot say it."""
     must_feed: bool = False
     """It never runs: its outputs are inputs of the graph."""
-    flow: Flow | None = None
-    """Its part in TensorFlow 1 control flow."""
 
     @cached_property
     def _spec(self) -> inspect.FullArgSpec:
@@ -159,7 +147,8 @@ def _register(
             versions = _OPS.setdefault((dialect, domain, name), {})
             if since in versions:
                 raise ValueError(f"{dialect} op {name} is registered twice for version {since}")
-            versions[since] = Op(adapter, since, writes=bool(dialect.op_facts(name, domain).writes), **traits)
+            facts = dialect.op_facts(name, domain)
+            versions[since] = Op(adapter, facts.family, writes=bool(facts.writes), **traits)
         return adapter
 
     return register

@@ -10,7 +10,7 @@ from time import perf_counter
 from typing import Any
 
 from ckptscope.errors import CkptscopeError, LimitError, NodeError
-from ckptscope.model import Function
+from ckptscope.model import Family, Function
 from ckptscope.runtime.arrays import DEAD, OpError, Value, describe
 from ckptscope.runtime.context import Body, OpContext
 from ckptscope.runtime.invocation import invoke
@@ -19,7 +19,7 @@ from ckptscope.runtime.plan import DISCARD, Frame, Plan, Step
 from ckptscope.runtime.planner import Planner
 from ckptscope.runtime.state import Cell, SessionState
 
-_NEVER_DEAD = ("merge", "trigger")
+_NEVER_DEAD = (Family.MERGE, Family.CONTROL_TRIGGER)
 
 
 @dataclass
@@ -161,6 +161,6 @@ def _variables_now(step: Step, inputs: list[Value]) -> dict[int, Value]:
 
 
 def _is_dead(step: Step, slots: list[Value]) -> bool:
-    if step.op.flow in _NEVER_DEAD:
-        return step.op.flow == "merge" and all(slots[slot] is DEAD for slot in step.inputs)
+    if step.op.family in _NEVER_DEAD:
+        return step.op.family is Family.MERGE and all(slots[slot] is DEAD for slot in step.inputs)
     return any(slots[slot] is DEAD for slot in step.inputs + step.controls)

@@ -72,10 +72,8 @@ class NodeDetail:
 def find_node(graph: Graph, name: str) -> Placed:
     """The node named `name`, or the one that makes that value. An input or initializer counts as a node."""
     address = resolve(graph, name, node=True)
-    owner, local = address.scope.graph, address.local_name
-    if address.is_node:
-        return Placed(address.scope, owner.by_name[local])
-    return as_node(address.scope, local)
+    scope, local = address.scope, address.local_name
+    return Placed(scope, scope.graph.by_name[local]) if address.is_node else as_node(scope, local)
 
 
 def nodes_of_op(graph: Graph, op: str) -> list[Placed]:
@@ -94,26 +92,13 @@ def nodes_of_op(graph: Graph, op: str) -> list[Placed]:
 def describe_node(graph: Graph, placed: Placed, depth: int = 1) -> NodeDetail:
     scope, node = placed.scope, placed.node
     owner = scope.graph
-    control_consumers: dict[str, list[Node]] = {}
-    for other in owner.nodes:
-        for name in other.control_inputs:
-            control_consumers.setdefault(name, []).append(other)
-
-    def before(of: Node) -> list[Node]:
-        makers = [owner.producers[value] for value in owner.reads(of) if value in owner.producers]
-        return makers + [owner.by_name[name] for name in of.control_inputs if name in owner.by_name]
-
-    def after(of: Node) -> list[Node]:
-        readers = [reader for value in of.outputs for reader in owner.consumers.get(value, ())]
-        return readers + control_consumers.get(of.name, [])
-
     bodies = [scope.enter(node, inner) for inner in inner_graphs(node, graph.functions)]
     return NodeDetail(
         placed,
         [_port(scope, value, _origin(owner, value)) for value in node.inputs],
         [_port(scope, value) for value in node.outputs],
-        _neighbours(placed, before, depth),
-        _neighbours(placed, after, depth),
+        _neighbours(placed, owner.predecessors, depth),
+        _neighbours(placed, owner.successors, depth),
         [(body_of(body.graph, body.prefix), contents(body)) for body in bodies],
     )
 

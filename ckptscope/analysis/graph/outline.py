@@ -112,7 +112,6 @@ def maker_of(scope: Scope, value: str) -> Placed:
 def consumers(placed: Placed) -> list[Placed]:
     """The nodes that read its values or wait for it, the model's own first."""
     graph, node = placed.scope.graph, placed.node
-    found = {other.name: other for value in node.outputs for other in graph.consumers.get(value, ())}
-    found |= {other.name: other for other in graph.nodes if node.name in other.control_inputs}
+    found = {other.name: other for other in graph.successors(node)}
     ranked = sorted(found.values(), key=lambda other: role_of(graph, other) is not NodeRole.MODEL)
     return [Placed(placed.scope, other) for other in ranked]

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from ckptscope.dialects.tensorflow.ops import OPS, role_of_op
 from ckptscope.model import Dialect, Family, Graph, Node, NodeRole, OpFacts
 
 
 class _TensorFlow(Dialect):
+    table = OPS
     kernel_layout = "hwio"
     has_stable_names = True
-
-    def table(self) -> Mapping[str, OpFacts]:
-        return OPS
 
     def facts(self, node: Node) -> OpFacts:
         facts, stated = super().facts(node)._replace(role=role_of_op(node.op)), node.attributes

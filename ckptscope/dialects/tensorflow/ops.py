@@ -31,6 +31,7 @@ OPS = {
     "(Ref)?Exit": op(Family.EXIT),
     "(Ref)?NextIteration": op(Family.NEXT_ITERATION),
     "LoopCond": op(Family.LOOP_CONDITION),
+    "ControlTrigger": op(Family.CONTROL_TRIGGER),
     "(Stateful)?PartitionedCall": op(Family.CALL),
     "(Stateless)?(If|Case)": op(Family.BRANCH),
     "(Stateless)?While": op(Family.LOOP),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ckptscope.model import Family, FunctionRef, Graph, Node
 from ckptscope.model.nesting import Scope
-from ckptscope.model.walk import origin
+from ckptscope.model.walk import breadth_first, origin
 from ckptscope.readers.tensorflow.graph_def import META_GRAPH, node_name
 from ckptscope.readers.tensorflow.schema import text
 from ckptscope.readers.tensorflow.tensor_proto import strings_of
@@ -60,15 +60,12 @@ def variable_behind(graph: Graph, value: str, through: Sequence[Family] = FORWAR
 
 def _members(graph: Graph, group: Node) -> Iterator[Node]:
     """The nodes that a group of nested NoOps waits for."""
-    pending, seen = [group], {group.name}
-    for node in pending:
-        if node.op not in ("NoOp", "Identity"):
-            yield node
-            continue
-        for name in (*node.control_inputs, *map(node_name, node.inputs)):
-            if name not in seen and name in graph.by_name:
-                seen.add(name)
-                pending.append(graph.by_name[name])
+    nodes, grouping = graph.by_name, ("NoOp", "Identity")
+
+    def inside(name: str) -> list[str]:
+        return [each.name for each in graph.predecessors(nodes[name])] if nodes[name].op in grouping else []
+
+    return (nodes[name] for name in breadth_first([group.name], inside) if nodes[name].op not in grouping)
 
 
 def _restored(top: Graph, members: Iterable[Node]) -> Iterator[tuple[str, Stored]]:

@@ -10,7 +10,8 @@ from ckptscope.errors import UnsupportedError, UsageError, quote_names
 from ckptscope.model import AttributeRef, Family, Function, Graph, Node
 from ckptscope.model.graph import Attributes
 from ckptscope.model.nesting import Address, inner_graphs
-from ckptscope.transforms.extract.nodes import graphs_within, tf_node
+from ckptscope.model.walk import graphs_within
+from ckptscope.transforms.extract.nodes import tf_node
 
 _WRITING = {Family.ASSIGN, Family.UPDATE, Family.OPTIMIZER, Family.TABLE_UPDATE, Family.TABLE_FILL}
 _READING = {Family.READ, Family.LOOKUP, Family.CALL, Family.BRANCH, Family.LOOP}

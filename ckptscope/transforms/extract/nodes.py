@@ -1,12 +1,10 @@
 """Making and ordering nodes."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from ckptscope.errors import CorruptFileError
-from ckptscope.limits import MAX_NESTING, check_limit
-from ckptscope.model import Family, Function, FunctionKey, Graph, Node, Tensor
-from ckptscope.model.nesting import inner_graphs
+from ckptscope.model import Family, Graph, Node, Tensor
 from ckptscope.model.walk import EdgeIndex, in_order
 
 
@@ -35,15 +33,3 @@ def sorted_nodes(graph: Graph) -> Sequence[Node]:
             f"the node {name!r} depends on itself or on a cycle", hint="The graph is damaged."
         )
     return [graph.nodes[at] for at in order]
-
-
-def graphs_within(graph: Graph, functions: Mapping[FunctionKey, Function]) -> Iterator[Graph]:
-    """`graph`, and once each, every subgraph and function body that it may run."""
-    depths, queue = {graph: 0}, [graph]
-    for each in queue:
-        yield each
-        check_limit("the nesting of calls", depths[each], MAX_NESTING)
-        for inner in (inner for node in each.nodes for inner in inner_graphs(node, functions)):
-            if inner.graph not in depths:
-                depths[inner.graph] = depths[each] + 1
-                queue.append(inner.graph)

@@ -10,6 +10,7 @@ from ckptscope.analysis.diff.run.agreement import Agreement, Similarity, similar
 from ckptscope.analysis.diff.run.recording import Activation
 from ckptscope.analysis.pairing.axes import identity, layouts, moved_axes, shape_class
 from ckptscope.model import Family
+from ckptscope.model.walk import breadth_first
 
 _LAYERS = (Family.MATMUL, Family.CONV)
 _SPATIAL = (Family.CONV, Family.POOL, Family.NORM, Family.RESIZE)
@@ -40,16 +41,12 @@ class Trail(NamedTuple):
 
 
 def trail_of(outputs: Sequence[Activation], agreement: Agreement) -> Trail:
-    queue = [each for each in dict.fromkeys(outputs) if each not in agreement.matches]
-    seen = set(queue)
-    for each in queue:
-        earlier = [
-            parent for parent in each.parents if parent not in agreement.matches and parent not in seen
-        ]
-        seen.update(earlier)
-        queue += earlier
+    def differing(activations: Iterable[Activation]) -> list[Activation]:
+        return [each for each in activations if each not in agreement.matches]
+
+    found = breadth_first(differing(outputs), lambda each: differing(each.parents))
     trail = Trail({}, {}, {})
-    for each in sorted(queue, key=lambda each: each.number):
+    for each in sorted(found, key=lambda each: each.number):
         trail.origins[each] = frozenset().union(
             *(trail.origins.get(parent, {parent}) for parent in each.parents)
         )

@@ -11,6 +11,7 @@ import numpy as np
 from ckptscope.analysis.diff.run.count_sketch import CountSketch, count_sketch
 from ckptscope.model import Family, Graph, Node, OpFacts
 from ckptscope.model.nesting import inner_graphs, scopes
+from ckptscope.model.walk import breadth_first
 from ckptscope.runtime.arrays import DEAD, is_array, is_float
 from ckptscope.runtime.observer import NodeEvent
 
@@ -74,13 +75,8 @@ class Recording:
 
     def behind(self, names: Iterable[str]) -> tuple[Activation, ...]:
         """The activations with these names or, for a list or a body's argument, those that went into it."""
-        queue, found = list(names), dict[Activation, None]()
-        for name in queue:
-            if name in self._live:
-                found.update(dict.fromkeys(self._live[name]))
-            else:
-                queue += [other for other in self._links.get(name, ()) if other not in queue]
-        return tuple(found)
+        reached = breadth_first(names, lambda name: () if name in self._live else self._links.get(name, ()))
+        return tuple(dict.fromkeys(each for name in reached for each in self._live.get(name, ())))
 
     def __call__(self, event: NodeEvent) -> None:
         node = event.node

@@ -11,12 +11,12 @@ from ckptscope.runtime.kernels.axes import normalize_axis, scalar
 from ckptscope.runtime.registry import onnx_op
 
 
-@onnx_op("If", passes_inputs_through=True, host=("condition",), prunes=True, branches=True)
+@onnx_op("If", passes_inputs_through=True, host=("condition",))
 def if_(ctx: OpContext, condition: HostArray, *, then_branch: Body, else_branch: Body) -> tuple[Value, ...]:
     return then_branch() if scalar(condition, "the condition") else else_branch()
 
 
-@onnx_op("Loop", passes_inputs_through=True, loops=True, carries=(2, 1), host=("trips", "condition"))
+@onnx_op("Loop", passes_inputs_through=True, carries=(2, 1), host=("trips", "condition"))
 def loop(
     ctx: OpContext,
     trips: HostArray | None = None,
@@ -42,7 +42,7 @@ def loop(
     return *state, *(_stack(ctx, [row[at] for row in rows], name) for at, name in enumerate(scanned))
 
 
-@onnx_op("Scan", since=9, passes_inputs_through=True, loops=True, carries=(0, 0))
+@onnx_op("Scan", since=9, passes_inputs_through=True, carries=(0, 0))
 def scan(
     ctx: OpContext,
     *inputs: Array,
@@ -66,7 +66,7 @@ def scan(
     return *state, *(_stack(ctx, *each) for each in zip(columns, names, axes, strict=True))
 
 
-@onnx_op("Scan", since=8, passes_inputs_through=True, loops=True, host=("lengths",))
+@onnx_op("Scan", since=8, passes_inputs_through=True, host=("lengths",))
 def scan_batches(
     ctx: OpContext,
     lengths: HostArray | None,
@@ -95,7 +95,7 @@ def scan_batches(
     return tuple(_stack(ctx, list(column)) for column in zip(*results, strict=True))
 
 
-@onnx_op("SequenceMap", since=17, passes_inputs_through=True, loops=True)
+@onnx_op("SequenceMap", since=17, passes_inputs_through=True)
 def sequence_map(ctx: OpContext, first: list[Array], *others: Value, body: Body) -> tuple[list[Array], ...]:
     if any(isinstance(other, list) and len(other) != len(first) for other in others):
         raise OpError("its sequences differ in length")

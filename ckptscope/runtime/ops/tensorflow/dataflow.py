@@ -30,9 +30,7 @@ def const(ctx: OpContext, *, value: Tensor) -> Array:
 @tf_op("Snapshot", "DeepCopy", "GuaranteeConst", "DebugGradientIdentity", widen=False)
 @tf_op("PreventGradient", passes_inputs_through=True, ignore=("message",))
 @tf_op("PlaceholderWithDefault", passes_inputs_through=True, ignore=("dtype", "shape"))
-@tf_op("LoopCond", passes_inputs_through=True)
-@tf_op("Exit", "RefExit", passes_inputs_through=True, flow="exit")
-@tf_op("NextIteration", "RefNextIteration", passes_inputs_through=True, flow="next")
+@tf_op("LoopCond", "Exit", "RefExit", "NextIteration", "RefNextIteration", passes_inputs_through=True)
 def identity(ctx: OpContext, x: Value) -> Value:
     return x
 
@@ -42,24 +40,23 @@ def identity_n(ctx: OpContext, *xs: Value) -> tuple[Value, ...]:
     return xs
 
 
-@tf_op("NoOp")
-@tf_op("ControlTrigger", flow="trigger")
+@tf_op("NoOp", "ControlTrigger")
 def no_op(ctx: OpContext) -> tuple[()]:
     return ()
 
 
-@tf_op("Enter", "RefEnter", passes_inputs_through=True, flow="enter", ignore=("parallel_iterations",))
+@tf_op("Enter", "RefEnter", passes_inputs_through=True, ignore=("parallel_iterations",))
 def enter(ctx: OpContext, x: Value, *, frame_name: str, is_constant: bool = False) -> Value:
     """The scheduler acts on the attributes."""
     return x
 
 
-@tf_op("Switch", "RefSwitch", passes_inputs_through=True, host=("pred",), flow="switch")
+@tf_op("Switch", "RefSwitch", passes_inputs_through=True, host=("pred",))
 def switch(ctx: OpContext, x: Value, pred: HostArray) -> tuple[Value, Value]:
     return (DEAD, x) if pred else (x, DEAD)
 
 
-@tf_op("Merge", "RefMerge", passes_inputs_through=True, flow="merge")
+@tf_op("Merge", "RefMerge", passes_inputs_through=True)
 def merge(ctx: OpContext, *xs: Value) -> tuple[Value, HostArray]:
     index, *others = (at for at, x in enumerate(xs) if x is not DEAD)
     if others:

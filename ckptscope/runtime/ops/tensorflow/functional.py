@@ -18,31 +18,20 @@ def _is_true(value: HostArray) -> bool:
     "PartitionedCall",
     "StatefulPartitionedCall",
     passes_inputs_through=True,
-    prunes=True,
     ignore=(*_TYPES, "config", "config_proto", "executor_type"),
 )
 def call(ctx: OpContext, *arguments: Value, f: Body) -> tuple[Value, ...]:
     return f(*arguments)
 
 
-@tf_op(
-    "If", "StatelessIf", passes_inputs_through=True, prunes=True, branches=True, host=("cond",), ignore=_TYPES
-)
+@tf_op("If", "StatelessIf", passes_inputs_through=True, host=("cond",), ignore=_TYPES)
 def if_(
     ctx: OpContext, cond: HostArray, *arguments: Value, then_branch: Body, else_branch: Body
 ) -> tuple[Value, ...]:
     return (then_branch if _is_true(cond) else else_branch)(*arguments)
 
 
-@tf_op(
-    "Case",
-    "StatelessCase",
-    passes_inputs_through=True,
-    prunes=True,
-    branches=True,
-    host=("index",),
-    ignore=_TYPES,
-)
+@tf_op("Case", "StatelessCase", passes_inputs_through=True, host=("index",), ignore=_TYPES)
 def case(
     ctx: OpContext, index: HostArray, *arguments: Value, branches: tuple[Body, ...]
 ) -> tuple[Value, ...]:
@@ -52,9 +41,7 @@ def case(
     return branches[int(index) if 0 <= index < len(branches) else -1](*arguments)
 
 
-@tf_op(
-    "While", "StatelessWhile", passes_inputs_through=True, loops=True, ignore=(*_TYPES, "parallel_iterations")
-)
+@tf_op("While", "StatelessWhile", passes_inputs_through=True, ignore=(*_TYPES, "parallel_iterations"))
 def while_(ctx: OpContext, *values: Value, cond: Body, body: Body) -> tuple[Value, ...]:
     iterations = 0
     while _is_true(ctx.host(cond(*values)[0])):
