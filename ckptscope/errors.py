@@ -5,6 +5,9 @@ A message names an option by its keyword, as `force=`. The command line words th
 
 from collections.abc import Iterable
 
+AGAIN = "Copy or download the file again."
+"""The hint for a damaged file."""
+
 
 class CkptscopeError(Exception):
     """The base of every error that ckptscope raises."""

@@ -29,38 +29,3 @@ from ckptscope.model.quantization import Quantization, QuantizedWeight
 from ckptscope.model.storage.base import ArrayStorage, DecodedStorage, MissingStorage, Storage
 from ckptscope.model.storage.raw import RawStorage
 from ckptscope.model.tensor import Tensor
-
-__all__ = [
-    "ArrayStorage",
-    "AttributeRef",
-    "Checker",
-    "CollectionItem",
-    "DType",
-    "DecodedStorage",
-    "Dialect",
-    "Family",
-    "Function",
-    "FunctionKey",
-    "FunctionRef",
-    "Graph",
-    "Kind",
-    "MissingStorage",
-    "Model",
-    "Node",
-    "NodeRole",
-    "OpFacts",
-    "Problem",
-    "Quantization",
-    "QuantizedWeight",
-    "RawStorage",
-    "Reference",
-    "Role",
-    "Shape",
-    "Signature",
-    "Storage",
-    "Tensor",
-    "TensorMap",
-    "Usage",
-    "ValueType",
-    "Variable",
-]

@@ -66,6 +66,14 @@ class Dialect(str):
         return [(value, UNREAD) for value in reversed([*graph.producers]) if value not in graph.consumers]
 
 
+def shapes_agree(a: Sequence[Dim] | None, b: Sequence[Dim] | None) -> bool:
+    """Whether they may be the same. An unknown rank, or a size that is no number, agrees with any."""
+    if a is None or b is None:
+        return True
+    pairs = zip(a, b, strict=False)
+    return len(a) == len(b) and all(x == y for x, y in pairs if isinstance(x, int) and isinstance(y, int))
+
+
 @dataclass(frozen=True, slots=True)
 class ValueType:
     """What a file says about a value; None stands for unknown."""

@@ -2,5 +2,3 @@
 
 from ckptscope.readers.locating.locate import AmbiguousModelError
 from ckptscope.readers.opening import open_model
-
-__all__ = ["AmbiguousModelError", "open_model"]

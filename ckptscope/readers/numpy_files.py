@@ -13,7 +13,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ckptscope.errors import CkptscopeError, CorruptFileError, UnsupportedError
+from ckptscope.errors import AGAIN, CkptscopeError, CorruptFileError, UnsupportedError
 from ckptscope.limits import check_limit
 from ckptscope.model import DType, Kind, Model, RawStorage, Storage, Tensor, TensorMap
 from ckptscope.model.dtypes import DTYPES, opaque
@@ -21,7 +21,6 @@ from ckptscope.model.storage.base import ConvertedStorage, Values
 from ckptscope.model.storage.strided import Elements, c_axes
 from ckptscope.model.tensor import checked_shape
 from ckptscope.readers.common.diagnose import (
-    AGAIN,
     explain,
     lost_storage,
     problem_of,

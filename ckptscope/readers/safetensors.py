@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from ckptscope.errors import CkptscopeError, CorruptFileError
+from ckptscope.errors import AGAIN, CkptscopeError, CorruptFileError
 from ckptscope.limits import MAX_HEADER_NBYTES, check_limit
 from ckptscope.model import DType, Model, RawStorage, Storage, Tensor, TensorMap
 from ckptscope.model.dtypes import DTYPES, opaque
 from ckptscope.model.tensor import checked_shape
 from ckptscope.readers.common.diagnose import (
-    AGAIN,
     Diagnosis,
     explain,
     lost_storage,

@@ -8,6 +8,7 @@ import numpy as np
 
 from ckptscope.model import DType, Kind, ValueType
 from ckptscope.model.dtypes import from_numpy
+from ckptscope.model.graph import shapes_agree
 from ckptscope.runtime.arrays import HostArray, Value
 
 
@@ -39,7 +40,7 @@ def convert_feed(value: Any, declared: ValueType, *, check_shape: bool) -> Value
             raise FeedError("must be a dict, as it is a map")
         return {_encoded(key): item for key, item in value.items()}
     array = _convert(value, declared.dtype).view()
-    if check_shape and declared.shape is not None and not _fits(array.shape, declared):
+    if check_shape and not shapes_agree(array.shape, declared.shape):
         raise FeedError(f"has the shape {list(array.shape)}, but must be {describe_type(declared)}")
     array.flags.writeable = False
     return array
@@ -50,13 +51,6 @@ def _encoded(item: Any) -> Any:
         return item.encode(errors="surrogateescape") if isinstance(item, str) else item
     except UnicodeEncodeError:
         raise FeedError("holds half of a surrogate pair, which is no text") from None
-
-
-def _fits(shape: tuple[int, ...], declared: ValueType) -> bool:
-    dims = declared.shape or ()
-    return len(shape) == len(dims) and all(
-        not isinstance(dim, int) or dim == size for dim, size in zip(dims, shape, strict=True)
-    )
 
 
 def _convert(value: Any, dtype: DType | None) -> HostArray:

@@ -3,5 +3,3 @@
 from ckptscope.sources.base import Location, Source, Span
 from ckptscope.sources.memory import MemorySource
 from ckptscope.sources.naming import as_archive, is_url, location_of
-
-__all__ = ["Location", "MemorySource", "Source", "Span", "as_archive", "is_url", "location_of"]

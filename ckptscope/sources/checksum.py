@@ -9,7 +9,10 @@ from typing import NamedTuple
 
 from fastcrc import crc32
 
+from ckptscope.sources.base import Span
+
 _TOP_BIT = 1 << 31
+_CHUNK_NBYTES = 1 << 20
 
 
 class Crc(IntEnum):
@@ -24,6 +27,15 @@ class Crc(IntEnum):
         if self is Crc.ZIP:
             return zlib.crc32(data, so_far)
         return crc32.iscsi(data, so_far)
+
+    def of_span(self, span: Span) -> int:
+        crc = 0
+        buffer = memoryview(bytearray(min(span.nbytes, _CHUNK_NBYTES)))
+        for at in range(0, span.nbytes, _CHUNK_NBYTES):
+            chunk = buffer[: span.nbytes - at]
+            span.source.read_into(span.offset + at, chunk)
+            crc = self.of(chunk, crc)
+        return crc
 
     def join(self, first: int, second: int, second_nbytes: int) -> int:
         """The CRC of two byte strings laid end to end, from the CRC of each."""

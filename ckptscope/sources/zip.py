@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from ckptscope.errors import ChecksumError, CorruptFileError, UnsupportedError
+from ckptscope.errors import AGAIN, ChecksumError, CorruptFileError, UnsupportedError
 from ckptscope.limits import MAX_HEADER_NBYTES, check_limit
 from ckptscope.sources.base import Source, Span
 from ckptscope.sources.checksum import Checksum, Crc
@@ -26,7 +26,6 @@ _ENCRYPTED, _HAS_DESCRIPTOR = 1, 8
 _ZIP64_SIZES = b"\x01\x00\x10\x00"
 _IN_ZIP64 = 0xFFFFFFFF
 _SEARCH_NBYTES = 1 << 20
-_HINT = "Copy or download the file again."
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +55,7 @@ class ZipMember:
             raise UnsupportedError(f"is {what}", where=self.path, hint="Unpack the archive first.")
         is_stored = self.method == zipfile.ZIP_STORED
         if self.stored_nbytes > self.archive.size or (is_stored and self.size != self.stored_nbytes):
-            raise CorruptFileError("the archive gives it an impossible size", where=self.path, hint=_HINT)
+            raise CorruptFileError("the archive gives it an impossible size", where=self.path, hint=AGAIN)
         return _StoredBytes(self) if is_stored else InflatedSource(_StoredBytes(self), self.size)
 
     def read(self) -> bytes:
@@ -64,7 +63,7 @@ class ZipMember:
         check_limit("its size", self.size, MAX_HEADER_NBYTES, where=self.path)
         data = Span(self.open(), 0, self.size).read()
         if self.crc and Crc.ZIP.of(data) != self.crc:
-            raise ChecksumError("fails its checksum", where=self.path, hint=_HINT)
+            raise ChecksumError("fails its checksum", where=self.path, hint=AGAIN)
         return data
 
 
@@ -85,7 +84,7 @@ class _StoredBytes(Source):
         magic, *_, name_nbytes, extra_nbytes = _LOCAL_HEADER.unpack(header)
         if magic != MAGIC:
             message = f"has no header at offset {member.header_offset:,}, where the archive places it"
-            raise CorruptFileError(message, where=self.path, hint=_HINT)
+            raise CorruptFileError(message, where=self.path, hint=AGAIN)
         start = member.header_offset + len(header) + name_nbytes + extra_nbytes
         return member.archive.span(start, self.size, member.name).offset
 
@@ -100,7 +99,7 @@ def read_directory(archive: Source) -> dict[str, ZipMember]:
             entries = [entry for entry in file.infolist() if not entry.filename.endswith("/")]
     except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError, struct.error):
         message = "is cut short or damaged: the directory that ends a zip file cannot be read"
-        raise CorruptFileError(message, where=archive.path, hint=_HINT) from None
+        raise CorruptFileError(message, where=archive.path, hint=AGAIN) from None
     return {
         e.filename: ZipMember(
             archive,

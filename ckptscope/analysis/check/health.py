@@ -12,6 +12,7 @@ from ckptscope.analysis.check.value_faults import finite_faults, is_deliberate, 
 from ckptscope.analysis.report import NotChecked
 from ckptscope.analysis.scan.scanner import Job, Scanner
 from ckptscope.errors import (
+    AGAIN,
     AccessError,
     ChecksumError,
     CkptscopeError,
@@ -20,7 +21,7 @@ from ckptscope.errors import (
     UnsupportedError,
 )
 from ckptscope.model import Model, Problem, Role, Tensor
-from ckptscope.readers.common.diagnose import AGAIN, ExplainedChecksumError
+from ckptscope.readers.common.diagnose import ExplainedChecksumError
 
 
 def check_model(model: Model, *, restore_into: Model | None = None, scanner: Scanner | None = None) -> Health:

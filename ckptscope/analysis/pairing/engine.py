@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from ckptscope.model import DType, Role
+from ckptscope.model.graph import shapes_agree
 
 Evidence = Literal["name", "rename", "content", "position"]
 T = TypeVar("T")
@@ -26,10 +27,7 @@ class Item:
     """For an optimizer's slot or a moving average, the name of the item that it follows."""
 
     def fits(self, wanted: Item) -> bool:
-        if self.shape is None or wanted.shape is None:
-            return True
-        same_rank = len(self.shape) == len(wanted.shape)
-        return same_rank and all(b in (None, a) for a, b in zip(self.shape, wanted.shape, strict=True))
+        return shapes_agree(self.shape, wanted.shape)
 
 
 class Side:

@@ -2,5 +2,3 @@
 
 from ckptscope.analysis.timeline.history import BlowUp, NonFinite, Point, Series, Timeline, Track
 from ckptscope.analysis.timeline.watcher import Watcher, timeline_of
-
-__all__ = ["BlowUp", "NonFinite", "Point", "Series", "Timeline", "Track", "Watcher", "timeline_of"]

@@ -67,23 +67,15 @@ class DecodedStorage(Storage):
     decode: Callable[[], Values]
     """Makes a new array of `count` elements, and verifies any checksum. It must pickle."""
     count: int
-    nbytes: int | None = None
-    checksummed: bool = False
+    stored_nbytes: int | None = None
+    has_checksum: bool = False
 
     def read(self, start: int, stop: int, digest: Digest | None = None, out: Values | None = None) -> Values:
         return self.decode().reshape(-1)[start:stop]
 
     @property
-    def has_checksum(self) -> bool:
-        return self.checksummed
-
-    @property
     def granule(self) -> int:
         return max(self.count, 1)
-
-    @property
-    def stored_nbytes(self) -> int | None:
-        return self.nbytes
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -82,7 +82,8 @@ class StridedStorage(Storage):
     elements: Elements
     offset: int
     axes: tuple[Axis, ...]
-    is_verified: bool
+    has_checksum: bool = False
+    """Whether all the elements are read to verify it."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -101,12 +102,8 @@ class StridedStorage(Storage):
         return values
 
     def verify(self, digest: Digest, name: str) -> None:
-        if self.is_verified:
+        if self.has_checksum:
             self.elements.verify(name)
-
-    @property
-    def has_checksum(self) -> bool:
-        return self.is_verified
 
     @property
     def granule(self) -> int:

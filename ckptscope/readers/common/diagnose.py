@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ckptscope.errors import (
+    AGAIN,
     AccessError,
     ChecksumError,
     CkptscopeError,
@@ -22,7 +23,6 @@ from ckptscope.model import MissingStorage, Problem, RawStorage, Tensor
 from ckptscope.readers.common.text import leading_text
 from ckptscope.sources import Source, Span
 
-AGAIN = "Copy or download the file again."
 _SAMPLE_NBYTES = 1 << 20
 _PROBE_NBYTES = 4096
 _MIN_ZERO_NBYTES = 512

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from ckptscope.errors import CkptscopeError, CorruptFileError, quote_names
+from ckptscope.errors import AGAIN, CkptscopeError, CorruptFileError, quote_names
 from ckptscope.model import Model, Problem, Tensor, TensorMap, Usage
-from ckptscope.readers.common.diagnose import AGAIN, problem_of
+from ckptscope.readers.common.diagnose import problem_of
 from ckptscope.readers.common.options import OpenOptions
 from ckptscope.readers.common.roles import guess_usage
 from ckptscope.readers.common.text import parse_json_object, read_text

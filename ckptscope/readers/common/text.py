@@ -3,11 +3,9 @@
 import json
 from typing import Any
 
-from ckptscope.errors import CorruptFileError
+from ckptscope.errors import AGAIN, CorruptFileError
 from ckptscope.limits import MAX_HEADER_NBYTES, check_limit
 from ckptscope.sources import Source
-
-_AGAIN = "Copy or download the file again."
 
 
 def read_text(source: Source) -> str:
@@ -44,10 +42,10 @@ def parse_json_object(text: str | bytes, *, where: str) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         found = error.doc[error.pos : error.pos + 20] if isinstance(error, json.JSONDecodeError) else ""
         message = f"its JSON is damaged or cut short: {error}{f', at {found!r}' if found else ''}"
-        hint = f"{_AGAIN} If it was edited: JSON has no comments, and no comma before a closing bracket."
+        hint = f"{AGAIN} If it was edited: JSON has no comments, and no comma before a closing bracket."
         raise CorruptFileError(message, where=where, hint=hint) from None
     if not isinstance(value, dict):
-        raise CorruptFileError("its JSON is not an object", where=where, hint=_AGAIN)
+        raise CorruptFileError("its JSON is not an object", where=where, hint=AGAIN)
     return value
 
 

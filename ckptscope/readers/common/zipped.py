@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ckptscope.errors import CorruptFileError
-from ckptscope.readers.common.diagnose import AGAIN, Diagnosis, damage, text_mode
+from ckptscope.errors import AGAIN, CorruptFileError
+from ckptscope.readers.common.diagnose import Diagnosis, damage, text_mode
 from ckptscope.sources import Source
 from ckptscope.sources.zip import MAGIC, ZipMember, read_directory, walk_members
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from ckptscope.errors import CkptscopeError, CorruptFileError
+from ckptscope.errors import AGAIN, CkptscopeError, CorruptFileError
 from ckptscope.model import (
     Kind,
     Model,
@@ -20,7 +20,6 @@ from ckptscope.model import (
 )
 from ckptscope.model.dtypes import DTYPES
 from ckptscope.readers.common.diagnose import (
-    AGAIN,
     Diagnosis,
     explain,
     lost_storage,

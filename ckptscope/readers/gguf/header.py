@@ -5,10 +5,9 @@ from __future__ import annotations
 import struct
 from typing import Any, Literal, NamedTuple
 
-from ckptscope.errors import CorruptFileError, UnsupportedError
+from ckptscope.errors import AGAIN, CorruptFileError, UnsupportedError
 from ckptscope.limits import MAX_HEADER_NBYTES, MAX_NESTING, check_limit
 from ckptscope.model.tensor import checked_shape
-from ckptscope.readers.common.diagnose import AGAIN
 from ckptscope.readers.locating.signatures import GGUF_MAGIC
 from ckptscope.sources import Source, Span
 

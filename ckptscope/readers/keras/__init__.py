@@ -6,12 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ckptscope.errors import CkptscopeError, CorruptFileError, UnsupportedError, quote_names
+from ckptscope.errors import AGAIN, CkptscopeError, CorruptFileError, UnsupportedError, quote_names
 from ckptscope.model import Model, Problem, RawStorage, Tensor, TensorMap
 from ckptscope.model.dtypes import DTYPES
 from ckptscope.model.storage.strided import Elements
 from ckptscope.readers.common.diagnose import (
-    AGAIN,
     Diagnosis,
     damage,
     explain,
@@ -66,13 +65,10 @@ class _InMember(RawStorage):
     """Values whose only checksum is that of the zip's member around them."""
 
     member: Elements = field(kw_only=True)
+    has_checksum = True
 
     def verify(self, digest: Digest, name: str) -> None:
         self.member.verify(name)
-
-    @property
-    def has_checksum(self) -> bool:
-        return True
 
 
 def _checked_by(member: Elements, tensor: Tensor) -> Tensor:

@@ -9,14 +9,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ckptscope.errors import CkptscopeError, CorruptFileError, UnsupportedError
+from ckptscope.errors import AGAIN, CkptscopeError, CorruptFileError, UnsupportedError
 from ckptscope.limits import MAX_EXPANDED_NBYTES, MAX_NESTING, check_limit
 from ckptscope.model import Kind, MissingStorage, RawStorage, Storage, Tensor
 from ckptscope.model.dtypes import DTYPES, DType, from_numpy, opaque
 from ckptscope.model.storage.base import Values
 from ckptscope.model.storage.strided import boxes
 from ckptscope.model.tensor import checked_shape
-from ckptscope.readers.common.diagnose import AGAIN
 from ckptscope.readers.keras.heaps import GuardedStream
 from ckptscope.readers.keras.strings import check_lengths, is_variable, stored_values
 from ckptscope.readers.locating.signatures import HDF5_MAGIC
@@ -48,7 +47,6 @@ _END_OFFSETS = {0: 40, 1: 44, 2: 28, 3: 28}
 """Where each version of the superblock states the file's size."""
 _MAX_PADDING_NBYTES = 1 << 20
 """For one read: with zeros to no end, a damaged size would have HDF5 fill any amount of memory."""
-_CHUNKED_GRANULE = 1 << 22
 
 
 @dataclass
@@ -206,7 +204,8 @@ class _DatasetStorage(Storage):
     path: str
     dtype: DType
     shape: tuple[int, ...]
-    nbytes: int
+    stored_nbytes: int = 0
+    granule = 1 << 22
 
     def read(self, start: int, stop: int, digest: Digest | None = None, out: Values | None = None) -> Values:
         import numpy as np
@@ -216,7 +215,7 @@ class _DatasetStorage(Storage):
         with _opened(self.source) as file:
             dataset = file[self.path]
             if is_variable(kind := dataset.id.get_type()) and (offset := dataset.id.get_offset()):
-                descriptors = self.source.span(offset, self.nbytes, f"tensor {self.path!r}")
+                descriptors = self.source.span(offset, self.stored_nbytes, f"tensor {self.path!r}")
                 check_lengths(descriptors.read(), kind, self.source)
             for box in boxes(shape, start, stop):
                 part = np.asarray(dataset[box if self.shape else ()])
@@ -224,14 +223,6 @@ class _DatasetStorage(Storage):
                 values[done : done + part.size] = part.view(values.dtype) if part.dtype.kind == "V" else part
                 done += part.size
         return values
-
-    @property
-    def granule(self) -> int:
-        return _CHUNKED_GRANULE
-
-    @property
-    def stored_nbytes(self) -> int:
-        return self.nbytes
 
     @property
     def is_remote(self) -> bool:

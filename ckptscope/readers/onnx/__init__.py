@@ -24,8 +24,6 @@ from ckptscope.sources import Location, Source
 if TYPE_CHECKING:
     from onnx import FunctionProto, ModelProto
 
-__all__ = ["from_proto", "function_from_proto", "read"]
-
 _IN_MEMORY = "<memory>"
 _FIRST_IR_WITH_OPSETS = 3
 _EXTERNAL_FIELD = b"\x70\x01"

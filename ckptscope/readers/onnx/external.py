@@ -18,6 +18,7 @@ from ckptscope.readers.common.diagnose import (
     wrong_file_type,
     zero_tail_warning,
 )
+from ckptscope.readers.locating.folder import peek
 from ckptscope.readers.onnx.schema import text
 from ckptscope.readers.onnx.storage import damaged
 from ckptscope.readers.onnx.types import element_type
@@ -148,22 +149,15 @@ class ExternalData:
             expected = {name.rpartition("/")[2] for name in self._files}
             siblings = (missing.parent.children() or [])[:_MAX_SIBLINGS]
             fitting = [
-                other.name for other in siblings if other.name not in expected and _size(other) == needed
+                other.name
+                for other in siblings
+                if other.name not in expected and peek(other, lambda source: source.size) == needed
             ]
             if fitting:
                 return (
                     f"{quote_names(fitting)} has the right size; if it is the one, name it {missing.name!r}."
                 )
         return f"Copy or download it too; it has at least {needed:,} bytes."
-
-
-def _size(place: Location) -> int | None:
-    try:
-        source = place.open()
-    except CkptscopeError:
-        return None
-    source.close()
-    return source.size
 
 
 def _claim(proto: TensorProto, nbytes: int, where: str) -> _Claim:

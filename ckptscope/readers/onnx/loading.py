@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from google.protobuf.message import DecodeError
 
-from ckptscope.errors import CorruptFileError
+from ckptscope.errors import AGAIN, CorruptFileError
 from ckptscope.model import Problem
 from ckptscope.readers.common import wire
-from ckptscope.readers.common.diagnose import AGAIN, Diagnosis, diagnose, explain, zeros_from
+from ckptscope.readers.common.diagnose import Diagnosis, diagnose, explain, zeros_from
 from ckptscope.readers.onnx.schema import GRAPH_FIELD, MODEL_PATHS, parse_model
 from ckptscope.sources import Source
 

@@ -12,8 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ckptscope.errors import CkptscopeError, CorruptFileError, UnsupportedError
-from ckptscope.readers.common.diagnose import AGAIN, Diagnosis, damage, explain, wrong_size
+from ckptscope.errors import AGAIN, CkptscopeError, CorruptFileError, UnsupportedError
+from ckptscope.readers.common.diagnose import Diagnosis, damage, explain, wrong_size
 from ckptscope.readers.common.zipped import sound_members
 from ckptscope.readers.locating.signatures import is_legacy_pytorch, is_tar_pytorch
 from ckptscope.readers.pytorch.pickles import Pickle, read_pickle

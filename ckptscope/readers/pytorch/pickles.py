@@ -12,9 +12,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ckptscope.errors import CorruptFileError
+from ckptscope.errors import AGAIN, CorruptFileError
 from ckptscope.limits import MAX_HEADER_NBYTES, MAX_PICKLE_STEPS, check_limit
-from ckptscope.readers.common.diagnose import AGAIN
 from ckptscope.sources import Source
 from ckptscope.sources.stream import SourceStream
 

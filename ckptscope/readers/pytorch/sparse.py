@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 
-from ckptscope.errors import CorruptFileError
+from ckptscope.errors import AGAIN, CorruptFileError
 from ckptscope.limits import MAX_EXPANDED_NBYTES, check_limit
 from ckptscope.model import Tensor
 from ckptscope.model.storage.base import Values
-from ckptscope.readers.common.diagnose import AGAIN
 
 
 def densify(layout: str, parts: list[Tensor], shape: tuple[int, ...], where: str) -> Values:

@@ -12,9 +12,8 @@ from __future__ import annotations
 import struct
 from typing import Any
 
-from ckptscope.errors import CorruptFileError
+from ckptscope.errors import AGAIN, CorruptFileError
 from ckptscope.limits import MAX_RANK, check_limit
-from ckptscope.readers.common.diagnose import AGAIN
 from ckptscope.readers.pytorch.pickles import Global, Instance, Persistent, Pickle, read_pickle
 from ckptscope.readers.pytorch.storages import storage_reference
 from ckptscope.sources import Source, Span

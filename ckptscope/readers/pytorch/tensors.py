@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from ckptscope.errors import CorruptFileError, UnsupportedError
+from ckptscope.errors import AGAIN, CorruptFileError, UnsupportedError
 from ckptscope.limits import MAX_EXPANDED_NBYTES, MAX_NESTING, check_limit
 from ckptscope.model import (
     DecodedStorage,
@@ -23,7 +23,7 @@ from ckptscope.model.dtypes import opaque
 from ckptscope.model.storage.base import ConvertedStorage, Values
 from ckptscope.model.storage.strided import Axis, Elements
 from ckptscope.model.tensor import checked_shape
-from ckptscope.readers.common.diagnose import AGAIN, Diagnosis, lost_storage
+from ckptscope.readers.common.diagnose import Diagnosis, lost_storage
 from ckptscope.readers.pytorch.containers import Container
 from ckptscope.readers.pytorch.pickles import Global, Instance, Persistent
 from ckptscope.readers.pytorch.sparse import densify
@@ -176,7 +176,7 @@ class TensorBuilder:
             return Tensor(name, dtype, shape, MissingStorage(fault))
         decode = partial(densify, layout, stored, shape, self._where(name))
         checksummed = all(part.storage.has_checksum for part in stored)
-        return Tensor(name, dtype, shape, DecodedStorage(decode, math.prod(shape), checksummed=checksummed))
+        return Tensor(name, dtype, shape, DecodedStorage(decode, math.prod(shape), has_checksum=checksummed))
 
 
 def _is_empty(storage: Any) -> bool:

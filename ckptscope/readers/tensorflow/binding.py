@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from ckptscope.errors import CorruptFileError, quote_names
 from ckptscope.model import MissingStorage, Model, Problem, Role, Tensor, TensorMap, Usage, Variable
+from ckptscope.model.graph import shapes_agree
 from ckptscope.readers.tensorflow.object_graph import keys_by_object
 from ckptscope.readers.tensorflow.saver import Part, Stored
 from ckptscope.readers.tensorflow.variables import Declarations
@@ -86,15 +87,9 @@ def _bind(name: str, place: Stored | None, declarations: Declarations, checkpoin
         wanted = tuple(size or 0 for size in variable.shape)
         tensor = replace(tensor, shape=wanted) if math.prod(wanted) == tensor.size else tensor
     same_type = variable.dtype is None or variable.dtype.name == tensor.dtype.name
-    if not same_type or not _fits(tensor.shape, variable.shape):
+    if not same_type or not shapes_agree(tensor.shape, variable.shape):
         return _misfit(variable, whole, variable.shape, checkpoint.path)
     return replace(variable, tensor=tensor)
-
-
-def _fits(shape: tuple[int, ...], declared: tuple[int | None, ...] | None) -> bool:
-    if declared is None:
-        return True
-    return len(shape) == len(declared) and all(d in (None, s) for s, d in zip(shape, declared, strict=True))
 
 
 def _lies_within(part: Part, shape: tuple[int, ...]) -> bool:

@@ -11,12 +11,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
-from ckptscope.errors import CkptscopeError, CorruptFileError, UnsupportedError
+from ckptscope.errors import AGAIN, CkptscopeError, CorruptFileError, UnsupportedError
 from ckptscope.model import DType, Kind, MissingStorage, Model, Problem, Storage, Tensor, TensorMap
 from ckptscope.model.storage.strided import box_shape
 from ckptscope.model.storage.tiled import Tile, tiled
 from ckptscope.model.tensor import checked_shape
-from ckptscope.readers.common.diagnose import AGAIN, Diagnosis, explain, problem_of
+from ckptscope.readers.common.diagnose import Diagnosis, explain, problem_of
 from ckptscope.readers.tensorflow.dtypes import dtype_of
 from ckptscope.readers.tensorflow.files import Checkpoint
 from ckptscope.readers.tensorflow.schema import Message, parse, parse_each

@@ -107,7 +107,7 @@ def _read_graph(file: Location, options: OpenOptions) -> Model:
 
 
 def _attach(values: Model, file: Location, options: OpenOptions) -> Model:
-    from ckptscope.readers.tensorflow.graph_files import attach
+    from ckptscope.readers.tensorflow.binding import attach
 
     return attach(values, _read_graph(file, options))
 

@@ -15,6 +15,7 @@ from ckptscope.readers.opening import open_model
 from ckptscope.readers.tensorflow.checkpoint import read_values
 from ckptscope.readers.tensorflow.dtypes import code_of, dtype_of
 from ckptscope.readers.tensorflow.files import Checkpoint
+from ckptscope.readers.tensorflow.schema import text
 from ckptscope.readers.tensorflow.shards import index_entries
 
 _ENUM_NAMES = {"float16": "half", "float32": "float", "float64": "double"}
@@ -93,11 +94,11 @@ class NewCheckpointReader:
         return {name: TensorFlowDType(tensor.dtype) for name, tensor in self._model.tensors.items()}
 
     def has_tensor(self, tensor_str: str | bytes) -> bool:
-        return _as_text(tensor_str) in self._model.tensors
+        return text(tensor_str) in self._model.tensors
 
     def get_tensor(self, tensor_str: str | bytes) -> Any:
         """An array, or for rank 0 a numpy scalar or `bytes`."""
-        name = _as_text(tensor_str)
+        name = text(tensor_str)
         if name not in self._model.tensors:
             raise unknown_name("tensor", name, self._model.tensors, where=self._model.path)
         values = self._model.tensors[name].numpy()
@@ -109,15 +110,11 @@ class NewCheckpointReader:
         return "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")
 
 
-def _as_text(name: str | bytes) -> str:
-    return name.decode(errors="surrogateescape") if isinstance(name, bytes) else name
-
-
 def _index_lines(model: Model) -> Iterator[str]:
     """TensorFlow lists a partitioned variable's parts, under their binary keys, in place of the whole."""
     for key, entry in index_entries(model.sources[0]):
         if not entry.slices:
-            yield _line(_as_text(key), dtype_of(entry.dtype), (dim.size for dim in entry.shape.dim))
+            yield _line(text(key), dtype_of(entry.dtype), (dim.size for dim in entry.shape.dim))
 
 
 def _lines(model: Model) -> Iterator[str]:

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 
-from ckptscope.model import Graph, Model, Role, Tensor, TensorMap, Usage
+from ckptscope.model import Model, Role, TensorMap, Usage
 from ckptscope.readers.common.options import OpenOptions
 from ckptscope.readers.common.roles import guess_usage
 from ckptscope.readers.locating.protobuf_signatures import GRAPH_DEF, SAVED_MODEL
-from ckptscope.readers.tensorflow.binding import attach
 from ckptscope.readers.tensorflow.graph_def import build_graph
 from ckptscope.readers.tensorflow.graph_messages import load
 from ckptscope.readers.tensorflow.meta_graph import MetaGraph
 from ckptscope.readers.tensorflow.schema import Message, text
 from ckptscope.readers.tensorflow.variables import Declarations
 from ckptscope.sources import Location, Source
-
-__all__ = ["attach", "read"]
 
 
 def read(location: Location, source: Source, options: OpenOptions) -> Model:
@@ -30,7 +26,10 @@ def read(location: Location, source: Source, options: OpenOptions) -> Model:
     variables = tuple(declarations.variable(name, stored.get(name)) for name in declarations.nodes)
     parts = MetaGraph(meta, graph, source.path)
     # A frozen SavedModel or meta graph has its weights in the graph, as a GraphDef has.
-    tensors = TensorMap(_constants(graph) if file.kind == GRAPH_DEF or not variables else ())
+    constants = (
+        graph.constant(node.outputs[0]) for node in graph.nodes if node.op == "Const" and node.outputs
+    )
+    tensors = TensorMap(filter(None, constants) if file.kind == GRAPH_DEF or not variables else ())
     version = text(meta.meta_info_def.tensorflow_version)
     model = Model(
         source.path,
@@ -62,12 +61,6 @@ def _choose(meta_graphs: list[Message]) -> tuple[Message, tuple[str, ...]]:
     at = min(range(len(tags)), key=lambda at: ("serve" not in tags[at], len(tags[at])))
     labels = [repr(",".join(each)) for each in tags]
     return meta_graphs[at], (f"of the graphs tagged {', '.join(labels)}, opened {labels[at]}",)
-
-
-def _constants(graph: Graph) -> Iterator[Tensor]:
-    for node in graph.nodes:
-        if node.op == "Const" and isinstance(value := node.attributes.get("value"), Tensor):
-            yield value
 
 
 def _constant_usage(tensors: TensorMap, *, is_frozen: bool) -> dict[str, Usage]:

@@ -11,11 +11,10 @@ from functools import cached_property
 from operator import itemgetter
 from typing import Literal, TypeAlias
 
-from ckptscope.errors import ChecksumError, CkptscopeError, CorruptFileError, NotFoundError
+from ckptscope.errors import AGAIN, ChecksumError, CkptscopeError, CorruptFileError, NotFoundError
 from ckptscope.model import DType, RawStorage, Storage
 from ckptscope.model.storage.base import Values
 from ckptscope.readers.common.diagnose import (
-    AGAIN,
     Diagnosis,
     ExplainedChecksumError,
     diagnose,
@@ -24,11 +23,11 @@ from ckptscope.readers.common.diagnose import (
     zero_tail,
     zeros_from,
 )
-from ckptscope.readers.common.wire import WireError, read_varint
 from ckptscope.readers.locating.folder import Folder
 from ckptscope.readers.tensorflow.files import Checkpoint, prefix_of, without_copy_mark
 from ckptscope.readers.tensorflow.schema import Message, parse
-from ckptscope.readers.tensorflow.table import crc_of, read_blocks, unmask
+from ckptscope.readers.tensorflow.table import read_blocks, unmask
+from ckptscope.readers.tensorflow.tensor_proto import string_lengths
 from ckptscope.sources import Location, Source, Span
 from ckptscope.sources.checksum import Checksum, Crc, Digest
 
@@ -114,7 +113,9 @@ class Shard:
     def as_found(self) -> tuple[Extent, ...]:
         """The probe extents, with the CRCs that their bytes have."""
         present = [(at, nbytes) for at, nbytes, _ in self.probe_extents if at + nbytes <= self.source.size]
-        return tuple((at, nbytes, crc_of(Span(self.source, at, nbytes))) for at, nbytes in present)
+        return tuple(
+            (at, nbytes, Crc.CASTAGNOLI.of_span(Span(self.source, at, nbytes))) for at, nbytes in present
+        )
 
     def _fitting_index(self, found: tuple[Extent, ...]) -> Location | None:
         folder = Folder(self.index.parent)
@@ -167,6 +168,7 @@ class BundleStorage(Storage):
     extent: Extent
     dtype: DType
     byteorder: Literal["little", "big"]
+    has_checksum = True
 
     @property
     def span(self) -> Span:
@@ -189,10 +191,6 @@ class BundleStorage(Storage):
 
     def mismatch(self, name: str) -> ChecksumError:
         return self.shard.mismatch(self.span, name)
-
-    @property
-    def has_checksum(self) -> bool:
-        return True
 
     @property
     def granule(self) -> int:
@@ -223,14 +221,11 @@ class StringStorage(Storage):
     name: str
     stored: BundleStorage
     count: int
+    has_checksum = True
 
     def strings(self) -> list[bytes]:
         data = self.stored.span.read()
-        lengths, at = [], 0
-        with suppress(WireError):
-            for _ in range(self.count):
-                length, at = read_varint(data, at)
-                lengths.append(length)
+        lengths, at = string_lengths(data, self.count)
         # The CRC is not of the stored bytes: it takes each length as a uint32, or a uint64 if it needs one.
         fixed = b"".join(n.to_bytes(8 if n >> 32 else 4, self.stored.byteorder) for n in lengths)
         crc = Crc.CASTAGNOLI.of(memoryview(data)[at:], Crc.CASTAGNOLI.of(fixed))
@@ -246,10 +241,6 @@ class StringStorage(Storage):
         import numpy as np
 
         return np.array(self.strings()[start:stop], object)
-
-    @property
-    def has_checksum(self) -> bool:
-        return True
 
     @property
     def granule(self) -> int:

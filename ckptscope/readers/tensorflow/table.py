@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import cached_property
 
-from ckptscope.errors import ChecksumError, CkptscopeError, CorruptFileError, UnsupportedError
+from ckptscope.errors import AGAIN, ChecksumError, CkptscopeError, CorruptFileError, UnsupportedError
 from ckptscope.limits import MAX_HEADER_NBYTES, check_limit
-from ckptscope.readers.common.diagnose import AGAIN, explain
+from ckptscope.readers.common.diagnose import explain
 from ckptscope.readers.common.wire import WireError, read_varint
 from ckptscope.sources import MemorySource, Source, Span
 from ckptscope.sources.checksum import Crc
@@ -27,23 +27,12 @@ _MAX_KEY_RATIO = 64
 """Keys share their prefixes, but every 16th is written out whole."""
 _HEAD_NBYTES = 288 << 10
 """TensorFlow closes a block once it has 256 KiB, so its last entry starts within this many bytes."""
-_CHUNK_NBYTES = 1 << 20
 
 
 def unmask(masked: int) -> int:
     """A CRC from its stored form, which is rotated right by 15 bits and offset."""
     rotated = (masked - MASK_DELTA) & 0xFFFFFFFF
     return (rotated >> 17 | rotated << 15) & 0xFFFFFFFF
-
-
-def crc_of(span: Span) -> int:
-    crc = 0
-    buffer = memoryview(bytearray(min(span.nbytes, _CHUNK_NBYTES)))
-    for at in range(0, span.nbytes, _CHUNK_NBYTES):
-        chunk = buffer[: span.nbytes - at]
-        span.source.read_into(span.offset + at, chunk)
-        crc = Crc.CASTAGNOLI.of(chunk, crc)
-    return crc
 
 
 def is_table(source: Source) -> bool:
@@ -116,7 +105,7 @@ class Block:
 
     @cached_property
     def _is_sound(self) -> bool:
-        crc = Crc.CASTAGNOLI.of(self._trailer[:1], crc_of(self.span))
+        crc = Crc.CASTAGNOLI.of(self._trailer[:1], Crc.CASTAGNOLI.of_span(self.span))
         return crc == unmask(int.from_bytes(self._trailer[1:], "little"))
 
     def _mismatch(self) -> ChecksumError:

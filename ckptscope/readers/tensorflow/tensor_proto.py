@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -12,7 +13,7 @@ from ckptscope.limits import MAX_EXPANDED_NBYTES
 from ckptscope.model import DType, Kind, MissingStorage, RawStorage, Storage, Tensor
 from ckptscope.model.storage.base import Values
 from ckptscope.model.tensor import checked_shape
-from ckptscope.readers.common.wire import length_header
+from ckptscope.readers.common.wire import WireError, length_header, read_varint
 from ckptscope.readers.tensorflow.dtypes import dtype_of
 from ckptscope.readers.tensorflow.schema import Message, message_class, parse
 from ckptscope.sources import MemorySource, Span
@@ -101,17 +102,18 @@ def _storage(proto: Message, dtype: DType, shape: tuple[int, ...], left: Payload
     return RawStorage(content, dtype)
 
 
-def _split_strings(raw: bytes, count: int, where: str) -> list[bytes]:
-    """Layout: each string's length as a varint, then the strings."""
-    lengths: list[int] = []
-    at = length = shift = 0
-    while len(lengths) < count and at < len(raw) and shift < 35:
-        length |= (raw[at] & 0x7F) << shift
-        shift += 7
-        if raw[at] < 0x80:
+def string_lengths(raw: bytes, count: int) -> tuple[list[int], int]:
+    """The `count` varints that come before as many strings, as far as they are whole, and where they end."""
+    lengths, at = [], 0
+    with suppress(WireError):
+        for _ in range(count):
+            length, at = read_varint(raw, at)
             lengths.append(length)
-            length = shift = 0
-        at += 1
+    return lengths, at
+
+
+def _split_strings(raw: bytes, count: int, where: str) -> list[bytes]:
+    lengths, at = string_lengths(raw, count)
     if len(lengths) < count or at + sum(lengths) != len(raw):
         raise CorruptFileError(
             f"its {len(raw):,} bytes are not {count:,} strings", where=where, hint=_DAMAGED

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ckptscope.errors import ChecksumError, CkptscopeError, CorruptFileError, UnsupportedError
+from ckptscope.errors import AGAIN, ChecksumError, CkptscopeError, CorruptFileError, UnsupportedError
 from ckptscope.limits import MAX_HEADER_NBYTES, check_limit
 from ckptscope.model import DType, MissingStorage, Model, Problem, RawStorage, Storage, Tensor, TensorMap
 from ckptscope.model.storage.base import Values
@@ -19,7 +19,7 @@ from ckptscope.model.storage.strided import box_shape
 from ckptscope.model.storage.tiled import Tile, tiled
 from ckptscope.model.tensor import checked_shape
 from ckptscope.readers.common import wire
-from ckptscope.readers.common.diagnose import AGAIN, explain, problem_of
+from ckptscope.readers.common.diagnose import explain, problem_of
 from ckptscope.readers.tensorflow.dtypes import dtype_of
 from ckptscope.readers.tensorflow.files import Checkpoint, v1_shard_count
 from ckptscope.readers.tensorflow.schema import Message, parse, text
@@ -127,6 +127,8 @@ def _read_listing(source: Source, blocks: list[Block]) -> Message:
 class SavedSliceStorage(Storage):
     """One part. The checksum is its block's, which is verified once for all the parts in it."""
 
+    has_checksum = True
+
     def __init__(self, block: Block, key: bytes, dtype: DType, count: int, where: str) -> None:
         self._block = block
         self._key = key
@@ -186,10 +188,6 @@ class SavedSliceStorage(Storage):
             offset, nbytes = found[0].offset, found[0].value
         fits = nbytes == self._dtype.nbytes(self._count)
         return RawStorage(Span(source, offset, nbytes), self._dtype) if fits else None
-
-    @property
-    def has_checksum(self) -> bool:
-        return True
 
     @property
     def granule(self) -> int:

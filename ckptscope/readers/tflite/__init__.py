@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import asdict, replace
 from typing import Any
 
-from ckptscope.errors import CkptscopeError, CorruptFileError
+from ckptscope.errors import AGAIN, CkptscopeError, CorruptFileError
 from ckptscope.model import Function, Kind, Model, Role, Signature, TensorMap, Usage
-from ckptscope.readers.common.diagnose import AGAIN, explain, problem_of, zero_tail_warning
+from ckptscope.readers.common.diagnose import explain, problem_of, zero_tail_warning
 from ckptscope.readers.common.options import OpenOptions
 from ckptscope.readers.locating.signatures import is_tflite
 from ckptscope.readers.tflite.flatbuffer import FlatBuffer, Table

@@ -9,9 +9,8 @@ from __future__ import annotations
 import struct
 from typing import Any, TypeVar
 
-from ckptscope.errors import CorruptFileError
+from ckptscope.errors import AGAIN, CorruptFileError
 from ckptscope.limits import MAX_HEADER_NBYTES, check_limit
-from ckptscope.readers.common.diagnose import AGAIN
 from ckptscope.sources import Source, Span
 
 _PAGE_NBYTES = 1 << 12

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
-from ckptscope.errors import CorruptFileError, UnsupportedError
+from ckptscope.errors import AGAIN, CorruptFileError, UnsupportedError
 from ckptscope.model import (
     DecodedStorage,
     DType,
@@ -23,7 +23,7 @@ from ckptscope.model import (
 from ckptscope.model.dtypes import DTYPES, opaque
 from ckptscope.model.storage.base import Values
 from ckptscope.model.tensor import checked_shape
-from ckptscope.readers.common.diagnose import AGAIN, Diagnosis, lost_storage
+from ckptscope.readers.common.diagnose import Diagnosis, lost_storage
 from ckptscope.readers.tflite.flatbuffer import Table
 from ckptscope.readers.tflite.schema import TYPE_NAMES
 from ckptscope.sources import Source, Span

@@ -26,7 +26,6 @@ _MAX_LINK_HOPS = 8
 _MAX_TAR_HEADER_NBYTES = 1 << 20
 _VERIFIED_LOCAL_NBYTES, _VERIFIED_REMOTE_NBYTES = 256 << 20, 256 << 10
 """A zip's checksum covers a whole member, and a listing should not wait for more than this."""
-_CHUNK_NBYTES = 1 << 20
 
 
 def read_members(source: Source, kind: str, name: str) -> Members:
@@ -80,14 +79,10 @@ class _ZipFile(Source):
 
     def _verified(self) -> Source:
         check_expansion(self.size, self.member.stored_nbytes, where=self.path)
-        content, crc = self.member.open(), 0
-        if self.member.checksum and self.size <= (
-            _VERIFIED_REMOTE_NBYTES if self.is_remote else _VERIFIED_LOCAL_NBYTES
-        ):
-            for at in range(0, self.size, _CHUNK_NBYTES):
-                crc = Crc.ZIP.of(Span(content, at, min(_CHUNK_NBYTES, self.size - at)).read(), crc)
-            if crc != self.member.crc:
-                raise ChecksumError("fails the archive's checksum", where=self.path, hint=AGAIN)
+        content = self.member.open()
+        is_small = self.size <= (_VERIFIED_REMOTE_NBYTES if self.is_remote else _VERIFIED_LOCAL_NBYTES)
+        if self.member.crc and is_small and Crc.ZIP.of_span(Span(content, 0, self.size)) != self.member.crc:
+            raise ChecksumError("fails the archive's checksum", where=self.path, hint=AGAIN)
         return content
 
     def __reduce__(self) -> tuple[Any, ...]:

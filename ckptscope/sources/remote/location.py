@@ -38,16 +38,13 @@ class _LookupCache:
 class RemotePath(Location):
     url: Url
     _cache: _LookupCache = field(default_factory=_LookupCache, compare=False, repr=False)
+    is_remote = True
 
     def __str__(self) -> str:
         return str(self.url)
 
     def __reduce__(self) -> tuple[type[RemotePath], tuple[Url]]:
         return RemotePath, (self.url,)
-
-    @property
-    def is_remote(self) -> bool:
-        return True
 
     @property
     def name(self) -> str:

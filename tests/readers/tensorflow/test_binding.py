@@ -7,7 +7,7 @@ import ckptscope
 from ckptscope.errors import CorruptFileError
 from ckptscope.model import Model, Role, Tensor, TensorMap, Usage
 from ckptscope.readers.common.roles import guess_usage
-from ckptscope.readers.tensorflow.graph_files import attach
+from ckptscope.readers.tensorflow.binding import attach
 from ckptscope.readers.tensorflow.schema import message_class
 from tests.readers.tensorflow.graph_text import node, read_text, saver, variable
 from tests.support import copy_of, expected, path_of

@@ -12,8 +12,8 @@ import numpy as np
 from ckptscope.analysis.pairing.axes import Permutation, inverse, layouts
 from ckptscope.analysis.run.request import Inputs, resolve_feeds
 from ckptscope.errors import UnknownNameError, UsageError
-from ckptscope.model import Kind, Model, ValueType
-from ckptscope.model.graph import Dim
+from ckptscope.model import Kind, Model
+from ckptscope.model.graph import shapes_agree
 from ckptscope.model.names import plain_name
 from ckptscope.runtime.plan import MissingFeed
 
@@ -43,7 +43,7 @@ class Link:
         allowed = (
             w
             for w in (ways[layout], *ways)
-            if len(shape_a) == rank and fits([shape_a[i] for i in w], self.b.type)
+            if len(shape_a) == rank and shapes_agree([shape_a[i] for i in w], self.b.type.shape)
         )
         return next(allowed, ways[0])
 
@@ -56,17 +56,6 @@ class Link:
         for axis, dim in zip(self.permutation(len(dims), layout), theirs, strict=True):
             dims[axis] = dim if isinstance(dim, int) and not isinstance(dims[axis], int) else dims[axis]
         return replace(self.a, type=replace(self.a.type, shape=tuple(dims)))
-
-
-def fits(shape: Sequence[Dim], declared: ValueType) -> bool:
-    return declared.shape is None or (
-        len(shape) == len(declared.shape)
-        and all(
-            x == y
-            for x, y in zip(shape, declared.shape, strict=True)
-            if isinstance(x, int) and isinstance(y, int)
-        )
-    )
 
 
 def given_feeds(a: Model, b: Model, inputs: Inputs) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -117,7 +106,9 @@ def link_inputs(a: Sequence[MissingFeed], b: Sequence[MissingFeed]) -> list[Link
 def _go_together(link: Link) -> bool:
     kinds = {feed.type.dtype.kind for feed in (link.a, link.b) if feed.type.dtype}
     shape = link.a.type.shape
-    is_shaped = shape is None or fits([shape[axis] for axis in link.permutation(len(shape), 0)], link.b.type)
+    is_shaped = shape is None or shapes_agree(
+        [shape[axis] for axis in link.permutation(len(shape), 0)], link.b.type.shape
+    )
     return is_shaped and (len(kinds) < 2 or kinds == {Kind.INT, Kind.UINT})
 
 
@@ -134,7 +125,7 @@ def share_feeds(
             ours[link.a.name] = theirs[link.b.name] = y if x is None else x
             continue
         # One value under a name that both know is in the layout of whichever it fits.
-        is_for_a = x is not None and (y is None or fits(np.shape(x), link.a.type))
+        is_for_a = x is not None and (y is None or shapes_agree(np.shape(x), link.a.type.shape))
         value = np.asarray(x if is_for_a else y)
         way = link.permutation(value.ndim, layout)
         is_one_value = x is None or y is None or x is y or link.a.name == link.b.name
@@ -148,7 +139,7 @@ def share_feeds(
 
 def _reshaped(value: Any, to: MissingFeed, source: MissingFeed) -> Any:
     """A model that takes images as rows gets them so."""
-    if fits(value.shape, to.type):
+    if shapes_agree(value.shape, to.type.shape):
         return value
     dims = [dim if isinstance(dim, int) else -1 for dim in to.type.shape or ()]
     fixed = abs(math.prod(dims))
