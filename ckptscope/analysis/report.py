@@ -54,6 +54,8 @@ def simplified(value: Any) -> Any:
         return [value.real, value.imag]
     if isinstance(value, Mapping):
         return dict(value)
+    if hasattr(value, "json"):
+        return value.json()
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -20,8 +20,7 @@ from ckptscope.model import Model
 from ckptscope.readers import AmbiguousModelError
 
 if TYPE_CHECKING:
-    from ckptscope.analysis.diff.weights import PairBy
-    from ckptscope.tui.workspace import Workspace
+    from ckptscope.tui.workspace import Comparison, Workspace
 
 EXAMPLES = ("ckptscope browse model-330000", "ckptscope model.onnx", "ckptscope")
 _THREAD_TURN_SECONDS = 0.001
@@ -53,22 +52,12 @@ def browse(
             _run_browser(partial(workspace, partial(opener, chosen)))
 
 
-def browse_diff(
-    a: Model,
-    b: Model,
-    match: Sequence[str] | None,
-    pairing: PairBy,
-    rtol: float,
-    atol: float,
-    *,
-    follow_links: bool,
-) -> None:
+def browse_diff(a: Model, comparison: Comparison, *, follow_links: bool) -> None:
     """`diff A B -i`. The other views show A."""
     if not _has_terminal():
-        raise _no_terminal(command_line("diff", a.path, b.path))
-    from ckptscope.tui.workspace import Comparison, Workspace
+        raise _no_terminal(command_line("diff", a.path, comparison.other.path))
+    from ckptscope.tui.workspace import Workspace
 
-    comparison = Comparison(b, match, pairing, rtol, atol)
     _run_browser(lambda: Workspace(a, follow_links=follow_links, comparison=comparison), "diff")
 
 

@@ -66,8 +66,7 @@ def check(
     ):
         health = check_model(opened, restore_into=target, scanner=scanner)
     plan = health.restoration
-    for text in plan.notes if plan else ():
-        note(text)
+    note(*plan.notes if plan else ())
     if as_json:
         print_json(health.json())
     else:

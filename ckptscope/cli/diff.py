@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from enum import StrEnum
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -39,21 +38,16 @@ EXAMPLES = (
 )
 
 
-class PairBy(StrEnum):
-    NAME = "name"
-    AUTO = "auto"
-
-
 def diff(
     a: Annotated[str, typer.Argument(metavar="A", help="The model to compare from.", show_default=False)],
     b: Annotated[str, typer.Argument(metavar="B", help="The model to compare to.", show_default=False)],
     match: MatchOption = None,
     pair: Annotated[
-        PairBy,
+        Literal["name", "auto"],
         typer.Option(
             "--pair", metavar="name|auto", help="With auto, pair by content too, through transposes."
         ),
-    ] = PairBy.NAME,
+    ] = "name",
     run: Annotated[
         bool, typer.Option("--run", help="Run both, and find the first layer whose output differs.")
     ] = False,
@@ -101,8 +95,11 @@ def diff(
     with _open(a, graph, follow_links) as ours, _open(b, graph, follow_links) as theirs:
         if interactive:
             from ckptscope.cli.browse import browse_diff
+            from ckptscope.tui.workspace import Comparison
 
-            browse_diff(ours, theirs, match, pair.value, rtol or 0, atol or 0, follow_links=follow_links)
+            browse_diff(
+                ours, Comparison(theirs, match, pair, rtol or 0, atol or 0), follow_links=follow_links
+            )
             return
         result: RunDiff | WeightsDiff
         if run:
@@ -132,7 +129,7 @@ def diff(
                     ours,
                     theirs,
                     match=match,
-                    pairing=pair.value,
+                    pairing=pair,
                     rtol=rtol or 0,
                     atol=atol or 0,
                     scanner=scanner,

@@ -79,7 +79,9 @@ def export(
         if dry_run:
             _dry_run(plan, force=force)
         else:
-            _write(plan, force=force)
+            with progress_bar("Exporting") as on_progress:
+                notes = write_export(plan, force=force, on_progress=on_progress)
+            note(*notes)
         if as_json:
             print_json(plan.json(dry_run=dry_run))
         else:
@@ -94,10 +96,3 @@ def _dry_run(plan: Plan, *, force: bool) -> None:
         plan.target.check(force=force)
     except UsageError as error:
         warning(error.summary, error.hint)
-
-
-def _write(plan: Plan, *, force: bool) -> None:
-    with progress_bar("Exporting") as on_progress:
-        notes = write_export(plan, force=force, on_progress=on_progress)
-    for text in notes:
-        note(text)

@@ -134,8 +134,7 @@ def _name_needed(model: Model) -> UsageError:
 def _save(tensor: Tensor, path: str, model: Model, *, force: bool) -> None:
     with progress_bar("Saving") as on_progress:
         notes = save_tensor(tensor, path, force=force, inputs=model.sources, on_progress=on_progress)
-    for text in (*notes, f"saved {tensor.name} to {path}"):
-        note(text)
+    note(*notes, f"saved {tensor.name} to {path}")
 
 
 def _json_values(tensor: Tensor, show_all: bool) -> Any:

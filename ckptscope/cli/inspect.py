@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from enum import StrEnum
 from itertools import chain
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +10,7 @@ import typer
 
 from ckptscope.analysis.inspect.entries import entries_of, matching, totals_by_role
 from ckptscope.analysis.inspect.report import Listing
-from ckptscope.analysis.inspect.scopes import Scope, scope_tree
+from ckptscope.analysis.inspect.scopes import Order, Scope, scope_tree
 from ckptscope.cli.opening import open_chosen
 from ckptscope.cli.options import (
     FollowLinksFlag,
@@ -53,18 +52,13 @@ _TOLERATED_ROWS = 80
 _MAX_ERRORS = 5
 
 
-class Sort(StrEnum):
-    NAME = "name"
-    SIZE = "size"
-
-
 def inspect(
     model: ModelArgument = None,
     match: MatchOption = None,
     depth: Annotated[
         int | None, typer.Option("--depth", metavar="N", min=1, help="Show only N levels of scopes.")
     ] = None,
-    sort: Annotated[Sort, typer.Option("--sort", help="The order within each scope.")] = Sort.NAME,
+    sort: Annotated[Order, typer.Option("--sort", help="The order within each scope.")] = "name",
     with_stats: Annotated[
         bool, typer.Option("--stats", help="Read the tensors, for their statistics.")
     ] = False,
@@ -87,11 +81,11 @@ def inspect(
         return
     with open_chosen(model, model_option, graph=graph, follow_links=follow_links) as opened:
         entries = entries_of(opened)
-        tree = scope_tree(matching(entries, match), sort.value)
+        tree = scope_tree(matching(entries, match), sort)
         if match and not tree.children:
             note_no_match(match)
         stats = _read_stats(tree, jobs, scheduler, distribution=as_json) if with_stats else None
-    listing = Listing(opened, entries, tree, sort.value, stats)
+    listing = Listing(opened, entries, tree, sort, stats)
     if as_json:
         print_json(listing.json())
     else:

@@ -32,8 +32,7 @@ def open_chosen(
     notes = list(model.notes)
     if argument is None and option is None and not any(model.path in text for text in notes):
         notes.append(f"opened {model.path}" + ("" if path == os.curdir else ", from $CKPTSCOPE_MODEL"))
-    for text in notes:
-        note(text)
+    note(*notes)
     return model
 
 

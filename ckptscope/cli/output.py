@@ -105,8 +105,9 @@ def write(text: str) -> None:
         raise AccessError(f"cannot write the output: {error.strerror}") from error
 
 
-def note(message: str) -> None:
-    _tell(dim("note:"), message)
+def note(*messages: str) -> None:
+    for message in messages:
+        _tell(dim("note:"), message)
 
 
 def note_no_match(globs: Iterable[str]) -> None:

@@ -145,5 +145,4 @@ def _save(report: RunReport, path: str, *, force: bool, inputs: Inputs) -> None:
         )
     with atomic_file(path, force=force, inputs=inputs) as file:
         notes = write_npz(file, (output.tensor for output in report.outputs))
-    for text in (*notes, f"saved {plural(len(report.outputs), 'array')} to {path}"):
-        note(text)
+    note(*notes, f"saved {plural(len(report.outputs), 'array')} to {path}")

@@ -59,8 +59,7 @@ def chosen_inputs(
 
 def note_choices(notes: Iterable[str], random_inputs: Iterable[RandomInput]) -> None:
     """Say what a run chose on the user's behalf."""
-    for text in (*notes, *(f"random input {random_input_text(item)}" for item in random_inputs)):
-        note(text)
+    note(*notes, *(f"random input {random_input_text(item)}" for item in random_inputs))
 
 
 def named_values(option: str, texts: list[str] | None, example: str) -> dict[str, str]:

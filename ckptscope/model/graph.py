@@ -85,6 +85,10 @@ class ValueType:
     element: ValueType | None = None
     """What a sequence, optional or map holds."""
 
+    @property
+    def is_known(self) -> bool:
+        return self.container is not None or not (self.dtype is None or self.shape is None)
+
 
 @dataclass(frozen=True, slots=True)
 class Shape:

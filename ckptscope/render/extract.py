@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
+from ckptscope.analysis.graph.ports import Port
 from ckptscope.render.graph.overview import type_cells
 from ckptscope.render.layout.columns import columns
 from ckptscope.render.layout.lines import Line, bold, dim, indented
 from ckptscope.render.layout.numbers import format_bytes
 from ckptscope.render.layout.text import plural
 from ckptscope.transforms.extract.plan import Part
-from ckptscope.transforms.extract.port_types import Port
 
 _ORIGINS = {"given": "as given", "file": "", "inference": "by shape inference", "trial": "by a trial run"}
 
@@ -23,4 +23,4 @@ def extract_lines(part: Part) -> Iterator[Line]:
 
 
 def _row(side: str, port: Port) -> list[Line]:
-    return [dim(side), port.name, *type_cells(port.type), dim(_ORIGINS[port.origin])]
+    return [dim(side), port.name, *type_cells(port.type), dim(_ORIGINS[port.note])]

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import TypeAlias
 
 from ckptscope.model import Node
+from ckptscope.progress import OnProgress
 from ckptscope.runtime.arrays import HostArray, Value, is_array
 from ckptscope.runtime.backend import Backend
 from ckptscope.runtime.state import Cell
@@ -53,3 +55,20 @@ class NodeEvent:
 
 Observer: TypeAlias = Callable[[NodeEvent], None]
 """Called after each node that is not dead. An exception from it ends the run, and reaches the caller."""
+
+
+def all_of(*observers: Observer | None) -> Observer | None:
+    """One that tells each of these in turn; None if there are none."""
+    given = list(filter(None, observers))
+
+    def tell_each(event: NodeEvent) -> None:
+        for observer in given:
+            observer(event)
+
+    return tell_each if given else None
+
+
+def progress_observer(on_progress: OnProgress | None, total: int) -> Observer | None:
+    """One that reports the nodes done. It stays below the total, as a loop runs its nodes more than once."""
+    done = count(1)
+    return None if on_progress is None else lambda event: on_progress(min(next(done), total - 1), total)

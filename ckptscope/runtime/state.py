@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -63,27 +64,20 @@ class Cell(Handle):
         return self.read()
 
 
+@dataclass(eq=False)
 class SessionState:
-    def __init__(
-        self,
-        model: Model,
-        backend: Backend,
-        *,
-        init: bool,
-        seed: int,
-        max_iterations: int,
-        keep_constants: bool,
-    ) -> None:
-        self.model = model
-        self.backend = backend
-        self.init = init
-        """Whether what the checkpoint lacks starts as it would in a new training run."""
-        self.variables = {variable.name: variable for variable in model.variables}
-        self.seed = seed
-        self.max_iterations = max_iterations
+    model: Model
+    backend: Backend
+    init: bool
+    """Whether what the checkpoint lacks starts as it would in a new training run."""
+    seed: int
+    max_iterations: int
+    keep_constants: bool
+
+    def __post_init__(self) -> None:
+        self.variables = {variable.name: variable for variable in self.model.variables}
         self.resources: dict[Any, Any] = {}
         """Whatever ops keep between runs, such as tables, under keys of their choosing."""
-        self._keep_constants = keep_constants
         self._constants: dict[Tensor, Array] = {}
         self._cells: dict[str, Cell] = {}
 
@@ -104,7 +98,7 @@ class SessionState:
 
     def constant(self, tensor: Tensor) -> Array:
         """A stored tensor's values, read and uploaded once."""
-        if not self._keep_constants and tensor.size > 1024:
+        if not self.keep_constants and tensor.size > 1024:
             return self.backend.place(_frozen(tensor.numpy()))
         if tensor not in self._constants:
             self._constants[tensor] = self.backend.keep(_frozen(tensor.numpy()))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ckptscope.analysis.scan.scanner import Blocks, Reducer
-from ckptscope.analysis.stats.moments import measure, real_values
+from ckptscope.analysis.stats.moments import count_and_first, measure, real_values
 from ckptscope.model.storage.base import Values
 
 _SIGN_AND_MAGNITUDE = frozenset(
@@ -29,10 +29,6 @@ class Count:
         self.count += count
         if self.first is None:
             self.first = first
-
-    def add_where(self, mask: Values, start: int) -> None:
-        if count := int(np.count_nonzero(mask)):
-            self.add(count, start + int(mask.argmax()))
 
 
 @dataclass(slots=True)
@@ -71,7 +67,7 @@ class Screen(Reducer[Screening]):
         else:
             _add_non_finite(found, real_values(block), start)
         if self.counts_negatives and (not is_finite or min(one, other) < 0):
-            found.negative.add_where(real_values(block) < 0, start)
+            found.negative.add(*count_and_first(real_values(block) < 0, start))
 
     def merge(self, earlier: Screening, later: Screening) -> Screening:
         earlier.nan.add(later.nan.count, later.nan.first)

@@ -46,9 +46,7 @@ class WeightsDiff(Judged):
         is_unmatched = any(item.matters for item in (*self.only_a, *self.only_b))
         return is_changed or is_unmatched or (self.graph is not None and not self.graph.equal)
 
-    @property
-    def equal(self) -> bool:
-        return self.passes
+    equal = Judged.passes
 
     @property
     def has_whole_graphs(self) -> bool:

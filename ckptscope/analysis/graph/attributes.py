@@ -6,6 +6,7 @@ from ckptscope.errors import CkptscopeError
 from ckptscope.model import AttributeRef, DType, FunctionRef, Graph, Shape, Tensor, ValueType
 
 MAX_VALUES = 16
+"""A larger tensor is shown by its type and shape, and a longer list is cut."""
 
 
 def type_name(declared: ValueType) -> str | None:

@@ -32,7 +32,7 @@ class Body:
     """With the prefix."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Overview:
     dialect: Dialect
     opsets: Mapping[str, int]
@@ -49,24 +49,8 @@ class Overview:
     """Outermost first, and at most a thousand."""
 
     def json(self) -> dict[str, Any]:
-        return {
-            "dialect": self.dialect,
-            "opsets": self.opsets,
-            "nodes": self.nodes,
-            "ops": self.ops,
-            "devices": self.devices,
-            "parts": self.parts,
-            "inputs": [port.json() for port in self.inputs],
-            "outputs": [port.json() | {"declared": port.is_declared} for port in self.outputs],
-            "signatures": {
-                name: {
-                    "inputs": {key: port.json() for key, port in ports.inputs.items()},
-                    "outputs": {key: port.json() for key, port in ports.outputs.items()},
-                }
-                for name, ports in self.signatures.items()
-            },
-            "functions": self.functions,
-            "bodies": self.bodies,
+        return vars(self) | {
+            "outputs": [port.json() | {"declared": port.is_declared} for port in self.outputs]
         }
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ckptscope.analysis.pairing.axes import Dims, Permutation, ways_to
+from ckptscope.analysis.pairing.engine import grouped
 from ckptscope.model.storage.base import Values
 
 _MARGIN = 0.6
@@ -40,11 +41,11 @@ def mutually_nearest(a: Samples, b: Samples) -> list[tuple[str, str]]:
 
 
 def _clear_favourites(a: Samples, b: Samples) -> Iterator[tuple[str, str]]:
-    groups = _by_shape(b)
+    groups = grouped(b, lambda key: b[key].shape)
     others = [key for keys in groups.values() for key in keys]
     rows_b = {shape: _rows([b[key].values for key in keys]) for shape, keys in groups.items()}
     step = max(_CHUNK_SIZE // len(others), 1)
-    for shape, keys in _by_shape(a).items():
+    for shape, keys in grouped(a, lambda key: a[key].shape).items():
         for first in range(0, len(keys), step):
             chunk = keys[first : first + step]
             samples = [a[key].values for key in chunk]
@@ -63,13 +64,6 @@ def _reach(sample: Values) -> float:
     values = sample.astype(np.float64)
     spread, size = float(np.linalg.norm(values - values.mean())), float(np.linalg.norm(values))
     return max(spread * min(0.7, values.size / 32), size / 256)
-
-
-def _by_shape(samples: Samples) -> Mapping[Dims, list[str]]:
-    groups: dict[Dims, list[str]] = {}
-    for key, sample in samples.items():
-        groups.setdefault(sample.shape, []).append(key)
-    return groups
 
 
 def _rows(samples: Sequence[Values]) -> Values:

@@ -12,7 +12,7 @@ from ckptscope.analysis.run.non_finite import NonFiniteFinder
 from ckptscope.analysis.run.outputs import Output, outputs_of
 from ckptscope.analysis.run.random_inputs import RandomInput, with_random_inputs
 from ckptscope.analysis.run.report import RunReport
-from ckptscope.analysis.run.request import Fetch, RunRequest, resolve_feeds, resolve_fetch
+from ckptscope.analysis.run.request import Fetch, RunRequest, default_outputs, resolve_feeds, resolve_fetch
 from ckptscope.analysis.run.trace import Tracer
 from ckptscope.errors import CkptscopeError, NodeError, UnknownNameError, UsageError, quote_names
 from ckptscope.model import Model, Variable
@@ -20,7 +20,7 @@ from ckptscope.model.names import resolve
 from ckptscope.progress import OnProgress
 from ckptscope.runtime.arrays import HostArray
 from ckptscope.runtime.backend import open_backend
-from ckptscope.runtime.observer import NodeEvent, Observer
+from ckptscope.runtime.observer import all_of, progress_observer
 from ckptscope.runtime.session import Session, prepare
 
 
@@ -49,8 +49,6 @@ class _Runner:
     def run(self) -> RunReport:
         session, inputs = self._session(), self.request.inputs
         missing = prepare(session, self.names, self.feeds).findings.missing_feeds if inputs.random else []
-        if inputs.dims and not inputs.random:
-            raise UsageError("`dim=` sizes random inputs only", hint="Add `random_inputs=`, or leave it out.")
         try:
             return with_random_inputs(
                 self.model, missing, self._attempt, given=self.feeds, dims=inputs.dims, seed=inputs.seed
@@ -82,13 +80,7 @@ class _Runner:
             return []
         if self.signature is not None:
             return list(self.signature.outputs)
-        from ckptscope.analysis.graph.ports import likely_outputs
-
-        ports = likely_outputs(self.model)
-        if not ports:
-            raise UsageError(
-                "has no likely output", where=self.model.path, hint="Name a tensor with `fetch=`."
-            )
+        ports = default_outputs(self.model)
         if ports[0].is_declared:
             return [port.name for port in ports]
         self.notes.append(f"fetching {ports[0].name}, the likeliest output; `fetch=` names another")
@@ -121,8 +113,9 @@ class _Runner:
         tracer = Tracer() if request.trace else None
         finder = NonFiniteFinder(self.model, feeds) if request.first_nan else None
         report.non_finite = None if finder is None else finder.result
-        observers = [tracer, finder, self._progress(report.node_count * request.steps)]
-        observer = _all_of([each for each in observers if each is not None])
+        observer = all_of(
+            tracer, finder, progress_observer(self.on_progress, report.node_count * request.steps)
+        )
         started = perf_counter()
         try:
             while report.steps < request.steps:
@@ -143,18 +136,6 @@ class _Runner:
         if request.expected is not None:
             report.comparisons = self._compare(report)
         return report
-
-    def _progress(self, total: int) -> Observer | None:
-        on_progress, done = self.on_progress, 0
-        if on_progress is None:
-            return None
-
-        def count(event: NodeEvent) -> None:
-            nonlocal done
-            done += 1
-            on_progress(min(done, total - 1), total)  # A loop runs its nodes more than once.
-
-        return count
 
     def _outputs(self, values: Sequence[Any], notes: list[str]) -> list[Output]:
         outputs = []
@@ -201,11 +182,3 @@ def _values_now(session: Session, variables: Sequence[Variable]) -> Iterator[tup
             yield variable, values[variable.name]
         except CkptscopeError:  # It has no value yet; if the run needs one, the run says so.
             continue
-
-
-def _all_of(observers: Sequence[Observer]) -> Observer | None:
-    def tell_each(event: NodeEvent) -> None:
-        for observer in observers:
-            observer(event)
-
-    return tell_each if observers else None

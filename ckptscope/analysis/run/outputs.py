@@ -11,6 +11,7 @@ import numpy as np
 from ckptscope.analysis.run.request import Fetch
 from ckptscope.analysis.stats.describe import Stats, stats
 from ckptscope.analysis.values.selection import select_part
+from ckptscope.escaping import text_of
 from ckptscope.model import Tensor
 from ckptscope.runtime.session import Iterations
 
@@ -37,9 +38,7 @@ def outputs_of(fetch: Fetch, value: Any) -> Iterator[Output]:
 
 def _arrays(name: str, value: Any) -> Iterator[tuple[str, Any, str]]:
     if isinstance(value, dict):
-        keys = ", ".join(
-            key.decode(errors="backslashreplace") if isinstance(key, bytes) else str(key) for key in value
-        )
+        keys = ", ".join(text_of(key) if isinstance(key, bytes) else str(key) for key in value)
         yield name, np.array(list(value.values())), f"the last axis is a map's keys: {keys}"
     elif isinstance(value, list):
         items = [item for number, part in enumerate(value) for item in _arrays(f"{name}/{number}", part)]

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ckptscope.analysis.graph.ports import Port, likely_outputs
 from ckptscope.analysis.run.expectation import DEFAULT_ATOL, DEFAULT_RTOL
 from ckptscope.analysis.run.feed_values import parse_feed
-from ckptscope.analysis.values.selection import parse_index, split_index
-from ckptscope.errors import UnknownNameError, UsageError
+from ckptscope.analysis.values.selection import find_indexed, parse_index
+from ckptscope.errors import UsageError
 from ckptscope.model import Model, Signature
 from ckptscope.runtime.arrays import HostArray
-from ckptscope.runtime.session import DEFAULT_MAX_ITERATIONS
+from ckptscope.runtime.plan import MissingFeed
+from ckptscope.runtime.session import DEFAULT_MAX_ITERATIONS, Session, prepare
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,10 @@ class Inputs:
     seed: int = 0
     dims: Mapping[str, int] = field(default_factory=dict)
     signature: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.dims and not self.random:
+            raise UsageError("`dim=` sizes random inputs only", hint="Add `random_inputs=`, or leave it out.")
 
 
 @dataclass(frozen=True)
@@ -60,14 +66,7 @@ class Fetch:
 
 def resolve_fetch(model: Model, signature: Signature | None, text: str) -> Fetch:
     """A tensor, an operation or an output's key, with an optional numpy index."""
-    name, index = text, None
-    try:
-        address = model.address(name, signature)
-    except UnknownNameError:
-        name, index = split_index(text)
-        if index is None:
-            raise
-        address = model.address(name, signature)
+    address, name, index = find_indexed(text, lambda name: model.address(name, signature))
     is_key = signature is not None and (name in signature.outputs or name in signature.inputs)
     return Fetch(
         text, address.name if is_key else name, address.name, None if index is None else parse_index(index)
@@ -88,3 +87,22 @@ def resolve_feeds(model: Model, inputs: Inputs) -> dict[str, Any]:
                 value = parse_feed(name, value, address.type)
             feeds[address.name] = value
     return feeds
+
+
+def default_outputs(model: Model) -> list[Port]:
+    """The likely outputs, of which a run without fetches needs one."""
+    if ports := likely_outputs(model):
+        return ports
+    raise UsageError("has no likely output", where=model.path, hint="Name a tensor with `fetch=`.")
+
+
+def needed_feeds(model: Model, fetch: str) -> list[MissingFeed]:
+    """What must be fed before a tensor can be computed."""
+    name = resolve_fetch(model, model.signature(None), fetch).name
+    return in_input_order(model, prepare(Session(model), [name]).findings.missing_feeds)
+
+
+def in_input_order(model: Model, feeds: Iterable[MissingFeed]) -> list[MissingFeed]:
+    """The graph's own inputs in its order, and then the others."""
+    places = {name: at for at, name in enumerate(model.require_graph().inputs)}
+    return sorted(feeds, key=lambda feed: places.get(feed.name, len(places)))

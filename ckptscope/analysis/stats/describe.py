@@ -149,10 +149,4 @@ def _finished(tensor: Tensor, partial: _Partial) -> Stats:
 
 def position_of(flat: int | None, shape: tuple[int, ...]) -> Position | None:
     """The index, axis by axis, of a flat index in C order."""
-    if flat is None:
-        return None
-    position = []
-    for size in reversed(shape):
-        flat, at = divmod(flat, size)
-        position.append(at)
-    return tuple(reversed(position))
+    return None if flat is None else tuple(map(int, np.unravel_index(flat, shape)))

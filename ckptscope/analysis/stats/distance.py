@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -73,20 +73,13 @@ class Distance:
 
     def extend(self, later: Distance) -> None:
         """Add the values that come after these."""
-        self.count += later.count
-        self.changed += later.changed
-        self.beyond_tolerance += later.beyond_tolerance
-        self.beyond_cast += later.beyond_cast
-        self.became_nan += later.became_nan
-        self.became_inf += later.became_inf
-        self.became_finite += later.became_finite
-        self.finite += later.finite
-        self.squares_a += later.squares_a
-        self.squares_b += later.squares_b
-        self.squares_apart += later.squares_apart
-        self.products += later.products
+        for name in _SUMS:
+            setattr(self, name, getattr(self, name) + getattr(later, name))
         if later.largest > self.largest:
             self.largest, self.largest_at = later.largest, later.largest_at
+
+
+_SUMS = [field.name for field in fields(Distance) if field.name not in ("largest", "largest_at")]
 
 
 def check_tolerances(*tolerances: float | None) -> None:

@@ -86,8 +86,8 @@ def measure(values: Values, start: int) -> tuple[Moments, Values]:
     finite = values
     if not (math.isfinite(values[low_at]) and math.isfinite(values[high_at])):
         is_nan, is_inf = np.isnan(values), np.isinf(values)
-        moments.nan, moments.first_nan = _count_and_first(is_nan, start)
-        moments.inf, moments.first_inf = _count_and_first(is_inf, start)
+        moments.nan, moments.first_nan = count_and_first(is_nan, start)
+        moments.inf, moments.first_inf = count_and_first(is_inf, start)
         kept = np.flatnonzero(~(is_nan | is_inf))
         finite = values[kept]
         if not len(finite):
@@ -101,7 +101,7 @@ def measure(values: Values, start: int) -> tuple[Moments, Values]:
     return moments, finite
 
 
-def _count_and_first(mask: Values, start: int) -> tuple[int, int | None]:
+def count_and_first(mask: Values, start: int) -> tuple[int, int | None]:
     count = int(np.count_nonzero(mask))
     return count, start + int(mask.argmax()) if count else None
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import ast
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ckptscope.errors import BadIndexError, UnknownNameError
 from ckptscope.model import ArrayStorage, Model, Storage, Tensor
 from ckptscope.model.storage.indexing import selected_shape, touched_box
+
+_T = TypeVar("_T")
 
 
 class Selection(NamedTuple):
@@ -21,17 +24,22 @@ class Selection(NamedTuple):
 
 
 def select(model: Model, text: str) -> Selection:
-    """A name with an optional numpy index. A name that itself ends in brackets wins."""
+    """A name with an optional numpy index."""
+    source, _, index = find_indexed(text, lambda name: find_tensor(model, name))
+    if index is None:
+        return Selection(source, source, skips_checksum=False)
+    return select_part(source, parse_index(index), f"{source.name}[{index}]")
+
+
+def find_indexed(text: str, find: Callable[[str], _T]) -> tuple[_T, str, str | None]:
+    """What `name[index]` names, with that name and any index. A name that itself ends in brackets wins."""
     try:
-        tensor = find_tensor(model, text)
+        return find(text), text, None
     except UnknownNameError:
         name, index = split_index(text)
         if index is None:
             raise
-    else:
-        return Selection(tensor, tensor, skips_checksum=False)
-    source = find_tensor(model, name)
-    return select_part(source, parse_index(index), f"{source.name}[{index}]")
+    return find(name), name, index
 
 
 def find_tensor(model: Model, name: str) -> Tensor:

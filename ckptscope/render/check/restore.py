@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from ckptscope.analysis.check.restore.plan import Pair, Restoration
-from ckptscope.analysis.pairing.engine import Item
+from ckptscope.analysis.pairing.engine import Item, grouped
 from ckptscope.escaping import command_line, shell_word
 from ckptscope.model import Role
 from ckptscope.render.layout.columns import columns, wrapped
-from ckptscope.render.layout.lines import Line, bad, bold, dim, good, indented, sections, warn
+from ckptscope.render.layout.lines import Line, bad, dim, good, sections, titled, warn
 from ckptscope.render.layout.numbers import format_shape
 from ckptscope.render.layout.text import joined, listed, plural
 
@@ -33,16 +33,16 @@ def restore_report(plan: Restoration, width: int, *, is_folded: bool = False) ->
     doubts = dict.fromkeys(pair.doubt for pair in plan.renamed if pair.doubt)
     return sections(
         _conclusion(plan, width),
-        _group(bold("Renamed"), _rename_rows(sure, most)),
+        titled("Renamed", _rename_rows(sure, most)),
         *(
-            _group(
-                warn(f"Guessed: {doubt}"), _rename_rows([p for p in plan.renamed if p.doubt == doubt], most)
+            titled(
+                f"Guessed: {doubt}", _rename_rows([p for p in plan.renamed if p.doubt == doubt], most), warn
             )
             for doubt in doubts
         ),
-        _group(bold("Stored with another shape or type"), _table(list(map(_mismatch_row, mismatches)), most)),
-        _group(bold("Missing from the checkpoint"), _item_rows(plan.missing, plan, most)),
-        _group(bold("Unused by the graph"), _item_rows(plan.unused, plan, most)),
+        titled("Stored with another shape or type", _table(list(map(_mismatch_row, mismatches)), most)),
+        titled("Missing from the checkpoint", _item_rows(plan.missing, plan, most)),
+        titled("Unused by the graph", _item_rows(plan.unused, plan, most)),
         _advice(plan, width),
     )
 
@@ -99,11 +99,6 @@ def _counted(items: Iterable[Item]) -> str:
     return joined(plural(count, noun) for noun, count in Counter(map(_noun, items)).most_common())
 
 
-def _group(title: Line, rows: Iterable[Line]) -> Iterator[Line]:
-    for at, row in enumerate(indented(rows)):
-        yield from (row,) if at else (title, row)
-
-
 def _table(rows: Sequence[Sequence[Line]], most: int | None) -> Iterator[Line]:
     yield from columns(rows[:most])
     if most is not None and len(rows) > most:
@@ -138,11 +133,8 @@ def _item_rows(items: Sequence[Item], plan: Restoration, most: int | None) -> It
 
 
 def _slot_lines(items: Sequence[Item]) -> Iterator[Line]:
-    slots: dict[str, list[str]] = {}
-    for item in items:
-        if item.owner is not None:
-            slots.setdefault(_noun(item), []).append(item.name)
-    return ([plural(len(names), noun), dim(f", such as {names[0]}")] for noun, names in slots.items())
+    slots = grouped((item for item in items if item.owner is not None), _noun)
+    return ([plural(len(each), noun), dim(f", such as {each[0].name}")] for noun, each in slots.items())
 
 
 def _advice(plan: Restoration, width: int) -> Iterator[Line]:

@@ -10,6 +10,7 @@ from ckptscope.analysis.diff.unpaired import Unpaired
 from ckptscope.analysis.diff.weights import WeightsDiff
 from ckptscope.analysis.inspect.scopes import Scope, scope_tree
 from ckptscope.analysis.pairing.axes import Permutation, identity, ways_to
+from ckptscope.analysis.pairing.engine import grouped
 from ckptscope.analysis.pairing.side import is_weight
 from ckptscope.analysis.stats.distance import Distance
 from ckptscope.model import Model, Role
@@ -95,9 +96,7 @@ def _agreeing(count: int, verb: str) -> str:
 
 
 def _findings(diff: WeightsDiff) -> Iterator[str]:
-    groups: dict[Status, list[Pair]] = {status: [] for status in Status}
-    for pair in diff.pairs:
-        groups[pair.status].append(pair)
+    groups = grouped(diff.pairs, lambda pair: pair.status)
     for status, verb, rest in (
         (Status.NON_FINITE, "became", "NaN or Inf"),
         (Status.TRANSPOSED, "is", "stored the wrong way round"),
@@ -107,10 +106,10 @@ def _findings(diff: WeightsDiff) -> Iterator[str]:
         (Status.RESCALED, "has", "other scales or zero points"),
         (Status.ROUNDED, "differs", "only by rounding to a narrower type"),
     ):
-        if pairs := groups[status]:
+        if pairs := groups.get(status):
             subject = joined(p.a.name for p in pairs) if len(pairs) < 3 else plural(len(pairs), "tensor")
             yield f"{subject} {_agreeing(len(pairs), verb)} {rest}"
-    changed = groups[Status.CHANGED]
+    changed = groups.get(Status.CHANGED, [])
     # A step counter that moved is the least of the news.
     remarks = [_change_phrase(changed, len(diff.pairs)), _one_sided_phrase(diff)]
     yield from filter(None, remarks if any(is_weight(pair.a) for pair in changed) else remarks[::-1])
@@ -158,9 +157,7 @@ def _advice(diff: WeightsDiff) -> Iterator[str]:
 def _table(pairs: Sequence[Pair], width: int | None) -> Iterator[Line]:
     if not pairs:
         return
-    by_key: dict[str, list[Pair]] = {}
-    for pair in pairs:
-        by_key.setdefault(pair.a.tensor.name, []).append(pair)
+    by_key = grouped(pairs, lambda pair: pair.a.tensor.name)
     root = scope_tree([group[0].a for group in by_key.values()])
     header = ["name", "in B" if any(map(_is_renamed, pairs)) else "", "shape", *FIGURES]
     rows = list(_rows(root, by_key, ""))
@@ -238,7 +235,10 @@ def pair_remark(pair: Pair) -> Piece:
             return bad(non_finite_text(distance))
         case Status.TRANSPOSED:
             rule = f"{pair.used_by} expects it" if pair.used_by else "the other matrices are"
-            return bad(f"matches {_way_text(pair.permutation)}, but {rule} {_way_text(pair.expected)}")
+            found, expected = (
+                transposition(way, "untransposed") for way in (pair.permutation, pair.expected)
+            )
+            return bad(f"matches {found}, but {rule} {expected}")
         case Status.MISPLACED:
             return bad(f"matches, but {pair.used_by} uses it in another place")
         case Status.SHAPE:
@@ -263,15 +263,11 @@ def non_finite_text(distance: Distance) -> str:
     return ", ".join(f"{plural(count, 'value')} became {what}" for what, count in counts.items() if count)
 
 
-def _way_text(permutation: Permutation | None) -> str:
+def transposition(permutation: Permutation | None, otherwise: str = "") -> str:
+    """`otherwise` is for axes that keep their order."""
     if not permutation or permutation == identity(len(permutation)):
-        return "untransposed"
+        return otherwise
     return "transposed" if len(permutation) == 2 else f"transposed {format_shape(permutation)}"
-
-
-def transposition(permutation: Permutation | None) -> str:
-    """Empty where the axes keep their order."""
-    return "" if not permutation or permutation == identity(len(permutation)) else _way_text(permutation)
 
 
 def _how_stored(pair: Pair) -> list[str]:

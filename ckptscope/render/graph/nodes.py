@@ -1,4 +1,4 @@
-"""One node, or all nodes of an op, as text and as JSON."""
+"""One node, or all nodes of an op, as text."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -13,7 +13,6 @@ from ckptscope.render.layout.lines import Line, accent, dim, sections, titled
 from ckptscope.render.layout.numbers import format_number, format_shape
 from ckptscope.render.layout.text import listed, plural, shorten
 
-"""A larger tensor is shown by its type and shape, and a longer list is cut."""
 _MAX_CHARACTERS = 200
 
 

@@ -1,4 +1,4 @@
-"""The overview of a graph, as text and as JSON."""
+"""The overview of a graph, as text."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 

@@ -6,8 +6,9 @@ and each way out of this module passes it through `safe`, so a renderer may put 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from ckptscope.escaping import safe
@@ -55,6 +56,13 @@ def pieces(line: Line) -> list[Piece]:
     return line if isinstance(line, list) else [line]
 
 
+def merged(cells: Iterable[Piece]) -> Iterator[Piece]:
+    """Neighbours of one style as one piece, which is less to send to a terminal."""
+    for style, run in groupby(cells, key=lambda cell: None if isinstance(cell, str) else cell.style):
+        text = "".join(cell if isinstance(cell, str) else cell.text for cell in run)
+        yield text if style is None else Styled(text, style)
+
+
 def indented(lines: Iterable[Line], by: int = 2) -> Iterator[Line]:
     return ([" " * by, *pieces(line)] if line else line for line in lines)
 
@@ -70,10 +78,10 @@ def sections(*parts: Iterable[Line]) -> Iterator[Line]:
             yield line
 
 
-def titled(title: str, lines: Iterable[Line]) -> list[Line]:
+def titled(title: str, lines: Iterable[Line], style: Callable[[str], Styled] = bold) -> list[Line]:
     """A section, or nothing if it has no lines."""
     body = list(indented(lines))
-    return [bold(title), *body] if body else []
+    return [style(title), *body] if body else []
 
 
 def line_width(line: Line) -> int:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby, zip_longest
+from itertools import zip_longest
 
 import numpy as np
 
 from ckptscope.model.storage.base import Values
-from ckptscope.render.layout.lines import Line, Piece, Styled, dim
+from ckptscope.render.layout.lines import Line, Piece, Styled, dim, merged
 from ckptscope.render.layout.numbers import digits_to_resolve, format_number
 
 _LEVELS = 33
@@ -114,11 +114,5 @@ def enlarged(values: Values, down: int, across: int) -> Values:
     return values.repeat(down, axis=0).repeat(across, axis=1)
 
 
-def joined(cells: Sequence[Styled]) -> Iterator[Styled]:
-    """Neighbours of one style as one piece, which is less to send to a terminal."""
-    for style, run in groupby(cells, key=lambda cell: cell.style):
-        yield Styled("".join(cell.text for cell in run), style)
-
-
 def picture_lines(scale: Scale, values: Values) -> list[Line]:
-    return [list(joined(row)) for row in scale.cells(scale.paint(values))]
+    return [list(merged(row)) for row in scale.cells(scale.paint(values))]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from ckptscope.render.layout.lines import Line, Piece, Styled, bad, dim, warn
+from ckptscope.render.layout.lines import Line, Piece, Styled, bad, dim, merged, warn
 from ckptscope.render.layout.numbers import digits_to_resolve, format_number
 from ckptscope.render.plots.bars import sparkline
 
@@ -136,8 +136,5 @@ def _line(corners: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
 
 def _joined(cells: list[Piece]) -> list[Piece]:
     """Neighbours of one style as one piece, without the spaces at the end."""
-    joined: list[Piece] = []
-    for style, run in groupby(cells, key=lambda cell: None if isinstance(cell, str) else cell.style):
-        text = "".join(cell if isinstance(cell, str) else cell.text for cell in run)
-        joined.append(text if style is None else Styled(text, style))
+    joined = list(merged(cells))
     return joined[:-1] if joined and isinstance(joined[-1], str) else joined

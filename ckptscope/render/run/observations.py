@@ -32,9 +32,7 @@ def _trace_rows(node: TracedNode) -> Iterator[list[Line]]:
     for at, value in enumerate(node.outputs.values()):
         figures = value.figures
         cells = [format_number(figures[title], 4) for title in STATS_TITLES]
-        counts = ((value.moments.nan, "NaN"), (value.moments.inf, "Inf"))
-        damage = ", ".join(f"{count:,} {name}" for count, name in counts if count)
-        remarks: list[Line] = [dim("".join(calls)), bad(damage)]
+        remarks: list[Line] = [dim("".join(calls)), non_finite_mark(value.moments)]
         yield [
             value.name,
             node.op,

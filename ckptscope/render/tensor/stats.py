@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import TYPE_CHECKING
 
 from ckptscope.render.layout.columns import columns
@@ -15,6 +15,7 @@ from ckptscope.render.plots.bars import bar
 if TYPE_CHECKING:
     from ckptscope.analysis.stats.describe import Position, Stats
     from ckptscope.analysis.stats.distribution import Histogram
+    from ckptscope.analysis.stats.moments import Moments
 
 STATS_TITLES = ("mean", "std", "min", "max")
 _WIDEST_BAR = 60
@@ -24,11 +25,7 @@ _MEASURED = {"magnitude": "Of the magnitudes.", "length": "Of the strings' lengt
 def stats_panel(stats: Stats, width: int = 80) -> Iterator[Line]:
     """All that is known, in `width` columns if the numbers allow it."""
     left, right = list(columns(_figures(stats))), list(columns(_quantiles(stats), align="<>"))
-    beside = [
-        [left[at] if at < len(left) else "", right[at] if at < len(right) else ""]
-        for at in range(max(len(left), len(right)))
-    ]
-    figures = list(columns(beside, gap=6))
+    figures = list(columns(zip_longest(left, right, fillvalue=""), gap=6))
     fits = all(line_width(line) <= width for line in figures)
     return sections(
         figures if fits else sections(left, right),
@@ -44,7 +41,7 @@ def stats_cells(stats: Stats, digits: int = 4) -> list[Line]:
     return [format_number(value, digits) for value, digits in figures]
 
 
-def non_finite_mark(stats: Stats) -> Line:
+def non_finite_mark(stats: Stats | Moments) -> Line:
     """`3 NaN, 1 Inf`, or nothing."""
     found = [f"{count:,} {name}" for count, name in ((stats.nan, "NaN"), (stats.inf, "Inf")) if count]
     return bad(", ".join(found)) if found else ""

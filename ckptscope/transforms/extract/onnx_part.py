@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from ckptscope.analysis.graph.ports import Port
 from ckptscope.model import Graph, ValueType
 from ckptscope.model.walk import graphs_within, prune
 from ckptscope.transforms.extract.nodes import sorted_nodes, unused_name
-from ckptscope.transforms.extract.port_types import Port
 
 _FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
 
@@ -34,7 +34,7 @@ def onnx_part(graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port]) -> 
     ]
     part = replace(graph, nodes=tuple(nodes), initializers=initializers, infer_types=None)
     bodies = graphs_within(part, graph.functions)
-    is_retyped = any(port.origin == "given" for port in inputs)  # The stated shapes may then not hold.
+    is_retyped = any(port.note == "given" for port in inputs)  # The stated shapes may then not hold.
     inner: Mapping[str, ValueType] = {} if is_retyped else graph.types
     return replace(
         part,

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ckptscope.analysis.graph.attributes import type_name
+from ckptscope.analysis.graph.ports import Port
+from ckptscope.analysis.run.request import in_input_order
 from ckptscope.dialects.onnx import ONNX
 from ckptscope.errors import CorruptFileError, UsageError, quote_names
 from ckptscope.model import Graph, Model, Signature, ValueType
@@ -15,7 +16,7 @@ from ckptscope.progress import OnProgress
 from ckptscope.runtime.session import Session, prepare
 from ckptscope.transforms.extract.inlining import with_calls_inlined
 from ckptscope.transforms.extract.onnx_part import onnx_part
-from ckptscope.transforms.extract.port_types import Port, find_ports
+from ckptscope.transforms.extract.port_types import find_ports
 from ckptscope.transforms.extract.tensorflow_part import tensorflow_part
 from ckptscope.writers.graphs import check_graph_target, write_graph
 
@@ -53,12 +54,7 @@ class Part:
 
 
 def _port_json(port: Port) -> dict[str, Any]:
-    return {
-        "name": port.name,
-        "dtype": type_name(port.type),
-        "shape": port.type.shape,
-        "type_from": port.origin,
-    }
+    return Port(port.name, port.type).json() | {"type_from": port.note}
 
 
 def extract(
@@ -113,10 +109,9 @@ def _all_inputs(model: Model, named: list[str], outputs: list[str]) -> tuple[lis
     if looped := prepare(session, [*named, *outputs]).findings.looped:
         message = f"{quote_names(sorted(looped))} is inside a loop, where it has no single value"
         raise UsageError(message, where=model.path, hint="Cut before the loop's Enter or after its Exit.")
-    missing = prepare(session, outputs, named).findings.missing_feeds
+    missing = in_input_order(model, prepare(session, outputs, named).findings.missing_feeds)
     needed = [feed.name for feed in missing if graph.defines(feed.name) and feed.name not in model.assets]
-    own = {name: at for at, name in enumerate(graph.inputs)}
-    added = sorted(dict.fromkeys(needed), key=lambda name: own.get(name, len(own)))
+    added = list(dict.fromkeys(needed))
     cut = prune(graph, outputs, fed={*named, *added})
     if dangling := [name for name in cut.sources if not graph.defines(name)]:
         message = f"the part reads {quote_names(dangling)}, which the graph does not have"
@@ -138,7 +133,7 @@ def _ports(
     is_strict = graph.dialect is ONNX
     ports = find_ports(model, inputs, outputs, given, try_running=[*inputs, *(outputs if is_strict else ())])
     if is_strict:
-        unknown = [name for name, port in ports.items() if not port.is_known]
+        unknown = [name for name, port in ports.items() if not port.type.is_known]
     else:
         unknown = [name for name in inputs if ports[name].type.dtype is None]
     if unknown:
@@ -154,4 +149,4 @@ def _ports(
 
 def _without_sizes(port: Port) -> Port:
     """Sizes that held for the model's own inputs may not hold for inputs of a given shape."""
-    return port._replace(type=replace(port.type, shape=port.type.shape and (None,) * len(port.type.shape)))
+    return replace(port, type=replace(port.type, shape=port.type.shape and (None,) * len(port.type.shape)))

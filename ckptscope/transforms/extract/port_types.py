@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from ckptscope.analysis.graph.ports import Port
 from ckptscope.analysis.run.random_inputs import RandomInput, with_random_inputs
 from ckptscope.errors import CkptscopeError, UsageError, unknown_name
 from ckptscope.model import Model, ValueType
@@ -20,16 +21,6 @@ _TYPE = re.compile(r"\s*(\w+)\s*\[((?:\s*(?:\w{1,64}|\?|-1)\s*(?:,|(?=\])))*)\s*
 _MAX_DIM_DIGITS = 18
 _TRIAL_SIZE = 2
 """For sizes that vary. An axis of size 1 could be squeezed away, which would give a wrong rank."""
-
-
-class Port(NamedTuple):
-    name: str
-    type: ValueType
-    origin: Literal["given", "file", "inference", "trial"] = "file"
-
-    @property
-    def is_known(self) -> bool:
-        return self.type.container is not None or not (self.type.dtype is None or self.type.shape is None)
 
 
 def parse_type(text: str) -> ValueType:
@@ -56,9 +47,12 @@ def find_ports(
     *,
     try_running: Sequence[str],
 ) -> dict[str, Port]:
-    """Each type as given, else from the file, by inference or, for `try_running`, by a trial run."""
+    """Each type as given, else from the file, by inference or, for `try_running`, by a trial run.
+
+    The port's note says which: `given`, `file`, `inference` or `trial`.
+    """
     graph = model.require_graph()
-    ports = {name: _stated(model, name) for name in (*inputs, *outputs)}
+    ports = {name: Port(name, _stated(model, name), "file") for name in (*inputs, *outputs)}
     for name, declared in given.items():
         if (stated := ports[name].type.dtype) and declared.dtype and stated.name != declared.dtype.name:
             message = f"{name!r} is {stated}, not {declared.dtype}"
@@ -66,30 +60,29 @@ def find_ports(
                 message, where=model.path, hint="`type=` describes a tensor; it does not cast it."
             )
         ports[name] = Port(name, declared, "given")
-    if graph.infer_types and not all(port.is_known for port in ports.values()):
+    if graph.infer_types and not all(port.type.is_known for port in ports.values()):
         inferred = graph.infer_types()
         for name, port in ports.items():
-            if not port.is_known and name in inferred:
+            if not port.type.is_known and name in inferred:
                 ports[name] = Port(name, inferred[name], "inference")
     # First from the model's own inputs; then, in case something before the cut cannot run, from the cut's.
     for fed in ([name for name in inputs if name in graph.inputs], inputs):
-        for name in [name for name in try_running if not ports[name].is_known and name not in fed]:
-            feeds = [MissingFeed(each, ports[each].type) for each in fed if ports[each].is_known]
+        for name in [name for name in try_running if not ports[name].type.is_known and name not in fed]:
+            feeds = [MissingFeed(each, ports[each].type) for each in fed if ports[each].type.is_known]
             if (found := _by_trial(model, name, feeds)) is not None:
                 ports[name] = Port(name, found, "trial")
     return ports
 
 
-def _stated(model: Model, name: str) -> Port:
+def _stated(model: Model, name: str) -> ValueType:
     graph = model.require_graph()
     for variable in model.variables:
         if variable.name == name:  # It is fed and fetched as its values, whatever the type of its handle.
-            return Port(name, ValueType(variable.dtype, variable.shape))
+            return ValueType(variable.dtype, variable.shape)
     stated = [graph.types.get(name), *(signature.types.get(name) for signature in model.signatures.values())]
     if tensor := graph.initializers.get(name):
         stated.append(ValueType(tensor.dtype, tensor.shape))
-    ports = [Port(name, each) for each in stated if each is not None] or [Port(name, ValueType())]
-    return next((port for port in ports if port.is_known), ports[0])
+    return min(filter(None, stated), key=lambda each: not each.is_known, default=ValueType())
 
 
 def _by_trial(model: Model, name: str, feeds: list[MissingFeed]) -> ValueType | None:
@@ -100,7 +93,7 @@ def _by_trial(model: Model, name: str, feeds: list[MissingFeed]) -> ValueType | 
 
     with suppress(CkptscopeError, MemoryError):
         feeds = [*feeds, *prepare(session, [name], [feed.name for feed in feeds]).findings.missing_feeds]
-        if not all(Port(feed.name, feed.type).is_known for feed in feeds):
+        if not all(feed.type.is_known for feed in feeds):
             return None  # A rank that follows from a guessed one would be a guess too.
         with suppress(CkptscopeError):
             sized = list(map(_sized, feeds))

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from ckptscope.analysis.graph.ports import Port
 from ckptscope.errors import NotFoundError, UnsupportedError, quote_names
 from ckptscope.model import Family, Graph, Model, Node, Shape, Tensor, Variable
 from ckptscope.model.walk import prune
 from ckptscope.runtime.state import sharing_key
 from ckptscope.transforms.extract.freezing import Freezer, Frozen
 from ckptscope.transforms.extract.nodes import tf_constant, tf_node, unused_name
-from ckptscope.transforms.extract.port_types import Port
 from ckptscope.transforms.extract.tables import table_setup
 
 _HANDLE_OP = "VarHandleOp"

@@ -12,10 +12,9 @@ from textual.binding import Binding, BindingType
 
 from ckptscope.analysis.graph.ports import Port, likely_outputs
 from ckptscope.analysis.run.execute import run_model
-from ckptscope.analysis.run.needs import needed_feeds
 from ckptscope.analysis.run.non_finite import Culprit
 from ckptscope.analysis.run.report import RunReport
-from ckptscope.analysis.run.request import Inputs, RunRequest
+from ckptscope.analysis.run.request import Inputs, RunRequest, needed_feeds
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Tensor
 from ckptscope.render.inspect.details import distribution_lines, few_values, tensor_facts

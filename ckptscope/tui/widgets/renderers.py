@@ -13,9 +13,19 @@ from ckptscope.analysis.values.conv_kernels import FilterAxes, is_coloured, read
 from ckptscope.analysis.values.plane import Plane
 from ckptscope.model.storage.base import Values
 from ckptscope.progress import OnProgress
-from ckptscope.render.layout.lines import Line, Piece, Styled, accent, dim, line_width, pieces, to_plain
+from ckptscope.render.layout.lines import (
+    Line,
+    Piece,
+    Styled,
+    accent,
+    dim,
+    line_width,
+    merged,
+    pieces,
+    to_plain,
+)
 from ckptscope.render.layout.rows import compact_shape
-from ckptscope.render.plots.pictures import Scale, enlarged, joined, picture_lines
+from ckptscope.render.plots.pictures import Scale, enlarged, picture_lines
 from ckptscope.render.tensor.cells import grid_width, short_value
 
 _CURSOR = "bold reverse cyan"
@@ -157,7 +167,7 @@ class Heatmap(Renderer):
         rows = list(self._cells)
         y //= self._per_row
         rows[y] = [*rows[y][:x], Styled("+", "bold reverse"), *rows[y][x + 1 :]]
-        picture: list[Line] = [[" ", *joined(row)] for row in rows]
+        picture: list[Line] = [[" ", *merged(row)] for row in rows]
         return [*picture, "", [" ", *self._legend]]
 
     def moved(self, position: Position, rows: int, columns: int) -> Position:

@@ -27,6 +27,7 @@ from ckptscope.errors import NodeError, UnknownNameError, UsageError, quote_name
 from ckptscope.model import Model
 from ckptscope.progress import OnProgress
 from ckptscope.runtime.backend import open_backend
+from ckptscope.runtime.observer import progress_observer
 
 
 def diff_run(
@@ -45,8 +46,6 @@ def diff_run(
     A feed or a fetch may have its name from either model. `on_progress` gets the nodes done and their total.
     """
     check_tolerances(rtol, atol)
-    if inputs.dims and not inputs.random:
-        raise UsageError("`dim=` sizes random inputs only", hint="Add `random_inputs=`, or leave it out.")
     backend = open_backend(device)
     runners = [
         Runner(model, given, fetches, signature_of(model, inputs), backend, inputs.seed)
@@ -80,7 +79,7 @@ class _Comparison:
                 f"no input of one model fits an input of the other: {ours} against {theirs}",
                 hint="Feed each model its own values, with `feed=`.",
             )
-        self._on_progress, self._done = on_progress, 0
+        self._on_progress = on_progress
 
     def in_best_layout(self) -> RunDiff:
         """Where the declared shapes leave the inputs' layouts open, each is tried until the models agree."""
@@ -146,13 +145,7 @@ class _Comparison:
         given_a = self._a.given | {item.name: item.value for item in random_a}
         given_b = self._b.given | {item.name: item.value for item in random_b}
         feeds_a, feeds_b, shared = share_feeds(self._links, given_a, given_b, layout)
-        self._done = 0
-        traces = self._a.trace(feeds_a, self._count), self._b.trace(feeds_b, self._count)
+        progress = progress_observer(self._on_progress, self._a.node_count + self._b.node_count)
+        traces = self._a.trace(feeds_a, progress), self._b.trace(feeds_b, progress)
         result = DivergenceSearch(self._a, self._b, *traces, self._tolerance).result(shared)
         return replace(result, random_inputs=random_a + random_b)
-
-    def _count(self) -> None:
-        self._done += 1
-        if self._on_progress is not None:
-            total = self._a.node_count + self._b.node_count
-            self._on_progress(min(self._done, total - 1), total)  # A loop runs its nodes more than once.

@@ -75,9 +75,7 @@ class RunDiff(Judged):
     random_inputs: list[RandomInput] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    @property
-    def equal(self) -> bool:
-        return self.passes
+    equal = Judged.passes
 
     @property
     def has_fault(self) -> bool:

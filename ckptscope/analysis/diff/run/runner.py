@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,16 +11,15 @@ import numpy as np
 from ckptscope.analysis.diff.run.agreement import similarity
 from ckptscope.analysis.diff.run.count_sketch import count_sketch
 from ckptscope.analysis.diff.run.recording import Activation, Recording
-from ckptscope.analysis.graph.ports import likely_outputs
-from ckptscope.analysis.run.request import resolve_fetch
-from ckptscope.errors import CkptscopeError, NodeError, UnknownNameError, UsageError
+from ckptscope.analysis.run.request import default_outputs, in_input_order, resolve_fetch
+from ckptscope.errors import CkptscopeError, NodeError, UnknownNameError
 from ckptscope.model import Model
 from ckptscope.model.graph import LOSS
 from ckptscope.model.storage.base import Values
 from ckptscope.runtime.arrays import is_array, is_float
 from ckptscope.runtime.backend import Backend
 from ckptscope.runtime.feeds import FeedError, convert_feed
-from ckptscope.runtime.observer import NodeEvent
+from ckptscope.runtime.observer import Observer, all_of
 from ckptscope.runtime.plan import MissingFeed
 from ckptscope.runtime.session import Session, prepare
 
@@ -51,9 +50,8 @@ class Runner:
         findings = prepare(self._session(), self.outputs, given).findings
         self.node_count = findings.node_count
         self.missing = findings.missing_feeds
-        self.inputs = [*(MissingFeed(name, self.model.address(name).type) for name in given), *self.missing]
-        order = {name: at for at, name in enumerate(model.require_graph().inputs)}
-        self.inputs.sort(key=lambda feed: order.get(feed.name, len(order)))
+        fed = (MissingFeed(name, model.address(name).type) for name in given)
+        self.inputs = in_input_order(model, [*fed, *self.missing])
 
     def _session(self) -> Session:
         return Session(self.model, self._backend, seed=self._seed, keep_weights=False)
@@ -68,11 +66,7 @@ class Runner:
         """Of guesses, the likeliest, and the other predictions that need no more inputs than it does."""
         if self._signature is not None:
             return list(self._signature.outputs.values())
-        ports = likely_outputs(self.model)
-        if not ports:
-            raise UsageError(
-                "has no likely output", where=self.model.path, hint="Name a tensor with `fetch=`."
-            )
+        ports = default_outputs(self.model)
         if ports[0].is_declared:
             return [port.name for port in ports]
         self.is_guessed = True
@@ -90,16 +84,12 @@ class Runner:
 
         return [first.name, *(port.name for port in others if port.note != LOSS and comes_free(port.name))]
 
-    def trace(self, feeds: Mapping[str, Any], on_node: Callable[[], None]) -> Trace:
+    def trace(self, feeds: Mapping[str, Any], observer: Observer | None) -> Trace:
         arrays = {name: self._as_fed(name, value) for name, value in feeds.items()}
         recording = Recording(self.model.require_graph(), arrays)
 
-        def observe(event: NodeEvent) -> None:
-            recording(event)
-            on_node()
-
         try:
-            results = self._session().run(self.outputs, feeds, observer=observe)
+            results = self._session().run(self.outputs, feeds, observer=all_of(recording, observer))
         except NodeError as error:
             error.where = ", ".join(filter(None, [self.model.path, error.where]))
             raise
