@@ -51,14 +51,7 @@ def reverse(edges: Edges) -> list[list[int]]:
 
 def reach(seeds: Iterable[int], edges: Edges, may_enter: Callable[[int], object] | None = None) -> set[int]:
     """The seeds, and all that `edges` lead to from them."""
-    reached = set(seeds)
-    pending = list(reached)
-    while pending:
-        for other in edges[pending.pop()]:
-            if other not in reached and (may_enter is None or may_enter(other)):
-                reached.add(other)
-                pending.append(other)
-    return reached
+    return set(breadth_first(seeds, lambda at: filter(may_enter, edges[at]) if may_enter else edges[at]))
 
 
 def breadth_first(starts: Iterable[_T], step: Callable[[_T], Iterable[_T]]) -> dict[_T, int]:

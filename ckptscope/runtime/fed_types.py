@@ -25,7 +25,7 @@ _KEEP_TYPE = {
 _MAX_VALUES = 200
 
 
-def fed_type(top: Graph, address: Address) -> ValueType:
+def fed_type(address: Address) -> ValueType:
     """ONNX's inference stops at a custom op and at a function's arguments, so there the readers tell."""
     graph, value = address.scope.graph, address.local_name
     known = graph.type_of(value)
@@ -33,10 +33,8 @@ def fed_type(top: Graph, address: Address) -> ValueType:
         return known
     alike = _of_same_type(graph, value)
     types = [graph.type_of(name) for name in alike]
-    if (
-        len(address.scope.path) == 1
-        and (call := top.by_name[address.scope.path[0][0]]).function_key in top.functions
-    ):
+    top, path = address.scope.top, address.scope.path
+    if len(path) == 1 and (call := top.by_name[path[0][0]]).function_key in top.functions:
         pairs = (
             *zip(graph.inputs, call.inputs, strict=False),
             *zip(graph.outputs, call.outputs, strict=False),

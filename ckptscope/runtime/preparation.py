@@ -74,9 +74,7 @@ def convert_feeds(
         is_input = not address.scope.path and local in graph.declared_inputs
         # A variable is fed its values, whatever the type of its handle.
         variable = state.variables.get(address.name)
-        declared = (
-            fed_type(state.model.require_graph(), address) if variable is None else ValueType(variable.dtype)
-        )
+        declared = fed_type(address) if variable is None else ValueType(variable.dtype)
         try:
             value = convert_feed(feeds[name], declared, check_shape=is_input)
         except FeedError as error:

@@ -95,17 +95,14 @@ class _Npz(Target):
     format = "npz"
 
     def stored_dtype(self, dtype: DType) -> DType | None:
-        return dtype if dtype.read_as in (None, "object") and _is_native(dtype) else None
+        is_native = dtype.read_as in (None, "object") and portable_dtype(dtype.to_numpy()) == dtype.to_numpy()
+        return dtype if is_native else None
 
     def allows_name(self, name: str) -> bool:
         return name.isprintable() and len(name.encode()) <= _MAX_ZIP_NAME_NBYTES
 
     def _write(self, files: list[BinaryIO], tensors: Sequence[Tensor], blocks_of: BlocksOf) -> list[str]:
         return write_npz(files[0], tensors, blocks_of)
-
-
-def _is_native(dtype: DType) -> bool:
-    return portable_dtype(dtype.to_numpy()) == dtype.to_numpy()
 
 
 class _Checkpoint(Target):

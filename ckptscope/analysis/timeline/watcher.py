@@ -17,7 +17,8 @@ from ckptscope.analysis.timeline.measuring import measure_step
 from ckptscope.errors import CkptscopeError, FileChangedError, NotFoundError, UnsupportedError, quote_names
 from ckptscope.model import Kind, Model, Problem, Role
 from ckptscope.readers import open_model
-from ckptscope.readers.locating.training_run import Fingerprint, Save, TrainingRun, fingerprint
+from ckptscope.readers.locating.claim import Claim
+from ckptscope.readers.locating.training_run import Fingerprint, TrainingRun, fingerprint
 
 _PROGRESS_PER_CHECKPOINT = 1000
 
@@ -70,7 +71,7 @@ class Watcher:
     def refresh(self, scanner: Scanner | None = None) -> Timeline:
         """All that is known by now. Only what is new or was saved again is read."""
         checkpoints = self._run.checkpoints()
-        previous: Save | None = None
+        previous: Claim | None = None
         is_stale = False
         for at, checkpoint in enumerate(checkpoints):
             mark, reading = fingerprint(checkpoint), self._readings.get(checkpoint.path)
@@ -91,7 +92,7 @@ class Watcher:
         return self._timeline()
 
     def _read(
-        self, checkpoint: Save, mark: Fingerprint | None, previous: Save | None, scanner: Scanner
+        self, checkpoint: Claim, mark: Fingerprint | None, previous: Claim | None, scanner: Scanner
     ) -> _Reading:
         known, reading = self._readings.get(checkpoint.path), _Reading(checkpoint.path, mark)
         try:
@@ -113,14 +114,14 @@ class Watcher:
         self._readings[checkpoint.path] = reading
         return reading
 
-    def _open_whole(self, checkpoint: Save) -> Model:
+    def _open_whole(self, checkpoint: Claim) -> Model:
         model = self._run.open(checkpoint)
         if faults := [problem for problem in model.problems if not problem.is_warning]:
             model.close()
             raise CkptscopeError(faults[0].message, hint=faults[0].hint)
         return model
 
-    def _predecessor(self, step: int, previous: Save | None) -> Model | None:
+    def _predecessor(self, step: int, previous: Claim | None) -> Model | None:
         """The nearest earlier checkpoint that is still held, or still there."""
         held, listed = self._held, None if previous is None else self._readings[previous.path]
         if (
@@ -202,7 +203,7 @@ class Watcher:
         self.close()
 
 
-def _roles_by_graph(checkpoint: Save) -> dict[str, Role]:
+def _roles_by_graph(checkpoint: Claim) -> dict[str, Role]:
     """A graph knows better than names do, but is slow to read, so one serves for the whole run."""
     with suppress(CkptscopeError), open_model(checkpoint.path) as model:
         return {name: model.role(name) for name in model.tensors}

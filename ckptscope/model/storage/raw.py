@@ -53,15 +53,12 @@ class RawStorage(Storage):
 
     def verify(self, digest: Digest, name: str) -> None:
         if self.checksum is not None and digest.value != self.checksum.value:
-            raise self.mismatch(name)
-
-    def mismatch(self, name: str) -> ChecksumError:
-        """The error for a failed checksum. A format may know more about the cause."""
-        return ChecksumError(
-            f"the {self.span.nbytes:,} bytes at offset {self.span.offset:,} fail their checksum",
-            where=f"{self.span.source.path}, tensor {name!r}",
-            hint="The file is damaged or is from another save; `ckptscope check` lists all that is affected.",
-        )
+            raise ChecksumError(
+                f"the {self.span.nbytes:,} bytes at offset {self.span.offset:,} fail their checksum",
+                where=f"{self.span.source.path}, tensor {name!r}",
+                hint="The file is damaged or is from another save; "
+                "`ckptscope check` lists all that is affected.",
+            )
 
     @property
     def has_checksum(self) -> bool:

@@ -22,7 +22,6 @@ from ckptscope.sources.checksum import Crc
 _FINGERPRINT_NBYTES = 1 << 16
 
 Fingerprint = tuple[tuple[int, int], ...]
-Save = Claim
 
 
 class TrainingRun:
@@ -36,7 +35,7 @@ class TrainingRun:
         self._is_folder = place.is_dir()
         self.folder = place if self._is_folder else place.parent
         self._name = place.name
-        self._member: Save | None = None
+        self._member: Claim | None = None
         self.others: list[str] = []
         """The checkpoints of other series, as of the last call of `checkpoints`."""
         self._files: dict[Location, EventFile] = {}
@@ -44,7 +43,7 @@ class TrainingRun:
         self.problems: list[Problem] = []
         """Those of the event files, as of the last call of `scalars`."""
 
-    def checkpoints(self) -> list[Save]:
+    def checkpoints(self) -> list[Claim]:
         """Those that are there now, by step.
 
         Of several series in a folder, such as `model-N` and `best-N`, it is the one named, else the longest.
@@ -62,7 +61,7 @@ class TrainingRun:
         self.others = [each.name for each in found if each.series != series and self._is_folder]
         return [each for each in found if each.series == series]
 
-    def _find_member(self) -> Save | None:
+    def _find_member(self) -> Claim | None:
         """Other models beside the run, such as an export, are passed over."""
         try:
             found = [locate(self._path)]
@@ -92,7 +91,7 @@ class TrainingRun:
         return named
 
     @staticmethod
-    def open(checkpoint: Save) -> Model:
+    def open(checkpoint: Claim) -> Model:
         """Its tensors, without a graph that is in a file of its own."""
         if checkpoint.format == NUMBERED:
             return replace(open_model(checkpoint.path), step=checkpoint.step)
@@ -108,7 +107,7 @@ def _folder_if_archive(place: Location) -> Location:
     return top or place
 
 
-def fingerprint(checkpoint: Save) -> Fingerprint | None:
+def fingerprint(checkpoint: Claim) -> Fingerprint | None:
     """What changes when a checkpoint's files grow or are saved again. None if one of them is gone."""
     with suppress(CkptscopeError):
         listings = [_size_and_crc(file, _FINGERPRINT_NBYTES) for file in checkpoint.files]

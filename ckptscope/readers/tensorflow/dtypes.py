@@ -10,23 +10,12 @@ UNKNOWN_CODE = -1
 """Stands for a type that a text file names and the schema lacks."""
 _REF_OFFSET = 100
 """A reference to a variable has its type's code plus this."""
-_NAMES = (
-    *("invalid", "float32", "float64", "int32", "uint8", "int16", "int8", "string", "complex64", "int64"),
-    *(
-        "bool",
-        "qint8",
-        "quint8",
-        "qint32",
-        "bfloat16",
-        "qint16",
-        "quint16",
-        "uint16",
-        "complex128",
-        "float16",
-    ),
-    *("resource", "variant", "uint32", "uint64", "float8_e5m2", "float8_e4m3fn", "float8_e4m3fnuz"),
-    *("float8_e4m3b11fnuz", "float8_e5m2fnuz", "int4", "uint4", "int2", "uint2", "float4_e2m1fn"),
-)
+_NAMES = """
+    invalid float32 float64 int32 uint8 int16 int8 string complex64 int64
+    bool qint8 quint8 qint32 bfloat16 qint16 quint16 uint16 complex128 float16
+    resource variant uint32 uint64 float8_e5m2 float8_e4m3fn float8_e4m3fnuz
+    float8_e4m3b11fnuz float8_e5m2fnuz int4 uint4 int2 uint2 float4_e2m1fn
+    """.split()  # noqa: SIM905
 """In the order of their codes."""
 
 

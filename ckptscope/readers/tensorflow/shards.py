@@ -187,10 +187,7 @@ class BundleStorage(Storage):
 
     def verify(self, digest: Digest, name: str) -> None:
         if digest.value != self.crc:
-            raise self.mismatch(name)
-
-    def mismatch(self, name: str) -> ChecksumError:
-        return self.shard.mismatch(self.span, name)
+            raise self.shard.mismatch(self.span, name)
 
     @property
     def granule(self) -> int:
@@ -230,7 +227,7 @@ class StringStorage(Storage):
         fixed = b"".join(n.to_bytes(8 if n >> 32 else 4, self.stored.byteorder) for n in lengths)
         crc = Crc.CASTAGNOLI.of(memoryview(data)[at:], Crc.CASTAGNOLI.of(fixed))
         if crc != self.stored.crc:
-            raise self.stored.mismatch(self.name)
+            raise self.stored.shard.mismatch(self.stored.span, self.name)
         at += 4
         if self.count and (len(lengths) != self.count or at + sum(lengths) != len(data)):
             where = f"{self.stored.span.source.path}, tensor {self.name!r}"

@@ -25,9 +25,7 @@ def conv(
     strides: Shape = (),
 ) -> Array:
     size = kernel_shape or w.shape[2:]
-    window = onnx_window(
-        x.shape[2:], size, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad
-    )
+    window = onnx_window(x.shape[2:], size, strides, dilations, pads, auto_pad)
     if 0 in count_positions(window, x.shape):
         raise OpError("the kernel is larger than the padded input")
     return convolution.convolve(ctx.xp, x, w, window, groups=group, bias=b)

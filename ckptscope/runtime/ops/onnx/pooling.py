@@ -8,24 +8,9 @@ from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import pooling
 from ckptscope.runtime.kernels.normalization import trailing_axes
 from ckptscope.runtime.kernels.reductions import reduce_mean, reduce_sum
-from ckptscope.runtime.kernels.windows import Shape, Window, WindowDim
+from ckptscope.runtime.kernels.windows import Shape, WindowDim
 from ckptscope.runtime.ops.onnx.windows import AutoPad, onnx_window
 from ckptscope.runtime.registry import onnx_op
-
-
-def _window(
-    x: Array, size: Shape, strides: Shape, dilations: Shape, pads: Shape, auto_pad: AutoPad, ceil_mode: int
-) -> Window:
-    return onnx_window(
-        x.shape[2:],
-        size,
-        strides=strides,
-        dilations=dilations,
-        pads=pads,
-        auto_pad=auto_pad,
-        ceil_mode=ceil_mode,
-        pooling=True,
-    )
 
 
 @onnx_op("MaxPool")
@@ -41,7 +26,9 @@ def max_pool(
     storage_order: Literal[0, 1] = 0,
     strides: Shape = (),
 ) -> tuple[Array, Array | None]:
-    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    window = onnx_window(
+        x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode, pooling=True
+    )
     y = pooling.max_pool(ctx.xp, x, window)
     if not ctx.wants(1):
         return y, None
@@ -65,7 +52,9 @@ def average_pool(
     pads: Shape = (),
     strides: Shape = (),
 ) -> Array:
-    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    window = onnx_window(
+        x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode, pooling=True
+    )
     if count_include_pad and any(map(_dilated_and_overhangs, window, x.shape[2:])):
         raise OpError(
             "count_include_pad is not supported for a dilated window that overhangs the padding: "
@@ -92,7 +81,9 @@ def lp_pool(
     pads: Shape = (),
     strides: Shape = (),
 ) -> Array:
-    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    window = onnx_window(
+        x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode, pooling=True
+    )
     return pooling.sum_pool(ctx.xp, ctx.xp.abs(x) ** p, window) ** (1 / p)
 
 

@@ -12,12 +12,12 @@ AutoPad: TypeAlias = Literal["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]
 def onnx_window(
     lengths: Shape,
     size: Shape,
-    *,
     strides: Shape = (),
     dilations: Shape = (),
     pads: Shape = (),
     auto_pad: AutoPad = "NOTSET",
     ceil_mode: int = 0,
+    *,
     pooling: bool = False,
 ) -> Window:
     """The window that slides over axes of these lengths. `pads` has all beginnings, then all ends."""

@@ -10,58 +10,32 @@ from ckptscope.runtime.kernels.axes import scalar
 from ckptscope.runtime.kernels.detection import intersection_over_union, suppress
 from ckptscope.runtime.registry import tf_op
 
-_THRESHOLD_TYPE = ("T_threshold",)
-
 
 @tf_op("NonMaxSuppression", cpu_only=True)
-def non_max_suppression(
+def non_max_suppression_v1(
     ctx: OpContext, boxes: HostArray, scores: HostArray, max_boxes: HostArray, *, iou_threshold: float = 0.5
 ) -> HostArray:
-    return non_max_suppression_v4(ctx, boxes, scores, max_boxes, np.array(iou_threshold))[0]
+    return non_max_suppression(ctx, boxes, scores, max_boxes, np.array(iou_threshold))[0]
 
 
-@tf_op(
-    "NonMaxSuppressionV2", "NonMaxSuppressionV3", "NonMaxSuppressionV4", cpu_only=True, ignore=_THRESHOLD_TYPE
-)
-def non_max_suppression_v4(
+@tf_op("NonMaxSuppressionV2", "NonMaxSuppressionV3", cpu_only=True, ignore=("T_threshold",))
+@tf_op("NonMaxSuppressionV4", "NonMaxSuppressionV5", cpu_only=True, ignore=("T_threshold",))
+def non_max_suppression(
     ctx: OpContext,
     boxes: HostArray,
     scores: HostArray,
     max_boxes: HostArray,
     iou_threshold: HostArray,
     score_threshold: HostArray | None = None,
+    soft_nms_sigma: HostArray | None = None,
     *,
     pad_to_max_output_size: bool = False,
-) -> tuple[HostArray, HostArray]:
-    min_score = np.array(-math.inf) if score_threshold is None else score_threshold
-    kept, _, count = non_max_suppression_v5(
-        ctx,
-        boxes,
-        scores,
-        max_boxes,
-        iou_threshold,
-        min_score,
-        np.array(0),
-        pad_to_max_output_size=pad_to_max_output_size,
-    )
-    return kept, count
-
-
-@tf_op("NonMaxSuppressionV5", cpu_only=True)
-def non_max_suppression_v5(
-    ctx: OpContext,
-    boxes: HostArray,
-    scores: HostArray,
-    max_boxes: HostArray,
-    iou_threshold: HostArray,
-    score_threshold: HostArray,
-    soft_nms_sigma: HostArray,
-    *,
-    pad_to_max_output_size: bool = False,
-) -> tuple[HostArray, HostArray, HostArray]:
+) -> tuple[HostArray, ...]:
+    """The indices, then their scores if the op takes a sigma, then their count."""
     if scores.ndim != 1 or boxes.shape != (len(scores), 4):
         raise OpError("it takes boxes [count, 4] and scores [count]")
-    limit, sigma = scalar(max_boxes, "max_output_size"), scalar(soft_nms_sigma, "soft_nms_sigma")
+    limit = scalar(max_boxes, "max_output_size")
+    sigma = 0 if soft_nms_sigma is None else scalar(soft_nms_sigma, "soft_nms_sigma")
     if limit < 0 or sigma < 0:
         raise OpError("max_output_size and soft_nms_sigma cannot be negative")
     kept, kept_scores = suppress(
@@ -69,11 +43,12 @@ def non_max_suppression_v5(
         intersection_over_union(boxes),
         max_boxes=limit,
         threshold=_fraction(iou_threshold),
-        min_score=scalar(score_threshold, "score_threshold"),
+        min_score=-math.inf if score_threshold is None else scalar(score_threshold, "score_threshold"),
         sigma=sigma,
     )
     margin = (0, limit - len(kept) if pad_to_max_output_size else 0)
-    return np.pad(kept, margin).astype(np.int32), np.pad(kept_scores, margin), np.array(len(kept), np.int32)
+    indices, count = np.pad(kept, margin).astype(np.int32), np.array(len(kept), np.int32)
+    return (indices, count) if soft_nms_sigma is None else (indices, np.pad(kept_scores, margin), count)
 
 
 @tf_op("NonMaxSuppressionWithOverlaps", cpu_only=True)

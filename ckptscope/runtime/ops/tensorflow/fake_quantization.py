@@ -170,20 +170,8 @@ def quantize_and_dequantize(
     return (xp.rint(x * scale) if round_mode == "HALF_TO_EVEN" else xp.floor(x * scale + 0.5)) * step
 
 
-@tf_op("QuantizeAndDequantizeV3", host=("bits",))
+@tf_op("QuantizeAndDequantizeV3", host=("bits",), accepts=("signed_input", "narrow_range", "axis"))
 def quantize_and_dequantize_v3(
-    ctx: OpContext,
-    x: Array,
-    low: Array,
-    high: Array,
-    bits: Array,
-    *,
-    signed_input: bool = True,
-    range_given: bool = True,
-    narrow_range: bool = False,
-    axis: int = -1,
+    ctx: OpContext, x: Array, low: Array, high: Array, bits: Array, *, range_given: bool = True, **others: Any
 ) -> Array:
-    options: dict[str, Any] = {"signed_input": signed_input, "range_given": range_given, "axis": axis}
-    return quantize_and_dequantize(
-        ctx, x, low, high, num_bits=bits.item(), narrow_range=narrow_range, **options
-    )
+    return quantize_and_dequantize(ctx, x, low, high, num_bits=bits.item(), range_given=range_given, **others)

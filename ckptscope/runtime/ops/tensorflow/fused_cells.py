@@ -1,5 +1,7 @@
 """The LSTM and GRU cells that are one op each."""
 
+from typing import Any
+
 from ckptscope.runtime.arrays import Array, HostArray, OpError
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels.activations import sigmoid
@@ -43,32 +45,15 @@ def _check_steps(steps: HostArray, x: Array) -> None:
         raise OpError(f"it cannot take {steps} steps through a sequence of {len(x)}")
 
 
-@tf_op("BlockLSTM", host=("steps",))
+@tf_op("BlockLSTM", host=("steps",), accepts=("forget_bias", "cell_clip", "use_peephole"))
 def block_lstm(
-    ctx: OpContext,
-    steps: HostArray,
-    x: Array,
-    cell: Array,
-    h: Array,
-    *weights: Array,
-    forget_bias: float = 1.0,
-    cell_clip: float = 3.0,
-    use_peephole: bool = False,
+    ctx: OpContext, steps: HostArray, x: Array, cell: Array, h: Array, *weights: Array, **attributes: Any
 ) -> tuple[Array, ...]:
     """The outputs for times from `steps` on are zeros."""
     _check_steps(steps, x)
     outputs = tuple(ctx.xp.zeros((len(x), *cell.shape), x.dtype) for _ in range(_LSTM_OUTPUTS))
     for time in range(int(steps)):
-        results = lstm_cell(
-            ctx,
-            x[time],
-            cell,
-            h,
-            *weights,
-            forget_bias=forget_bias,
-            cell_clip=cell_clip,
-            use_peephole=use_peephole,
-        )
+        results = lstm_cell(ctx, x[time], cell, h, *weights, **attributes)
         for output, result in zip(outputs, results, strict=True):
             output[time] = result
         cell, h = results[1], results[-1]

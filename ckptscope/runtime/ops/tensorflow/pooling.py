@@ -65,7 +65,7 @@ def max_pool_grad(
     return pooling.max_pool_gradient(ctx.xp, gradient, _argmax(ctx, x, window), x.shape)
 
 
-@tf_op("MaxPoolGradV2", ignore=_FORMAT, host=_WINDOW)
+@tf_op("MaxPoolGradV2", "MaxPoolGradGradV2", ignore=_FORMAT, host=_WINDOW)
 def max_pool_grad_v2(
     ctx: OpContext,
     x: Array,
@@ -76,7 +76,8 @@ def max_pool_grad_v2(
     *,
     padding: Padding,
 ) -> Array:
-    return max_pool_grad(ctx, x, y, gradient, ksize=ksize.tolist(), strides=strides.tolist(), padding=padding)
+    first_version = max_pool_grad if ctx.node.op == "MaxPoolGradV2" else max_pool_grad_grad
+    return first_version(ctx, x, y, gradient, ksize=ksize.tolist(), strides=strides.tolist(), padding=padding)
 
 
 @tf_op("MaxPool3DGrad", ignore=(*_FORMAT, "TInput"))
@@ -117,22 +118,6 @@ def max_pool_grad_grad(
 ) -> Array:
     check_same_shape(x, gradient)
     return gradient.ravel()[_argmax(ctx, x, tf_window(x.shape, ksize, strides, padding))]
-
-
-@tf_op("MaxPoolGradGradV2", ignore=_FORMAT, host=_WINDOW)
-def max_pool_grad_grad_v2(
-    ctx: OpContext,
-    x: Array,
-    y: Array,
-    gradient: Array,
-    ksize: HostArray,
-    strides: HostArray,
-    *,
-    padding: Padding,
-) -> Array:
-    return max_pool_grad_grad(
-        ctx, x, y, gradient, ksize=ksize.tolist(), strides=strides.tolist(), padding=padding
-    )
 
 
 @tf_op("AvgPool", "AvgPool3D", ignore=_FORMAT)

@@ -87,6 +87,7 @@ def seeded(ctx: OpContext, shape: HostArray, seed: HostArray, *, dtype: DType = 
 
 
 @tf_op("StatelessRandomUniformV2", "StatelessRandomNormalV2", "StatelessTruncatedNormalV2", **_TRAITS)
+@tf_op("StatelessRandomUniformFullIntV2", **_TRAITS)
 def keyed(
     ctx: OpContext,
     shape: HostArray,
@@ -94,22 +95,10 @@ def keyed(
     counter: HostArray,
     alg: HostArray,
     *,
-    dtype: DType = _FLOAT32,
+    dtype: DType | None = None,
 ) -> HostArray:
-    return _sample(ctx, _keyed_stream(key, counter, alg), shape, dtype)
-
-
-@tf_op("StatelessRandomUniformFullIntV2", **_TRAITS)
-def keyed_bits(
-    ctx: OpContext,
-    shape: HostArray,
-    key: HostArray,
-    counter: HostArray,
-    alg: HostArray,
-    *,
-    dtype: DType = _UINT64,
-) -> HostArray:
-    return keyed(ctx, shape, key, counter, alg, dtype=dtype)
+    default = _UINT64 if "FullInt" in ctx.node.op else _FLOAT32
+    return _sample(ctx, _keyed_stream(key, counter, alg), shape, dtype or default)
 
 
 @tf_op("RandomUniformInt", **_TRAITS)
