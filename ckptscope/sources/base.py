@@ -45,6 +45,18 @@ class Source(ABC):
         return Span(self, offset, nbytes)
 
 
+class MemorySource(Source):
+    """Bytes that are already in memory."""
+
+    def __init__(self, data: bytes, path: str = "<memory>") -> None:
+        self.path = path
+        self.size = len(data)
+        self._data = data
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        buffer[:] = memoryview(self._data)[offset : offset + len(buffer)]
+
+
 class Span(NamedTuple):
     """A range of bytes that is known to lie inside its source."""
 

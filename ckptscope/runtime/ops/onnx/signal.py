@@ -10,17 +10,11 @@ from ckptscope.runtime.ops.onnx.type_codes import numpy_type
 from ckptscope.runtime.registry import onnx_op
 
 
-@onnx_op("DFT", since=17, host=("length",))
+@onnx_op("DFT", since=17, host=("length",), accepts=("inverse", "onesided"))
 def dft_v17(
-    ctx: OpContext,
-    x: Array,
-    length: HostArray | None = None,
-    *,
-    axis: int = 1,
-    inverse: int = 0,
-    onesided: int = 0,
+    ctx: OpContext, x: Array, length: HostArray | None = None, *, axis: int = 1, **flags: int
 ) -> Array:
-    return dft(ctx, x, length, np.array(axis), inverse=inverse, onesided=onesided)
+    return dft(ctx, x, length, np.array(axis), **flags)
 
 
 @onnx_op("DFT", since=20, host=("length", "axis"))
