@@ -28,9 +28,9 @@ class EdgeIndex:
 
     def __init__(self, graph: Graph) -> None:
         self.nodes = graph.nodes
-        self.maker = {value: at for at, node in enumerate(graph.nodes) for value in node.outputs}
-        maker, position = self.maker, graph.positions
-        self.reads = [[maker[v] for v in graph.reads(node) if v in maker] for node in graph.nodes]
+        self.producer_at = {value: at for at, node in enumerate(graph.nodes) for value in node.outputs}
+        producer_at, position = self.producer_at, graph.positions
+        self.reads = [[producer_at[v] for v in graph.reads(node) if v in producer_at] for node in graph.nodes]
         self.control_inputs = [
             [position[n] for n in node.control_inputs if n in position] for node in graph.nodes
         ]

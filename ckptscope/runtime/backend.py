@@ -37,7 +37,7 @@ class Backend:
         return value
 
     def keep(self, array: Array) -> Array:
-        """As `settle`, for a constant that many runs read."""
+        """As `place`, for a constant that many runs read."""
         return array
 
     def choose(self, values: list[Value]) -> ArrayModule:
@@ -79,10 +79,10 @@ class DeviceBackend(Backend):
         return self._upload(value) if is_array(value) else value
 
     def keep(self, array: Array) -> Array:
-        settled = self.place(array)
-        if settled is array:
+        placed = self.place(array)
+        if placed is array:
             self._small_constants[id(array)] = array, None  # Holding the array keeps its id its own.
-        return settled
+        return placed
 
     def choose(self, values: list[Value]) -> ArrayModule:
         arrays = list(_arrays(values))

@@ -46,8 +46,8 @@ def _sort(needs: Mapping[Item, list[Item]]) -> list[Item]:
     order = in_order(
         earlier, {at for at, item in enumerate(items) if isinstance(item, Step) and item.op.writes}
     )
-    if stuck := sorted({*range(len(items))} - {*order}):
-        names = quote_names(items[at].name for at in stuck)
+    if in_cycle := sorted({*range(len(items))} - {*order}):
+        names = quote_names(items[at].name for at in in_cycle)
         raise RunError(
             f"the graph has a cycle that is not a loop, at or before {names}",
             hint="Feed one of the tensors on the cycle.",

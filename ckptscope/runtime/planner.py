@@ -156,10 +156,10 @@ class _GraphPlanner:
 
     def _done_slots(self, nodes: Sequence[Node]) -> dict[str, int]:
         """For each node that another waits for, the slot that tells whether it was dead."""
-        awaited = {name for node in nodes for name in node.control_inputs}
+        control_inputs = {name for node in nodes for name in node.control_inputs}
         done = {}
         for node in nodes:
-            if node.name in awaited:
+            if node.name in control_inputs:
                 if self.graph.family(node) in _FRAME_EDGES and node.outputs:
                     done[node.name] = self.slots.setdefault(node.outputs[0], self._new_slot())
                 else:

@@ -45,7 +45,7 @@ async def test_the_options_of_the_command_line_apply():
         await user.find("conv1/kernel")
         permutation = expected("converted-pair")["truth"]["weights"]["conv1/kernel"]["permutation"]
         assert f"transposed {permutation}" in user.screen
-        assert set(user.view.compared.tally(user.view.compared.root)) == {"identical", "left aside"}
+        assert set(user.view.compared.counts_in(user.view.compared.root)) == {"identical", "left aside"}
         assert user.view.selected().command.endswith("--match conv1/kernel --pair auto")
 
 

@@ -2,7 +2,7 @@ from tests.support import expected
 from tests.tui.driving import browsing
 
 
-async def test_machinery_is_hidden_until_asked_for():
+async def test_auxiliary_nodes_are_hidden_until_asked_for():
     async with browsing("catsdogs-run") as user:
         await user.press("4")
         shown = [node.name for node in user.view.pane.list.item.nodes()]

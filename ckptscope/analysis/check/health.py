@@ -34,30 +34,30 @@ def check_model(model: Model, *, restore_into: Model | None = None, scanner: Sca
         unseen = [NotChecked(restore_into.path, each.message) for each in restore_into.unlisted_losses()]
     checked = checked_tensors(model)
     jobs = [Job(Screen(item.is_variance), (item.tensor,)) for item in checked]
-    examination = _Examination(model)
+    checks = _TensorChecks(model)
     for item, result in zip(checked, (scanner or Scanner()).scan(jobs), strict=True):
         if isinstance(result, CkptscopeError):
-            examination.add_unreadable(item, result)
+            checks.add_unreadable(item, result)
         else:
-            examination.add_read(item, result)
+            checks.add_read(item, result)
     objections = model.checker.run() if model.checker else ()
-    read = examination.read
+    read = checks.read
     return Health(
         model.path,
-        [*examination.findings, *_unrestored(model), *map(_as_finding, objections)],
+        [*checks.findings, *_unrestored(model), *map(_as_finding, objections)],
         tensors=len(model.tensors),
         read=len(read),
         verified=sum(tensor.storage.has_checksum for tensor in read),
         nbytes=sum(tensor.nbytes for tensor in read),
-        deliberate=examination.deliberate,
+        deliberate=checks.deliberate,
         unsaved=_unsaved(model),
         accepted_by=model.checker.name if model.checker and not objections else None,
-        not_checked=[*examination.not_checked, *unseen],
+        not_checked=[*checks.not_checked, *unseen],
         restoration=restoration,
     )
 
 
-class _Examination:
+class _TensorChecks:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._in_frozen_graph = model.graph is not None and not model.variables

@@ -13,7 +13,7 @@ from ckptscope.analysis.pairing.side import Weights
 from ckptscope.model import Family, Node, OpFacts
 from ckptscope.model.storage.base import Values
 
-_LARGEST_KERNEL = 1 << 22
+_MAX_KERNEL_SIZE = 1 << 22
 """In elements, as both are read whole."""
 _ROUNDING = 2e-6
 """Of folding in float32, as a relative L2 error."""
@@ -42,7 +42,7 @@ def find_folds(a: Weights, b: Weights, pairs: Sequence[Pair]) -> Folds:
     """Marks the kernels whose layers are equal once folded, and unpairs the rest of those layers."""
     ours, theirs, folds = _Layers(a), _Layers(b), Folds([], set(), set())
     for pair in pairs:
-        is_candidate = pair.status is Status.CHANGED and pair.a.tensor.size <= _LARGEST_KERNEL
+        is_candidate = pair.status is Status.CHANGED and pair.a.tensor.size <= _MAX_KERNEL_SIZE
         x = ours.layer(pair.a.tensor.name) if is_candidate else None
         y = x and theirs.layer(pair.b.tensor.name)
         if x and y and bool(x.norm) != bool(y.norm) and _are_equal(pair, ours.folded(x), theirs.folded(y)):

@@ -33,7 +33,7 @@ class NodeChange:
     attributes: list[AttributeChange]
     is_rewired: bool
     """Whether it reads other values, or waits for other nodes."""
-    part: NodeRole = NodeRole.MODEL
+    role: NodeRole = NodeRole.MODEL
 
 
 @dataclass(slots=True)
@@ -57,7 +57,7 @@ class GraphDiff:
                     "a": change.a.name,
                     "b": change.b.name,
                     "ops": [change.a.op, change.b.op],
-                    "part": change.part,
+                    "part": change.role,
                     "inputs": [all_inputs(change.a), all_inputs(change.b)] if change.is_rewired else None,
                     "attributes": _changes_json(change.attributes),
                 }
@@ -138,7 +138,7 @@ class _Differ:
             if attributes or is_rewired or _op(x, self._a) != _op(y, self._b):
                 self._result.changed.append(
                     NodeChange(
-                        _in_full(x, prefix_a), _in_full(y, prefix_b), attributes, is_rewired, self._part(a, x)
+                        _in_full(x, prefix_a), _in_full(y, prefix_b), attributes, is_rewired, self._role(a, x)
                     )
                 )
             inner_b = {inner.label: inner for inner in inner_graphs(y, self._b.functions)}
@@ -151,12 +151,12 @@ class _Differ:
         self._result.only_a += [_in_full(node, prefix_a) for node in left_a.values()]
         self._result.only_b += [_in_full(node, prefix_b) for node in left_b.values()]
 
-    def _part(self, graph: Graph, node: Node) -> NodeRole:
+    def _role(self, graph: Graph, node: Node) -> NodeRole:
         return graph.roles[node.name] if graph in (self._a, self._b) else NodeRole.MODEL
 
     def _own_nodes(self, graph: Graph) -> dict[str, Node]:
         """Without TensorFlow's savers, which repeat the variables and hold random file names."""
-        return {node.name: node for node in graph.nodes if self._part(graph, node) is not NodeRole.SAVER}
+        return {node.name: node for node in graph.nodes if self._role(graph, node) is not NodeRole.SAVER}
 
     def _attribute_changes(self, x: Node, y: Node) -> Iterator[AttributeChange]:
         holds_weight = bool(x.outputs) and x.outputs[0] in self._stored
@@ -251,7 +251,7 @@ class _Correspondence:
         """Constants and NoOps read nothing, so they are known by what reads them or waits for them."""
         queue = _sources(reader_a, reader_b)
         for ours, theirs in queue:
-            x, y = _maker(self._a, ours), _maker(self._b, theirs)
+            x, y = _producer(self._a, ours), _producer(self._b, theirs)
             if x and y and x.name in self.left_a and y.name in self.left_b and x.op == y.op:
                 self._add(x, y)
                 queue += _sources(x, y)
@@ -278,7 +278,7 @@ def _sources(x: Node, y: Node) -> list[tuple[str, str]]:
     return sources
 
 
-def _maker(graph: Graph, source: str) -> Node | None:
+def _producer(graph: Graph, source: str) -> Node | None:
     return graph.producers.get(source) or (graph.by_name.get(source[1:]) if source[:1] == "^" else None)
 
 

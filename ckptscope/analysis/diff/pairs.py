@@ -32,7 +32,7 @@ _REORDERED_DISTANCE = 1e-3
 
 
 class Status(StrEnum):
-    """From the gravest to the most harmless."""
+    """From the most severe to the least."""
 
     UNREADABLE = "unreadable"
     NON_FINITE = "non-finite"

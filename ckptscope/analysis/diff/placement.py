@@ -12,12 +12,12 @@ from ckptscope.analysis.pairing.side import Weights
 from ckptscope.model import Family
 from ckptscope.model.walk import prune
 
-_MAX_SUSPECTS = 256
+_MAX_CANDIDATES = 256
 """Each costs a walk of both graphs."""
 
 
 def with_misplacements(a: Weights, b: Weights, pairs: Sequence[Pair]) -> list[Pair]:
-    flagged = dict(_against_the_rule(a, b, pairs)) | dict(_swapped(a, b, pairs))
+    flagged = dict(_inconsistent_layouts(a, b, pairs)) | dict(_swapped(a, b, pairs))
     return [flagged.get(at, pair) for at, pair in enumerate(pairs)]
 
 
@@ -26,7 +26,7 @@ def _matches_informatively(a: Weights, pair: Pair) -> bool:
     return sketch is not None and not sketch.is_flat and (pair.equal or pair.status is Status.ROUNDED)
 
 
-def _against_the_rule(a: Weights, b: Weights, pairs: Sequence[Pair]) -> Iterator[tuple[int, Pair]]:
+def _inconsistent_layouts(a: Weights, b: Weights, pairs: Sequence[Pair]) -> Iterator[tuple[int, Pair]]:
     """Where no op says how a square matrix should lie, it should lie as all the oblong ones do."""
     kinds = {
         at: (a.axes(pair.a.tensor.name), b.axes(pair.b.tensor.name))
@@ -47,7 +47,7 @@ def _against_the_rule(a: Weights, b: Weights, pairs: Sequence[Pair]) -> Iterator
 
 
 def _swapped(a: Weights, b: Weights, pairs: Sequence[Pair]) -> Iterator[tuple[int, Pair]]:
-    for one, other in islice(_out_of_order(a, b, pairs), _MAX_SUSPECTS):
+    for one, other in islice(_out_of_order(a, b, pairs), _MAX_CANDIDATES):
         x, y = pairs[one], pairs[other]
         order_a, order_b = (
             _order(a, x.a.tensor.name, y.a.tensor.name),

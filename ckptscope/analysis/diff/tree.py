@@ -17,7 +17,7 @@ Outcome: TypeAlias = Status | Literal["only in A", "only in B", "left aside"]
 """Across formats, what converters drop and add is left aside: optimizer state, counters and constants."""
 _STATUSES = list(Status)
 _FAULTS = _STATUSES.index(Status.CHANGED)
-_BY_GRAVITY: list[Outcome] = [
+_BY_SEVERITY: list[Outcome] = [
     *_STATUSES[:_FAULTS],
     "only in A",
     "only in B",
@@ -33,7 +33,7 @@ class DiffTree:
     root: Scope
     """Pairs go by their names in A."""
     outcomes: dict[Tensor, Pair | Outcome]
-    _tallies: dict[Scope, dict[Outcome, int]] = field(default_factory=dict)
+    _counts: dict[Scope, dict[Outcome, int]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, diff: WeightsDiff) -> DiffTree:
@@ -53,9 +53,9 @@ class DiffTree:
         outcome = self.outcomes[entry.tensor]
         return outcome.status if isinstance(outcome, Pair) else outcome
 
-    def tally(self, scope: Scope) -> dict[Outcome, int]:
-        """How many of its tensors have each outcome, the gravest first."""
-        if scope not in self._tallies:
+    def counts_in(self, scope: Scope) -> dict[Outcome, int]:
+        """How many of its tensors have each outcome, the worst first."""
+        if scope not in self._counts:
             counts = Counter(map(self.outcome, scope.entries()))
-            self._tallies[scope] = {outcome: counts[outcome] for outcome in _BY_GRAVITY if counts[outcome]}
-        return self._tallies[scope]
+            self._counts[scope] = {outcome: counts[outcome] for outcome in _BY_SEVERITY if counts[outcome]}
+        return self._counts[scope]

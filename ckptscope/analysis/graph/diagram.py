@@ -18,7 +18,7 @@ class Box:
     """Empty for a folded scope."""
     nodes: int
     """0 for an input or output that is no node."""
-    part: NodeRole = NodeRole.MODEL
+    role: NodeRole = NodeRole.MODEL
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,18 +61,18 @@ def _add_ports(result: Diagram, graph: Graph, box_of: dict[str, int]) -> None:
                 result.arrows.update({(len(result.boxes), reader): False for reader in readers})
                 result.boxes.append(Box(value, "input", 0))
     for value in graph.outputs:
-        if (maker := graph.producers.get(value)) and maker.name in box_of:
-            result.arrows[box_of[maker.name], len(result.boxes)] = False
+        if (producer := graph.producers.get(value)) and producer.name in box_of:
+            result.arrows[box_of[producer.name], len(result.boxes)] = False
             result.boxes.append(Box(value, "output", 0))
 
 
 def _box(name: str, members: list[int], graph: Graph) -> Box:
-    parts = Counter(graph.roles[graph.nodes[at].name] for at in members)
+    roles = Counter(graph.roles[graph.nodes[at].name] for at in members)
     if len(members) == 1:
         node = graph.nodes[members[0]]
         return Box(node.name, node.qualified_op, 1, graph.roles[node.name])
     return Box(
-        name, "", len(members), NodeRole.MODEL if parts[NodeRole.MODEL] else parts.most_common(1)[0][0]
+        name, "", len(members), NodeRole.MODEL if roles[NodeRole.MODEL] else roles.most_common(1)[0][0]
     )
 
 

@@ -31,7 +31,7 @@ def role_of(graph: Graph, node: Node) -> NodeRole:
     return graph.roles.get(node.name, NodeRole.MODEL)
 
 
-def is_machinery(graph: Graph, node: Node) -> bool:
+def is_auxiliary(graph: Graph, node: Node) -> bool:
     """Whether it trains, saves or feeds the model, or is a constant that nothing reads."""
     is_idle = graph.family(node) is Family.CONSTANT and not any(
         v in graph.consumers or v in graph.outputs for v in node.outputs
@@ -39,7 +39,7 @@ def is_machinery(graph: Graph, node: Node) -> bool:
     return is_idle or role_of(graph, node) is not NodeRole.MODEL
 
 
-def outline(graph: Graph, *, with_machinery: bool, fits: Callable[[str], bool]) -> Group:
+def outline(graph: Graph, *, with_auxiliary: bool, fits: Callable[[str], bool]) -> Group:
     """The nodes whose name and op fit. Inputs and initializers count as nodes."""
     groups = {"": Group("")}
     for placed in contents(Scope(graph)):
@@ -47,10 +47,10 @@ def outline(graph: Graph, *, with_machinery: bool, fits: Callable[[str], bool]) 
         is_given = graph.by_name.get(node.name) is not node
         if is_given and node.name in graph.producers:  # A placeholder, which is a node already.
             continue
-        if (with_machinery or not is_machinery(graph, node)) and fits(f"{node.name} {node.op}"):
+        if (with_auxiliary or not is_auxiliary(graph, node)) and fits(f"{node.name} {node.op}"):
             is_initializer = is_given and node.name in graph.initializers
             _group_of(_INITIALIZERS if is_initializer else node.name, groups).children.append(node)
-    _settle(groups[""])
+    _collapse_and_count(groups[""])
     return groups[""]
 
 
@@ -68,10 +68,10 @@ def _group_of(name: str, groups: dict[str, Group]) -> Group:
     return group
 
 
-def _settle(group: Group) -> None:
+def _collapse_and_count(group: Group) -> None:
     for at, child in enumerate(group.children):
         if isinstance(child, Group):
-            _settle(child)
+            _collapse_and_count(child)
             if len(child.children) == 1:
                 group.children[at] = child.children[0]
         group.count += child.count if isinstance(child, Group) else 1
@@ -99,12 +99,12 @@ def producers(placed: Placed) -> list[tuple[str, Placed | None]]:
     found: list[tuple[str, Placed | None]] = []
     for value in graph.reads(node):
         scope = next((scope for scope in scopes if scope.graph.defines(value)), None)
-        found.append((value, maker_of(scope, value) if scope else None))
-    awaited = (graph.by_name.get(name) for name in node.control_inputs)
-    return found + [(f"^{other.name}", Placed(placed.scope, other)) for other in awaited if other]
+        found.append((value, producer_of(scope, value) if scope else None))
+    controls = (graph.by_name.get(name) for name in node.control_inputs)
+    return found + [(f"^{other.name}", Placed(placed.scope, other)) for other in controls if other]
 
 
-def maker_of(scope: Scope, value: str) -> Placed:
+def producer_of(scope: Scope, value: str) -> Placed:
     node = scope.graph.producers.get(value)
     return Placed(scope, node) if node else as_node(scope, value)
 

@@ -27,6 +27,6 @@ def references_to(model: Model, tensor: Tensor) -> References:
         served = [node for value in reader.outputs for node in graph.consumers.get(value, ())]
         is_read = graph.family(reader) in (Family.IDENTITY, Family.READ)
         users.update((node.name, node) for node in (served if is_read and served else [reader]))
-    parts, order = graph.roles, list(NodeRole)
-    found = [(node, parts[node.name]) for node in users.values()]
+    roles, order = graph.roles, list(NodeRole)
+    found = [(node, roles[node.name]) for node in users.values()]
     return References(keys, sorted(found, key=lambda user: order.index(user[1])))

@@ -40,7 +40,7 @@ class Overview:
     ops: Mapping[str, int]
     """The commonest first, as are `devices`."""
     devices: Mapping[str, int]
-    parts: Mapping[NodeRole, int]
+    roles: Mapping[NodeRole, int]
     inputs: list[Port]
     outputs: list[Port]
     signatures: Mapping[str, SignaturePorts]
@@ -49,21 +49,21 @@ class Overview:
     """Outermost first, and at most a thousand."""
 
     def json(self) -> dict[str, Any]:
-        return vars(self) | {
-            "outputs": [port.json() | {"declared": port.is_declared} for port in self.outputs]
-        }
+        outputs = [port.json() | {"declared": port.is_declared} for port in self.outputs]
+        fields = vars(self) | {"outputs": outputs}
+        return {"parts" if key == "roles" else key: value for key, value in fields.items()}
 
 
 def overview(model: Model) -> Overview:
     graph = model.require_graph()
-    parts = Counter(graph.roles.values())
+    roles = Counter(graph.roles.values())
     return Overview(
         graph.dialect,
         graph.opsets,
         len(graph.nodes),
         _counts(node.op for node in graph.nodes),
         _counts(node.device for node in graph.nodes if node.device),
-        {part: parts[part] for part in NodeRole if parts[part]},
+        {role: roles[role] for role in NodeRole if roles[role]},
         model_inputs(graph),
         likely_outputs(model),
         {name: _signature_ports(graph, signature) for name, signature in model.signatures.items()},

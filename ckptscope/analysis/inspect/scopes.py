@@ -115,6 +115,6 @@ def _slots_by_owner(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
 
 @lru_cache(maxsize=4096)
 def natural_key(name: str) -> tuple[str, str]:
-    """Sorts `layer_2` before `layer_10`, a scope before its longer namesakes, and without regard to case."""
+    """Sorts `layer_2` before `layer_10`, a scope before longer names like it, and without regard to case."""
     spelt = _DIGITS.sub(lambda digits: f"{len(digits[1]):04}{digits[1]}", name.casefold())
     return spelt.replace("/", "\0").replace(".", "\0"), name

@@ -44,7 +44,7 @@ def _weights_only(feature: Feature[Weights]) -> Feature[Weights]:
     return lambda side, key: feature(side, key) if is_weight(side.entries[key]) else None
 
 
-def _namesakes(also: Feature[Weights]) -> Rules:
+def _by_same_name(also: Feature[Weights]) -> Rules:
     """Those that agree in another feature too: by stored name, then by their variables' names."""
 
     def rule(name_of: Callable[[Weights, str], str]) -> _Rule:
@@ -162,16 +162,16 @@ def _by_elimination(pairing: Pairing[Weights]) -> Found:
         yield from _within_layers(_shape, unique)(pairing)
 
 
-BY_NAME: Rules = _namesakes(lambda side, key: True)
+BY_NAME: Rules = _by_same_name(lambda side, key: True)
 AUTOMATIC: Rules = [
     ("content", unique(_weights_only(_informative_content))),
     ("content", unique(_informative_content)),
     ("content", _undo_swaps),
-    *_namesakes(lambda side, key: None if is_serial(side.entries[key].name) else (_shape(side, key),)),
+    *_by_same_name(lambda side, key: None if is_serial(side.entries[key].name) else (_shape(side, key),)),
     ("content", _nearest(by_sign=False)),
     ("content", _nearest(by_sign=True)),
-    *_namesakes(lambda side, key: None if is_serial(side.entries[key].name) else True),
-    *_namesakes(_content),
+    *_by_same_name(lambda side, key: None if is_serial(side.entries[key].name) else True),
+    *_by_same_name(_content),
     ("position", _within_layers(_content, partial(_in_order, if_as_many=True))),
     ("position", _in_order(_weights_only(_informative_content))),
     ("content", _shared),
@@ -180,7 +180,7 @@ AUTOMATIC: Rules = [
     ("position", _in_order(_weights_only(_content))),
     ("content", _shared),
     ("position", _by_elimination),
-    *_namesakes(lambda side, key: (_shape(side, key),)),
+    *_by_same_name(lambda side, key: (_shape(side, key),)),
     ("rename", by_owner),
     ("position", _in_order(_constant_content, if_as_many=True)),
 ]

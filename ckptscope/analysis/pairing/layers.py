@@ -67,7 +67,7 @@ class _Proposal(NamedTuple):
 
 def pair_layers(stored: Sequence[Layer], wanted: Sequence[Layer]) -> list[LayerPair]:
     vocabulary = Vocabulary((layer.name for layer in stored), (layer.name for layer in wanted))
-    passes: list[Callable[[Sequence[Layer], Sequence[Layer]], list[LayerPair]]] = [_namesakes]
+    passes: list[Callable[[Sequence[Layer], Sequence[Layer]], list[LayerPair]]] = [_by_same_name]
     for is_strict in (True, False):
         passes += (
             partial(find, vocabulary=vocabulary, is_strict=is_strict) for find in (_by_family, _by_shape)
@@ -85,7 +85,7 @@ def _families(layers: Sequence[Layer]) -> dict[tuple[str, ...], list[Layer]]:
     return grouped(sorted(layers, key=lambda layer: layer.numbers), lambda layer: words_of(layer.name))
 
 
-def _namesakes(stored: Sequence[Layer], wanted: Sequence[Layer]) -> list[LayerPair]:
+def _by_same_name(stored: Sequence[Layer], wanted: Sequence[Layer]) -> list[LayerPair]:
     """Layers of the same name, unless their whole family was numbered from another start."""
     pairs: list[LayerPair] = []
     families = _families(stored)
@@ -118,16 +118,16 @@ def _by_family(
             similarity = vocabulary.similarity(a, b)
             if not vocabulary.conflict(a, b) and (pairs := _aligned(first, second, similarity, is_strict)):
                 proposals.append(_Proposal((similarity, _fitting(pairs) / len(pairs)), (a, b), pairs))
-    mutual = set(_winners(proposals, 0)) & set(_winners(proposals, 1))
+    mutual = set(_best_of(proposals, 0)) & set(_best_of(proposals, 1))
     return [pair for each in proposals if each.families in mutual for pair in each.pairs]
 
 
-def _winners(proposals: list[_Proposal], side: int) -> Iterator[tuple[tuple[str, ...], tuple[str, ...]]]:
-    for rivals in grouped(proposals, lambda each: each.families[side]).values():
-        top = max(each.score for each in rivals)
-        winners = [each.families for each in rivals if each.score == top]
-        if len(winners) == 1:
-            yield from winners
+def _best_of(proposals: list[_Proposal], side: int) -> Iterator[tuple[tuple[str, ...], tuple[str, ...]]]:
+    for competing in grouped(proposals, lambda each: each.families[side]).values():
+        top = max(each.score for each in competing)
+        best = [each.families for each in competing if each.score == top]
+        if len(best) == 1:
+            yield from best
 
 
 def _aligned(ours: list[Layer], theirs: list[Layer], similarity: float, is_strict: bool) -> list[LayerPair]:

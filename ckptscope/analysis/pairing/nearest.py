@@ -36,11 +36,11 @@ def sample_distances(a: Values, b: Values, ways: Sequence[Permutation]) -> list[
 
 def mutually_nearest(a: Samples, b: Samples) -> list[tuple[str, str]]:
     """Among tensors of one class of shapes, those that are alike, and much more so than any others are."""
-    back = dict(_clear_favourites(b, a))
-    return [(x, y) for x, y in _clear_favourites(a, b) if back.get(y) == x]
+    back = dict(_clearly_nearest(b, a))
+    return [(x, y) for x, y in _clearly_nearest(a, b) if back.get(y) == x]
 
 
-def _clear_favourites(a: Samples, b: Samples) -> Iterator[tuple[str, str]]:
+def _clearly_nearest(a: Samples, b: Samples) -> Iterator[tuple[str, str]]:
     groups = grouped(b, lambda key: b[key].shape)
     others = [key for keys in groups.values() for key in keys]
     rows_b = {shape: _rows([b[key].values for key in keys]) for shape, keys in groups.items()}
@@ -76,7 +76,7 @@ def _distances(samples: Sequence[Values], ways: Sequence[Permutation], others: V
     for way in ways:
         rows = _rows([sample.transpose(way) for sample in samples])
         squares = np.vecdot(rows, rows)[:, None] + np.vecdot(others, others)
-        # What the subtraction loses to rounding is added, so that twins tie.
+        # What the subtraction loses to rounding is added, so that equal candidates tie.
         np.minimum(least, np.maximum(squares - 2 * rows @ others.T, squares * 1e-14), out=least)
     np.sqrt(least, out=least)
     return least

@@ -39,7 +39,7 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class Culprit:
+class Occurrence:
     node: str
     """The node that made the value or, for a feed or an initializer, the first that read it."""
     op: str
@@ -64,8 +64,8 @@ class Overflow:
 
 @dataclass
 class NonFinite:
-    first_inf: Culprit | None = None
-    first_nan: Culprit | None = None
+    first_inf: Occurrence | None = None
+    first_nan: Occurrence | None = None
     float16_overflows: dict[str, Overflow] = field(default_factory=dict)
     """The float32 tensors that float16 could not hold, in the order in which they were made."""
 
@@ -87,9 +87,9 @@ class NonFiniteFinder:
         for scope in scopes(model.require_graph()):
             for name in scope.graph.initializers:
                 self._unchecked.setdefault(scope.prefix + name, "stored")
-        self._suspects: dict[str, Culprit | None] = {}
+        self._candidates: dict[str, Occurrence | None] = {}
         """For each value with a harmless Inf so far, the node that computed it; None for a constant mask."""
-        self._last_suspect: Culprit | None = None
+        self._last_candidate: Occurrence | None = None
 
     def __call__(self, event: NodeEvent) -> None:
         self._calls[event.name] = self._calls.get(event.name, 0) + 1
@@ -105,12 +105,12 @@ class NonFiniteFinder:
 
     def end_step(self, fetched: Iterable[str]) -> None:
         for name in fetched:
-            self._accuse(self._suspects.get(name))
+            self._note_first_inf(self._candidates.get(name))
         self._step += 1
         self._calls.clear()
 
     def _examine(self, event: NodeEvent, name: str, array: HostArray, origin: Origin) -> None:
-        self._suspects.pop(name, None)
+        self._candidates.pop(name, None)
         finite = np.isfinite(array)
         is_finite = bool(finite.all())
         if array.dtype == np.float32:
@@ -120,16 +120,16 @@ class NonFiniteFinder:
         is_literal = origin == "stored" and array.size == 1 and name not in self._variables
         if self.result.first_nan is None and not is_literal and np.isnan(array).any():
             for source, _ in event.input_arrays():
-                self._accuse(self._suspects.get(source))
-            self.result.first_nan = self._culprit(event, name, array, origin)
+                self._note_first_inf(self._candidates.get(source))
+            self.result.first_nan = self._occurrence(event, name, array, origin)
         if self.result.first_inf is not None or not np.isinf(array).any():
             return
         if origin == "computed":
             self._examine_computed_inf(event, name, array)
         elif is_literal or self._is_constant_mask(name, array):
-            self._suspects[name] = None
+            self._candidates[name] = None
         else:
-            self._accuse(self._culprit(event, name, array, origin))
+            self._note_first_inf(self._occurrence(event, name, array, origin))
 
     def _is_constant_mask(self, name: str, array: HostArray) -> bool:
         others = array[array != -np.inf]
@@ -139,22 +139,22 @@ class NonFiniteFinder:
         inputs = list(event.input_arrays())
         carriers = [(source, values) for source, values in _floats(inputs) if np.isinf(values).any()]
         # An Inf that comes through a body's arguments or results has another name there.
-        behind = [self._suspects.get(source, self._last_suspect) for source, _ in carriers]
-        suspect = next(filter(None, behind or ([self._last_suspect] if event.runs_bodies else [])), None)
+        behind = [self._candidates.get(source, self._last_candidate) for source, _ in carriers]
+        candidate = next(filter(None, behind or ([self._last_candidate] if event.runs_bodies else [])), None)
         is_negative = bool((array[np.isinf(array)] == -np.inf).all())
         only_negates = self._family(event.node) in _NEGATING and all(_distinct(v) <= 2 for _, v in inputs)
         has_positive = any((values == np.inf).any() for _, values in carriers)
         if event.runs_bodies or (carriers and (is_negative or has_positive or only_negates)):
-            self._suspects[name] = suspect
+            self._candidates[name] = candidate
         elif self._family(event.node) is Family.FILL:
-            self._suspects[name] = None
+            self._candidates[name] = None
         elif is_negative and _is_masking(inputs):
-            self._suspects[name] = self._last_suspect = self._culprit(event, name, array, "computed")
+            self._candidates[name] = self._last_candidate = self._occurrence(event, name, array, "computed")
         else:
-            self._accuse(suspect or self._culprit(event, name, array, "computed"))
+            self._note_first_inf(candidate or self._occurrence(event, name, array, "computed"))
 
-    def _accuse(self, culprit: Culprit | None) -> None:
-        self.result.first_inf = self.result.first_inf or culprit
+    def _note_first_inf(self, occurrence: Occurrence | None) -> None:
+        self.result.first_inf = self.result.first_inf or occurrence
 
     def _note_overflow(self, event: NodeEvent, name: str, finite: HostArray) -> None:
         low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
@@ -165,10 +165,10 @@ class NonFiniteFinder:
             if known is None or known.magnitude < magnitude:
                 self.result.float16_overflows[name] = Overflow(event.name, name, magnitude)
 
-    def _culprit(self, event: NodeEvent, name: str, array: HostArray, origin: Origin) -> Culprit:
+    def _occurrence(self, event: NodeEvent, name: str, array: HostArray, origin: Origin) -> Occurrence:
         inputs = tuple(_operand(*pair) for pair in event.input_arrays()) if origin == "computed" else ()
         earlier_calls = self._calls[event.name] - 1
-        return Culprit(
+        return Occurrence(
             event.name,
             event.node.op,
             origin,

@@ -11,7 +11,7 @@ import numpy as np
 from ckptscope.analysis.scan.scanner import Blocks, Job, Reducer, Scanner
 from ckptscope.analysis.stats.distribution import Distribution, Histogram
 from ckptscope.analysis.stats.moments import Moments, measure, real_values
-from ckptscope.analysis.stats.quantile_sketch import Tally, tally_for
+from ckptscope.analysis.stats.quantile_sketch import QuantileSketch, quantile_sketch
 from ckptscope.errors import CkptscopeError
 from ckptscope.escaping import html_table
 from ckptscope.model import Kind, Tensor
@@ -87,7 +87,7 @@ def stats_of_each(
 @dataclass(slots=True)
 class _Partial:
     moments: Moments
-    tally: Tally | None
+    sketch: QuantileSketch | None
     distribution: Distribution | None = None
 
 
@@ -98,29 +98,29 @@ class _Describe(Reducer[_Partial]):
 
     def map(self, blocks: Blocks, start: int) -> _Partial:
         moments = Moments()
-        tally = tally_for(self.tensor, start) if self.with_distribution else None
+        sketch = quantile_sketch(self.tensor, start) if self.with_distribution else None
         with np.errstate(all="ignore"):
             for (block,) in blocks:
                 measured, finite = measure(real_values(block), start + moments.count)
                 moments.extend(measured)
-                if tally is not None and len(finite):
-                    tally.add(block, finite, moments)
-        return self._settled(_Partial(moments, tally))
+                if sketch is not None and len(finite):
+                    sketch.add(block, finite, moments)
+        return self._finish_if_whole(_Partial(moments, sketch))
 
     def merge(self, earlier: _Partial, later: _Partial) -> _Partial:
         earlier.moments.extend(later.moments)
-        if earlier.tally is not None and later.tally is not None:
+        if earlier.sketch is not None and later.sketch is not None:
             with np.errstate(all="ignore"):
-                earlier.tally.extend(later.tally)
-        return self._settled(earlier)
+                earlier.sketch.extend(later.sketch)
+        return self._finish_if_whole(earlier)
 
-    def _settled(self, partial: _Partial) -> _Partial:
-        """Once a tally covers the whole tensor, it gives way to its far smaller result."""
+    def _finish_if_whole(self, partial: _Partial) -> _Partial:
+        """Once a sketch covers the whole tensor, it gives way to its far smaller result."""
         moments = partial.moments
-        if partial.tally is None or moments.count < self.tensor.size:
+        if partial.sketch is None or moments.count < self.tensor.size:
             return partial
         with np.errstate(all="ignore"):
-            return _Partial(moments, None, partial.tally.distribution(BINS) if moments.finite else None)
+            return _Partial(moments, None, partial.sketch.distribution(BINS) if moments.finite else None)
 
 
 def _finished(tensor: Tensor, partial: _Partial) -> Stats:

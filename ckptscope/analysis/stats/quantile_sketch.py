@@ -22,7 +22,7 @@ _SAMPLE_SIZE = 1 << 17
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-class Tally(ABC):
+class QuantileSketch(ABC):
     @abstractmethod
     def add(self, block: Values, finite: Values, so_far: Moments) -> None:
         """Take a block as it was read, its finite real values, and the moments up to its end."""
@@ -32,18 +32,18 @@ class Tally(ABC):
 
     @abstractmethod
     def distribution(self, bins: int) -> Distribution:
-        """Only for a tally that holds a finite value."""
+        """Only for a sketch that holds a finite value."""
 
 
-def tally_for(tensor: Tensor, start: int) -> Tally:
-    """An empty tally for the values from the flat index `start` on."""
+def quantile_sketch(tensor: Tensor, start: int) -> QuantileSketch:
+    """An empty sketch for the values from the flat index `start` on."""
     dtype = tensor.dtype.to_numpy()
     if dtype.itemsize <= 2 and tensor.size >= _PATTERNS_FROM_SIZE:
         return _Patterns(dtype)
-    return _Kept() if tensor.size <= EXACT_SIZE else _Cells(tensor.size // _SAMPLE_SIZE, start)
+    return _AllValues() if tensor.size <= EXACT_SIZE else _Cells(tensor.size // _SAMPLE_SIZE, start)
 
 
-class _Kept(Tally):
+class _AllValues(QuantileSketch):
     """Every value."""
 
     def __init__(self) -> None:
@@ -61,7 +61,7 @@ class _Kept(Tally):
         return exact_distribution(Ranked(values, np.arange(len(values) + 1)), bins)
 
 
-class _Patterns(Tally):
+class _Patterns(QuantileSketch):
     """How often each bit pattern of an 8- or 16-bit type occurs, which loses nothing."""
 
     def __init__(self, dtype: np.dtype[np.generic]) -> None:
@@ -83,7 +83,7 @@ class _Patterns(Tally):
         return exact_distribution(Ranked.counted(values[order], self.counts[seen][order]), bins)
 
 
-class _Cells(Tally):
+class _Cells(QuantileSketch):
     """Exact counts on a fine grid, and a sample that tells where in a cell a quantile lies.
 
     The sample is what keeps quantiles meaningful when one outlier puts all other values into a single cell.

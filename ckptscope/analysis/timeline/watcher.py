@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from ckptscope.analysis.inspect.entries import entries_of, matching
 from ckptscope.analysis.inspect.scopes import natural_key
@@ -56,7 +56,7 @@ def timeline_of(
     )
 
 
-class Watcher:
+class Watcher(AbstractContextManager["Watcher"]):
     """Follows a live run. It keeps the newest checkpoint open, to compare with even once it is deleted."""
 
     def __init__(self, path: str | os.PathLike[str] = ".", *, match: Sequence[str] | None = None) -> None:
@@ -195,9 +195,6 @@ class Watcher:
 
     def close(self) -> None:
         self._hold(None)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

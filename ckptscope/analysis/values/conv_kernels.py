@@ -8,7 +8,7 @@ from ckptscope.analysis.values.plane import as_floats
 from ckptscope.model import Dialect, Tensor
 from ckptscope.model.storage.base import Values
 
-_LARGEST_SIDE = 32
+_MAX_SIDE = 32
 _COLOURS = 3
 
 
@@ -33,7 +33,7 @@ def filter_axes(shape: tuple[int, ...], dialect: Dialect | None) -> FilterAxes |
 
     layouts = [dialect.kernel_layout] if dialect else ["hwio", "oihw"]
     axes = min((FilterAxes(*map(layout.index, "ohwi")) for layout in layouts), key=unlikeliness)
-    return axes if max(shape[axes.height], shape[axes.width]) <= _LARGEST_SIDE else None
+    return axes if max(shape[axes.height], shape[axes.width]) <= _MAX_SIDE else None
 
 
 def is_coloured(shape: tuple[int, ...], axes: FilterAxes) -> bool:

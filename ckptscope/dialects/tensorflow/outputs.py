@@ -18,7 +18,7 @@ _PROBABILITIES = frozenset({"Softmax", "Sigmoid", "LogSoftmax"})
 _DECISIONS = frozenset(
     {"ArgMax", "ArgMin", "AsString", "Cast", "Equal", "Greater", "GreaterEqual", "Less", "Round", "Sign"}
 )
-_LOSS_PLUMBING = _DECISIONS | {
+_LOSS_INPUT_OPS = _DECISIONS | {
     *("Log", "Neg", "Reshape", "ExpandDims", "Maximum", "Minimum", "ClipByValue", "Select", "SelectV2"),
     *("Abs", "Square", "Exp", "Log1p", "StopGradient", "NotEqual"),
 }
@@ -61,14 +61,14 @@ class _Ranking:
         found: dict[str, str] = {}
         for value, reason in self._predictions(ends):
             found.setdefault(value, reason)
-        deepest = max((self._depths[self._edges.maker[value]] for value in found), default=0)
+        deepest = max((self._depths[self._edges.producer_at[value]] for value in found), default=0)
         ranked = sorted(found.items(), key=lambda item: self._score(item[0], item[1], deepest), reverse=True)
         losses = [at for at in ends if at in self._losses]
         losses.sort(key=lambda at: (not _LOSS_NAME.search(self._nodes[at].name), -self._lengths[at]))
         ranked += [(self._nodes[at].outputs[0], LOSS) for at in losses]
-        return ranked or [(self._nodes[at].outputs[0], UNREAD) for at in self._last_resorts(ends)]
+        return ranked or [(self._nodes[at].outputs[0], UNREAD) for at in self._fallback_outputs(ends)]
 
-    def _last_resorts(self, ends: list[int]) -> list[int]:
+    def _fallback_outputs(self, ends: list[int]) -> list[int]:
         """In a graph that computes nothing from an input."""
         ends = [at for at in ends if not self._is_side_effect(at)] or self._variables()
         return sorted(ends, key=lambda at: (self._families[at] is Family.CONSTANT, -self._lengths[at]))
@@ -154,34 +154,34 @@ class _Ranking:
         return at in self._reductions and bool(outputs) and self._graph.type_of(outputs[0]).shape == ()
 
     def _predictions(self, ends: list[int]) -> Iterator[tuple[str, str]]:
-        nodes, maker = self._nodes, self._edges.maker
+        nodes, producer_at = self._nodes, self._edges.producer_at
         ends = [at for at in ends if at in self._live and at not in self._losses and at not in self._sources]
         yield from ((nodes[at].outputs[0], UNREAD) for at in ends if not self._is_side_effect(at))
         traced: set[str] = set()
         for at in sorted(self._losses):
             for value in nodes[at].inputs:
-                other = maker.get(value)
+                other = producer_at.get(value)
                 if other in self._live and other not in self._losses and self._depths[other]:
-                    yield from ((found, SCORED) for found in self._before_plumbing(value, traced))
+                    yield from ((found, SCORED) for found in self._before_loss_ops(value, traced))
         for at in ends:
             if nodes[at].op in _DECISIONS:
-                yield from ((found, DECIDED) for found in self._before_plumbing(nodes[at].outputs[0], traced))
+                yield from ((found, DECIDED) for found in self._before_loss_ops(nodes[at].outputs[0], traced))
         yield from ((value, GENERATED) for value in self._generated())
 
-    def _before_plumbing(self, value: str, traced: set[str]) -> Iterator[str]:
+    def _before_loss_ops(self, value: str, traced: set[str]) -> Iterator[str]:
         """What `value` was before a loss took its logarithm, clipped or reshaped it."""
-        maker = self._edges.maker
+        producer_at = self._edges.producer_at
         while value not in traced:
             traced.add(value)
-            at = maker[value]
+            at = producer_at[value]
             node = self._nodes[at]
-            live = [name for name in node.inputs if maker.get(name) in self._live]
+            live = [name for name in node.inputs if producer_at.get(name) in self._live]
             is_offset = node.op in ("Add", "AddV2", "Sub") and len(live) == 1 and at not in self._layers
-            if not live or not (node.op in _LOSS_PLUMBING or is_offset) or _is_named_as_output(node):
+            if not live or not (node.op in _LOSS_INPUT_OPS or is_offset) or _is_named_as_output(node):
                 if at not in self._hidden:
                     yield value
                 return
-            value = max(live, key=lambda name: self._depths[maker[name]])
+            value = max(live, key=lambda name: self._depths[producer_at[name]])
 
     def _generated(self) -> Iterator[str]:
         """An adversarial network's result is read by more layers, which only its name tells from its own."""
@@ -193,7 +193,7 @@ class _Ranking:
                     yield node.outputs[0]
 
     def _score(self, value: str, reason: str, deepest: int) -> tuple[float, int]:
-        at = self._edges.maker[value]
+        at = self._edges.producer_at[value]
         node = self._nodes[at]
         score = 4 * self._depths[at] / max(deepest, 1) + 8 * (reason == GENERATED) + (reason == SCORED) / 2
         score += (node.op in _PROBABILITIES) + _is_named_as_output(node) - 2 * (node.op in _DECISIONS)

@@ -1,7 +1,7 @@
-"""Which nodes are the model, and which are the machinery that trains, saves and feeds it.
+"""Which nodes are the model, and which train, save or feed it.
 
-Ops that only one kind of machinery has mark themselves and what follows from them. A node that
-serves nothing but machinery then joins it, unless it computes from the model's inputs.
+An op that only one role uses gives that role to its node and to those after it. A node that only
+such auxiliary nodes read then takes their role, unless it computes from the model's inputs.
 """
 
 from __future__ import annotations
@@ -86,7 +86,7 @@ class NodeRoles:
                 self.roles[at] = NodeRole.OPTIMIZER if is_computed else NodeRole.INITIALIZER
 
     def _mark_groups(self) -> None:
-        """A NoOp that groups machinery, such as `init`, is of that machinery."""
+        """A NoOp that groups auxiliary nodes, such as `init`, has their role."""
         roles, nodes = self.roles, self._nodes
         for role in list(NodeRole)[1:]:
             seeds = self._marked(role)
@@ -101,15 +101,15 @@ class NodeRoles:
             for data, control in zip(edges.readers, edges.control_consumers, strict=True)
         ]
         undecided = [len(others) for others in users]
-        machinery = [at for at, role in enumerate(roles) if role is not NodeRole.MODEL]
-        for at in machinery:
+        auxiliary = [at for at, role in enumerate(roles) if role is not NodeRole.MODEL]
+        for at in auxiliary:
             for other in (*edges.reads[at], *edges.control_inputs[at]):
                 undecided[other] -= 1
                 if not undecided[other] and roles[other] is NodeRole.MODEL:
                     role = min((roles[user] for user in users[other]), key=_RANKS.__getitem__)
                     if self._may_join(other, role):
                         roles[other] = role
-                        machinery.append(other)
+                        auxiliary.append(other)
         for at in idle:
             roles[at] = roles[edges.reads[at][0]]
 

@@ -148,7 +148,7 @@ def text_mode(source: Source, expected_nbytes: int | None = None) -> Diagnosis |
     excess = 0 if expected_nbytes is None else source.size - expected_nbytes
     feeds, pairs = sample.count(b"\n"), sample.count(b"\r\n")
     is_binary = re.search(rb"[\x01-\x08\x0e-\x1a]", sample) is not None
-    # By chance one LF in 256 follows a CR, so three in a row are telling, and so is one with the size.
+    # By chance one LF in 256 follows a CR, so it takes three in a row, or one and the right size.
     if feeds == pairs and ((pairs >= 3 and is_binary) or 0 < excess <= pairs):
         length = f"is {excess:,} bytes too long and " if excess > 0 else ""
         message = f"{length}has a CR before every LF: a text-mode transfer changed its line endings"

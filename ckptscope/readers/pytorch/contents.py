@@ -16,7 +16,7 @@ _NOTHING = object()
 """Stands for a value that had only tensors in it."""
 _MAX_PLAIN_ARRAY = 1024
 """Beside PyTorch's tensors, numpy arrays up to this size are settings, such as a generator's state."""
-_FREE_WORK, _WORK_PER_BYTE = 1 << 18, 4
+_BASE_WORK, _WORK_PER_BYTE = 1 << 18, 4
 _MEMBERS = ("_parameters", "_buffers", "_modules")
 _RECURRENT_CACHE = "_flat_weights"
 """Where a recurrent layer lists its parameters a second time."""
@@ -34,7 +34,7 @@ class Contents:
         self._path = path
         self._builder = TensorBuilder(container, path)
         self._has_storages = bool(container.pickle.references)
-        self._work, self._budget = 0, _FREE_WORK + _WORK_PER_BYTE * container.pickle.nbytes
+        self._work, self._budget = 0, _BASE_WORK + _WORK_PER_BYTE * container.pickle.nbytes
         self._open: set[int] = set()
         self._seen: set[int] = set()
         plain = self._visit(root, container.pickle.value)
@@ -42,16 +42,16 @@ class Contents:
         if plain is not _NOTHING:
             self.metadata = plain if isinstance(plain, dict) else {"value": plain}
 
-    def _charge(self, nbytes: int) -> None:
+    def _count_work(self, nbytes: int) -> None:
         self._work += 1 + nbytes // 32
         check_limit("the size of its unfolded contents", self._work, self._budget, where=self._path)
 
     def _visit(self, name: str, value: Any) -> Any:
         """Collect the tensors in `value`, and give the rest of it as plain data."""
-        self._charge(len(name))
+        self._count_work(len(name))
         if not isinstance(value, dict | list | tuple | Instance | Persistent):
             plain = _plain(value)
-            self._charge(len(plain) if isinstance(plain, str) else 0)
+            self._count_work(len(plain) if isinstance(plain, str) else 0)
             return plain
         if rebuilt := self._builder.build(self._free_name(name), value):
             self.tensors[rebuilt.tensor.name] = rebuilt
@@ -94,7 +94,7 @@ class Contents:
             return self._visit_array(array)
         if value.name == "_codecs.encode":
             data = as_bytes(value)
-            self._charge(len(data or b""))
+            self._count_work(len(data or b""))
             return _plain(data)
         attributes = _attributes(value)
         if "_modules" in attributes or value.name.startswith("__torch__."):
@@ -118,7 +118,7 @@ class Contents:
         return plain
 
     def _visit_array(self, array: Tensor) -> Any:
-        self._charge(array.nbytes)
+        self._count_work(array.nbytes)
         is_setting = not array.shape or (self._has_storages and 0 < array.size <= _MAX_PLAIN_ARRAY)
         if is_setting and array.dtype.kind is Kind.STRING:
             texts = [item.decode(errors="backslashreplace") for item in array.numpy().flat]
@@ -140,7 +140,7 @@ class Contents:
         unsaved = _contained(attributes.get("_non_persistent_buffers_set")) or ()
         self.transient.update(prefix + key for key in unsaved if isinstance(key, str))
         for key, item in attributes.items():
-            self._charge(0)
+            self._count_work(0)
             if isinstance(key, str) and not key.startswith("_") and isinstance(item, Instance):
                 rebuilt = self._builder.build(self._free_name(prefix + key), item)
                 if rebuilt is not None:

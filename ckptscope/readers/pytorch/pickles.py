@@ -35,9 +35,9 @@ class Global:
 
 @dataclass(eq=False, slots=True)
 class Instance:
-    """What calling `maker` with `args` would give, and what would then be put into it."""
+    """What calling `constructor` with `args` would give, and what would then be put into it."""
 
-    maker: Any
+    constructor: Any
     args: tuple[Any, ...]
     state: Any = None
     items: dict[Any, Any] = field(default_factory=dict)
@@ -45,7 +45,7 @@ class Instance:
 
     @property
     def name(self) -> str:
-        return self.maker.name if isinstance(self.maker, Global) else "object"
+        return self.constructor.name if isinstance(self.constructor, Global) else "object"
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -169,8 +169,8 @@ class _Machine:
             case "INST":
                 return Instance(Global(argument.replace(" ", ".", 1)), tuple(self._marked()))
             case "OBJ":
-                maker, *args = self._marked()
-                return Instance(maker, tuple(args))
+                constructor, *args = self._marked()
+                return Instance(constructor, tuple(args))
             case "EXT1" | "EXT2" | "EXT4":
                 return Global(f"extension {argument}")
             case "DUP":
@@ -193,12 +193,12 @@ class _Machine:
         return values
 
 
-def _call(maker: Any, args: Any) -> Instance:
+def _call(constructor: Any, args: Any) -> Instance:
     if not isinstance(args, tuple):
         raise TypeError("the arguments are no tuple")
-    if isinstance(maker, Global) and maker.name.endswith("._reconstructor") and args:
+    if isinstance(constructor, Global) and constructor.name.endswith("._reconstructor") and args:
         return Instance(args[0], ())  # How the oldest protocols make an object of any class.
-    return Instance(maker, args)
+    return Instance(constructor, args)
 
 
 def _as_dict(flat: list[Any]) -> dict[Any, Any]:

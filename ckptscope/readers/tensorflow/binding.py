@@ -98,13 +98,13 @@ def _lies_within(part: Part, shape: tuple[int, ...]) -> bool:
     return all(0 <= at <= at + n <= size for at, n, size in zip(part.offsets, part.shape, shape, strict=True))
 
 
-class _Misfit(CorruptFileError):
+class _MisfitError(CorruptFileError):
     """Stored values of another type or shape than their variable's."""
 
 
 def _misfit(variable: Variable, stored: Tensor, shape: tuple[int | None, ...] | None, path: str) -> Variable:
     """The variable, with values that refuse to be read."""
-    error = _Misfit(
+    error = _MisfitError(
         f"is {stored.dtype} {list(stored.shape)}, but the graph's variable {variable.node!r} needs"
         f" {variable.dtype}{'' if shape is None else f' {list(shape)}'}",
         where=f"{path}, tensor {stored.name!r}",
@@ -119,7 +119,7 @@ def _disagreements(
     hint = "To compare the two, check the checkpoint with the graph as `restore_into=`."
     stored = [variable for variable in variables.values() if variable.key is not None]
     if misfits := {
-        v.key or "": None for v in stored if v.tensor and isinstance(v.tensor.storage.fault, _Misfit)
+        v.key or "": None for v in stored if v.tensor and isinstance(v.tensor.storage.fault, _MisfitError)
     }:
         message = f"{graph_path}: needs another type or shape than is stored for {quote_names(misfits)}"
         yield Problem("graph-mismatch", message, hint, tuple(misfits))

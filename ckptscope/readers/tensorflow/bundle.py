@@ -165,7 +165,7 @@ class _Bundle:
                 shard = open_shard(
                     self._checkpoint, self._index, suffix, nbytes, pick_probe_extents(plain[number])
                 )
-                self._admit(number, shard, *shard.inspect())
+                self._add_shard(number, shard, *shard.inspect())
             except CkptscopeError as error:
                 self._losses[number] = _Loss(problem_of(error).kind, error, [])
                 continue
@@ -174,7 +174,7 @@ class _Bundle:
                     f"paired {self._index.name} with {shard.source.path}, whose size and checksums fit"
                 )
 
-    def _admit(self, number: int, shard: Shard, fault: Diagnosis | None, sound_nbytes: int) -> None:
+    def _add_shard(self, number: int, shard: Shard, fault: Diagnosis | None, sound_nbytes: int) -> None:
         self._shards[number] = (shard, sound_nbytes)
         # A damaged index accounts for only a part of its shards.
         if fault is not None and not (self._problems and fault.kind == "long-file"):

@@ -46,15 +46,15 @@ def _is_index(word: str) -> bool:
 
 
 def build_graph(meta: Message, origin: Origin) -> tuple[Graph, list[Problem]]:
-    """The graph of a MetaGraphDef, and what is wrong with its wiring."""
+    """The graph of a MetaGraphDef, and what is wrong with its edges."""
     graph_def, op_defs = meta.graph_def, meta.meta_info_def.stripped_op_list.op
     functions = list(graph_def.library.function)
     signatures = OpSignatures([*op_defs, *(function.signature for function in functions)])
     context = _Context(origin, signatures, graph_def.versions.producer or graph_def.version)
     node_defs = list(graph_def.node)
     names, repeated = _unique_names(node_defs)
-    wiring = [_top_level_inputs(node_def) for node_def in node_defs]
-    nodes = _build_nodes(node_defs, names, wiring, (), context)
+    edges = [_top_level_inputs(node_def) for node_def in node_defs]
+    nodes = _build_nodes(node_defs, names, edges, (), context)
     graph = Graph(
         TENSORFLOW,
         nodes,
@@ -64,7 +64,7 @@ def build_graph(meta: Message, origin: Origin) -> tuple[Graph, list[Problem]]:
         functions=_Functions(functions, context),
         details={"min_consumer": graph_def.versions.min_consumer, META_GRAPH: meta},
     )
-    return graph, list(_wiring_problems(graph, repeated, origin.path))
+    return graph, list(_edge_problems(graph, repeated, origin.path))
 
 
 def _unique_names(node_defs: Sequence[Message]) -> tuple[list[str], list[str]]:
@@ -83,11 +83,11 @@ def _unique_names(node_defs: Sequence[Message]) -> tuple[list[str], list[str]]:
     return names, list(repeated)
 
 
-_Wiring = tuple[tuple[str, ...], tuple[str, ...]]
+_Edges = tuple[tuple[str, ...], tuple[str, ...]]
 """A node's inputs and its control inputs."""
 
 
-def _top_level_inputs(node_def: Message) -> _Wiring:
+def _top_level_inputs(node_def: Message) -> _Edges:
     inputs, controls = [], []
     for name in map(text, node_def.input):
         if name[:1] == "^":
@@ -100,17 +100,17 @@ def _top_level_inputs(node_def: Message) -> _Wiring:
 def _build_nodes(
     node_defs: Sequence[Message],
     names: Sequence[str],
-    wiring: Sequence[_Wiring],
+    edges: Sequence[_Edges],
     results: Sequence[str],
     context: _Context,
 ) -> tuple[Node, ...]:
     ops = [text(node_def.op) for node_def in node_defs]
     signatures = {op: context.signatures[op] for op in set(ops)}
     fixed = {op: signature.fixed_count for op, signature in signatures.items() if signature}
-    read = _counts_read([results, *(inputs for inputs, _ in wiring)]) if len(fixed) < len(signatures) else {}
+    read = _counts_read([results, *(inputs for inputs, _ in edges)]) if len(fixed) < len(signatures) else {}
     nodes = []
     listed = 0
-    for node_def, name, op, (inputs, controls) in zip(node_defs, names, ops, wiring, strict=True):
+    for node_def, name, op, (inputs, controls) in zip(node_defs, names, ops, edges, strict=True):
         if (count := fixed.get(op)) is None:
             signature = signatures[op]
             count = signature.output_count(node_def) if signature else read.get(name, 1)
@@ -133,7 +133,7 @@ def _counts_read(reads: Iterable[Sequence[str]]) -> dict[str, int]:
     return counts
 
 
-def _wiring_problems(graph: Graph, repeated: list[str], path: str) -> Iterator[Problem]:
+def _edge_problems(graph: Graph, repeated: list[str], path: str) -> Iterator[Problem]:
     if repeated:
         yield Problem(
             "duplicate-node",
@@ -180,11 +180,11 @@ def _build_function(function_def: Message, context: _Context) -> Function:
     node_defs = list(function_def.node_def)
     names, _ = _unique_names(node_defs)
     resolver = _BodyNames(node_defs, context.signatures)
-    wiring = [resolver.inputs_of(node_def) for node_def in node_defs]
+    edges = [resolver.inputs_of(node_def) for node_def in node_defs]
     returned = {text(key): text(value) for key, value in function_def.ret.items()}
     output_names = [text(arg.name) for arg in signature.output_arg]
     outputs = tuple(value for key in output_names for value in resolver.values(returned.get(key, key)))
-    nodes = _build_nodes(node_defs, names, wiring, outputs, context)
+    nodes = _build_nodes(node_defs, names, edges, outputs, context)
     arguments = _argument_types(function_def)
     body = Graph(
         TENSORFLOW,
@@ -242,7 +242,7 @@ class _BodyNames:
         self._signatures = signatures
         self._guessed: dict[str, dict[str, int]] = {}
 
-    def inputs_of(self, node_def: Message) -> _Wiring:
+    def inputs_of(self, node_def: Message) -> _Edges:
         names = [text(name) for name in node_def.input]
         inputs = tuple(value for name in names if name[:1] != "^" for value in self.values(name))
         return inputs, tuple(name[1:] for name in names if name[:1] == "^")

@@ -20,7 +20,7 @@ def read(location: Location, source: Source, options: OpenOptions) -> Model:
     """The graph alone: `attach` gives its variables their values."""
     file = load(source, location.name)
     meta, notes = _choose(file.meta_graphs)
-    graph, wiring_problems = build_graph(meta, file.origin)
+    graph, edge_problems = build_graph(meta, file.origin)
     declarations = Declarations(graph)
     stored, _ = declarations.stored()
     variables = tuple(declarations.variable(name, stored.get(name)) for name in declarations.nodes)
@@ -44,7 +44,7 @@ def read(location: Location, source: Source, options: OpenOptions) -> Model:
         assets=parts.assets(location, follow_links=options.follow_links),
         producer=f"TensorFlow {version}" if version else None,
         # The loose ends of a cut graph are no second fault.
-        problems=(*(file.problems or wiring_problems), *parts.problems),
+        problems=(*(file.problems or edge_problems), *parts.problems),
         notes=notes,
         sources=(source,),
     )

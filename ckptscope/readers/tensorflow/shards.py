@@ -135,7 +135,7 @@ def open_shard(
     name = checkpoint.name + suffix
     if file := checkpoint.folder.file(name):
         return Shard(file.open(), nbytes, probe_extents, index)
-    for other in _strays(checkpoint, suffix) if probe_extents else ():
+    for other in _misnamed_shards(checkpoint, suffix) if probe_extents else ():
         with suppress(CkptscopeError):
             shard = Shard((checkpoint.folder.location / other).open(), nbytes, probe_extents, index)
             if shard.source.size == nbytes and shard.as_found() == probe_extents:
@@ -149,7 +149,7 @@ def open_shard(
     )
 
 
-def _strays(checkpoint: Checkpoint, suffix: str) -> list[str]:
+def _misnamed_shards(checkpoint: Checkpoint, suffix: str) -> list[str]:
     """Shards that are named as a copy of this checkpoint's, or that have no index of their own."""
     folder, own = checkpoint.folder, without_copy_mark(checkpoint.name)
     prefixes = {name: prefix_of(name) or name for name in folder.names if suffix in name.lower()}

@@ -45,15 +45,15 @@ def outcome_cell(outcome: Pair | Outcome) -> Styled:
     )
 
 
-def tally_cell(tally: Mapping[Outcome, int]) -> Styled:
-    differing = sum(count for outcome, count in tally.items() if outcome not in HARMLESS)
-    gravest = next(iter(tally), Status.IDENTICAL)
-    return coloured(f"{differing:,} of {sum(tally.values()):,}" if differing else "same", gravest)
+def counts_cell(counts: Mapping[Outcome, int]) -> Styled:
+    differing = sum(count for outcome, count in counts.items() if outcome not in HARMLESS)
+    worst = next(iter(counts), Status.IDENTICAL)
+    return coloured(f"{differing:,} of {sum(counts.values()):,}" if differing else "same", worst)
 
 
-def tally_lines(tally: Mapping[Outcome, int]) -> Iterator[Line]:
+def counts_lines(counts: Mapping[Outcome, int]) -> Iterator[Line]:
     return columns(
-        ([f"{count:,}", coloured(outcome, outcome)] for outcome, count in tally.items()), align=">"
+        ([f"{count:,}", coloured(outcome, outcome)] for outcome, count in counts.items()), align=">"
     )
 
 

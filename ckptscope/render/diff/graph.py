@@ -42,13 +42,13 @@ def graph_diff_lines(graph: GraphDiff) -> Iterator[Line]:
 
 def _changed_lines(changes: Sequence[NodeChange]) -> Iterator[Line]:
     """Beside changes to the model itself, those to its initializers, gradients and so on are only counted."""
-    shown = ([change for change in changes if change.part is NodeRole.MODEL] or changes)[:_MAX_NODES]
+    shown = ([change for change in changes if change.role is NodeRole.MODEL] or changes)[:_MAX_NODES]
     for change in shown:
         other = "" if change.a.name == change.b.name else f", {change.b.name} in B"
         yield [accent(change.a.name), dim(f"  {change.a.op}{other}")]
         yield from indented(_arrows(_differences(change)))
-    if rest := Counter(change.part for change in changes) - Counter(change.part for change in shown):
-        counts = ", ".join(plural(count, f"more {part} node") for part, count in rest.items())
+    if rest := Counter(change.role for change in changes) - Counter(change.role for change in shown):
+        counts = ", ".join(plural(count, f"more {role} node") for role, count in rest.items())
         yield dim(f"and {counts}, which --json lists")
 
 

@@ -1,4 +1,4 @@
-"""Where the activations of two models part."""
+"""Where the activations of two models first differ."""
 
 from __future__ import annotations
 

@@ -36,8 +36,8 @@ from ckptscope.render.layout.text import joined, plural, unchecked_phrase
 
 FIGURES = ("max abs", "rel L2", "cosine")
 _DIGITS = 3
-_EXCUSES = {Status.CLOSE: "only within the tolerance", Status.FOLDED: "with a batch normalization folded in"}
-_ASIDES = {Role.OPTIMIZER: "optimizer state", Role.COUNTER: "counters"}
+_CAVEATS = {Status.CLOSE: "only within the tolerance", Status.FOLDED: "with a batch normalization folded in"}
+_IGNORED_KINDS = {Role.OPTIMIZER: "optimizer state", Role.COUNTER: "counters"}
 
 
 def diff_lines(diff: WeightsDiff, width: int, *, is_fitted: bool = False) -> Iterator[Line]:
@@ -78,12 +78,12 @@ def _agreement(diff: WeightsDiff) -> Line:
     if not count:
         return [good("The graphs are the same. "), "There are no stored values to compare."]
     statuses = Counter(pair.status for pair in diff.pairs)
-    excuses = [
-        excuse if statuses[status] == count else f"{statuses[status]:,} of them {excuse}"
-        for status, excuse in _EXCUSES.items()
+    caveats = [
+        caveat if statuses[status] == count else f"{statuses[status]:,} of them {caveat}"
+        for status, caveat in _CAVEATS.items()
         if statuses[status]
     ]
-    how = ", ".join(["equal", *excuses]) if excuses else "identical"
+    how = ", ".join(["equal", *caveats]) if caveats else "identical"
     tensors = "the 1 tensor is" if count == 1 else f"all {count:,} tensors are"
     if diff.has_whole_graphs:
         return [good("The models match: "), f"{tensors} {how} and the graphs are the same."]
@@ -139,16 +139,16 @@ def _movement(pair: Pair) -> tuple[bool, bool, float]:
 
 
 def _advice(diff: WeightsDiff) -> Iterator[str]:
-    is_stranded = all(any(item.matters for item in items) for items in (diff.only_a, diff.only_b))
-    is_stranded_anywhere = any(item.matters for item in (*diff.only_a, *diff.only_b))
-    is_turned = any(
+    both_have_unpaired = all(any(item.matters for item in items) for items in (diff.only_a, diff.only_b))
+    has_unpaired = any(item.matters for item in (*diff.only_a, *diff.only_b))
+    is_transposed = any(
         p.status is Status.SHAPE and ways_to(p.a.tensor.shape, p.b.tensor.shape) for p in diff.pairs
     )
-    if diff.pairing == "name" and (is_stranded or is_turned):
+    if diff.pairing == "name" and (both_have_unpaired or is_transposed):
         yield "--pair auto pairs tensors by their content, under other names and through transposes."
     elif any(pair.status is Status.ROUNDED for pair in diff.pairs):
         yield "--rtol and --atol set how much rounding to accept."
-    elif is_stranded_anywhere and diff.a.graph and diff.b.graph and not diff.a.shares_format(diff.b):
+    elif has_unpaired and diff.a.graph and diff.b.graph and not diff.a.shares_format(diff.b):
         yield "Converters fold some layers into others; --run tells whether the models compute the same."
     elif diff.equal and diff.a.graph and diff.b.graph and not diff.has_whole_graphs:
         yield "--run tells whether the graphs compute the same with them."
@@ -305,4 +305,4 @@ def _unpaired_lines(label: str, items: Sequence[Unpaired], width: int) -> Iterat
 def _kind(item: Unpaired) -> str:
     if item.is_folded:
         return "folded normalizations and biases"
-    return "zero biases" if item.is_zero_bias else _ASIDES.get(item.entry.role, "constants")
+    return "zero biases" if item.is_zero_bias else _IGNORED_KINDS.get(item.entry.role, "constants")

@@ -15,7 +15,7 @@ def dot_lines(diagram: Diagram) -> Iterator[str]:
     for number, box in enumerate(diagram.boxes):
         label = "\\n".join(map(_dot_text, _label(box)))
         shape = ", shape=ellipse" if not box.nodes else "" if box.op else ", shape=box3d"
-        muted = "" if box.part is NodeRole.MODEL else ", color=gray, fontcolor=gray40"
+        muted = "" if box.role is NodeRole.MODEL else ", color=gray, fontcolor=gray40"
         yield f'  n{number} [label="{label}"{shape}{muted}];'
     for (start, end), is_control in diagram.arrows.items():
         yield f"  n{start} -> n{end}{' [style=dotted]' if is_control else ''};"
@@ -27,10 +27,10 @@ def mermaid_lines(diagram: Diagram) -> Iterator[str]:
     for number, box in enumerate(diagram.boxes):
         label = "<br/>".join(map(_mermaid_text, _label(box)))
         opening, closing = ("([", "])") if not box.nodes else ("[", "]") if box.op else ("[[", "]]")
-        yield f'  n{number}{opening}"{label}"{closing}{"" if box.part is NodeRole.MODEL else ":::machinery"}'
+        yield f'  n{number}{opening}"{label}"{closing}{"" if box.role is NodeRole.MODEL else ":::machinery"}'
     for (start, end), is_control in diagram.arrows.items():
         yield f"  n{start} {'-.->' if is_control else '-->'} n{end}"
-    if any(box.part is not NodeRole.MODEL for box in diagram.boxes):
+    if any(box.role is not NodeRole.MODEL for box in diagram.boxes):
         yield "  classDef machinery fill:#eee,stroke:#aaa,color:#666"
 
 

@@ -45,8 +45,8 @@ def _facts(overview: Overview) -> Iterator[tuple[str, Line]]:
     )
     if (default := overview.dialect.default_domain) and overview.opsets:
         yield "opsets", ", ".join(f"{name or default} {number}" for name, number in overview.opsets.items())
-    if len(overview.parts) > 1:
-        yield "nodes", ", ".join(f"{count:,} {part}" for part, count in overview.parts.items())
+    if len(overview.roles) > 1:
+        yield "nodes", ", ".join(f"{count:,} {role}" for role, count in overview.roles.items())
 
 
 def _folded(lines: Iterable[Line], most: int | None) -> list[Line]:

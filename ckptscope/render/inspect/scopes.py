@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 
 _MIN_CHILDREN = 2
-_DEEPEST_FOLD = 8
-_NARROWEST_NAMES = 16
+_MAX_DEPTH = 8
+_MIN_NAME_WIDTH = 16
 
 
 class Fold(NamedTuple):
@@ -56,12 +56,12 @@ def fold_to_fit(root: Scope, width: int, screenful: int, tolerated: int) -> Fold
     if without_slots <= tolerated:
         return Fold(shows_slots=unfolded <= max(screenful, without_slots))
 
-    def merit(fold: Fold) -> float:
+    def score(fold: Fold) -> float:
         count = _line_count(root, fold, screenful, width)
         return -count if count > screenful else count if fold.most_children is None else count / 2
 
     limits = (None, *range(screenful - 1, _MIN_CHILDREN - 1, -1))
-    return max((Fold(depth, most, False) for depth in range(1, _DEEPEST_FOLD) for most in limits), key=merit)
+    return max((Fold(depth, most, False) for depth in range(1, _MAX_DEPTH) for most in limits), key=score)
 
 
 def scope_table(
@@ -83,7 +83,7 @@ def scope_table(
     names = [_name(row, relative=False) for row in rows]
     if width is not None:
         without_names = columns((["", *cells] for cells in figures), header=("", *titles[1:]), align=align)
-        room = max(width - max(map(line_width, without_names)) - 2, _NARROWEST_NAMES)
+        room = max(width - max(map(line_width, without_names)) - 2, _MIN_NAME_WIDTH)
         if max(map(line_width, names)) > room:
             names = [_name(row, relative=True) for row in rows]
             return _table_with_long_names(names, figures, titles, align, room)

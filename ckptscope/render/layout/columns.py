@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from ckptscope.render.layout.lines import Line, Piece, dim, line_width, pieces, to_plain
 
-_WIDEST_ALIGNED = 120
+_MAX_ALIGNED_WIDTH = 120
 """A wider cell pushes the rest of its own row aside, instead of padding every other row."""
 
 
@@ -17,7 +17,7 @@ def columns(
     table.extend(rows)
     measured = [list(map(line_width, row)) for row in table]
     widths = [
-        max(width for width in {0, *column} if width <= _WIDEST_ALIGNED)
+        max(width for width in {0, *column} if width <= _MAX_ALIGNED_WIDTH)
         for column in zip_longest(*measured, fillvalue=0)
     ]
     align = align.ljust(len(widths), "<")

@@ -7,7 +7,7 @@ from ckptscope.escaping import safe
 from ckptscope.render.layout.lines import Line, Piece, Styled, bad, dim, line_width, pieces
 from ckptscope.render.layout.text import as_flags, cell_width, shorten
 
-_LONGEST_MESSAGE = 2000
+_MAX_MESSAGE_LENGTH = 2000
 
 
 def cut(line: Line, width: int) -> list[Piece]:
@@ -49,6 +49,6 @@ def compact_shape(shape: tuple[int, ...]) -> str:
 
 
 def error_lines(error: CkptscopeError) -> list[Line]:
-    first, *rest = shorten(as_flags(error.summary), _LONGEST_MESSAGE).split("\n")
+    first, *rest = shorten(as_flags(error.summary), _MAX_MESSAGE_LENGTH).split("\n")
     hint: list[Line] = ["", dim(as_flags(error.hint))] if error.hint else []
     return [[bad("error: "), first], *rest, *hint]

@@ -13,7 +13,7 @@ from ckptscope.render.plots.bars import sparkline
 if TYPE_CHECKING:
     from ckptscope.analysis.stats.distribution import Histogram
 
-_WIDEST_COLUMN = 4
+_MAX_COLUMN_WIDTH = 4
 _SIDES = (("cyan", "░"), ("yellow", "▒"))
 _BOTH = "#808794"
 
@@ -52,7 +52,7 @@ def _overlaid(a: str, b: str, has_colour: bool) -> Styled:
 
 
 def _column_width(count: int, width: int) -> int:
-    return min(max(width // count, 1), max(_WIDEST_COLUMN, 24 // count))
+    return min(max(width // count, 1), max(_MAX_COLUMN_WIDTH, 24 // count))
 
 
 def _chart_height(width: int) -> int:

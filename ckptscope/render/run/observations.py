@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ckptscope.analysis.run.non_finite import Culprit, NonFinite, Operand
+from ckptscope.analysis.run.non_finite import NonFinite, Occurrence, Operand
 from ckptscope.analysis.run.trace import TracedNode
 from ckptscope.render.layout.columns import columns
 from ckptscope.render.layout.lines import Line, bad, dim, good, indented, sections, warn
@@ -47,25 +47,23 @@ def _trace_rows(node: TracedNode) -> Iterator[list[Line]]:
 def non_finite_lines(result: NonFinite, steps: int = 1) -> Iterator[Line]:
     return sections(
         () if result.found else [good("No node makes a NaN or an Inf.")],
-        _culprit_lines("Inf", result.first_inf, steps) if result.first_inf else (),
-        _culprit_lines("NaN", result.first_nan, steps) if result.first_nan else (),
+        _occurrence_lines("Inf", result.first_inf, steps) if result.first_inf else (),
+        _occurrence_lines("NaN", result.first_nan, steps) if result.first_nan else (),
         [dim("No node makes a NaN.")] if result.found and result.first_nan is None else (),
         _overflow_lines(result),
     )
 
 
-def _culprit_lines(what: str, culprit: Culprit, steps: int) -> Iterator[Line]:
-    when = f", at step {culprit.step:,}" if steps > 1 else ""
-    when += f", in iteration {culprit.iteration:,} (from 0)" if culprit.iteration else ""
-    if culprit.origin == "computed":
-        yield bad(f"The first {what} is made by {culprit.node} ({culprit.op}){when}.")
+def _occurrence_lines(what: str, occurrence: Occurrence, steps: int) -> Iterator[Line]:
+    when = f", at step {occurrence.step:,}" if steps > 1 else ""
+    when += f", in iteration {occurrence.iteration:,} (from 0)" if occurrence.iteration else ""
+    if occurrence.origin == "computed":
+        yield bad(f"The first {what} is made by {occurrence.node} ({occurrence.op}){when}.")
     else:
-        yield bad(
-            f"The first {what} is {'fed' if culprit.origin == 'fed' else 'stored'} in {culprit.tensor}{when}."
-        )
+        yield bad(f"The first {what} is {occurrence.origin} in {occurrence.tensor}{when}.")
     rows = [
-        *(_operand_row("input", operand) for operand in culprit.inputs),
-        _operand_row("output", culprit.output),
+        *(_operand_row("input", operand) for operand in occurrence.inputs),
+        _operand_row("output", occurrence.output),
     ]
     yield from indented(
         columns(rows, align="<<<<>>>>", header=("", "tensor", "dtype", "shape", *STATS_TITLES))

@@ -13,7 +13,7 @@ from ckptscope.render.layout.text import shorten
 
 _DIGITS = 4
 _STRING_WIDTH = 24
-_LONGEST_STRING = 400
+_MAX_STRING_LENGTH = 400
 
 
 def grid_width(dtype: DType) -> int:
@@ -28,7 +28,7 @@ def grid_width(dtype: DType) -> int:
 
 def short_value(value: Any, kind: Kind) -> Line:
     if kind is Kind.STRING:
-        return shorten(safe(text_of(value[:_LONGEST_STRING])), _STRING_WIDTH)
+        return shorten(safe(text_of(value[:_MAX_STRING_LENGTH])), _STRING_WIDTH)
     if kind is Kind.COMPLEX:
         text = f"{complex(value):.{_DIGITS}g}"
     elif kind is Kind.FLOAT:
@@ -42,7 +42,7 @@ def short_value(value: Any, kind: Kind) -> Line:
 def full_value(value: Any, kind: Kind) -> str:
     """With the fewest digits that identify it in its type."""
     if kind is Kind.STRING:
-        return shorten(repr(value), _LONGEST_STRING)
+        return shorten(repr(value), _MAX_STRING_LENGTH)
     return str(
         value if isinstance(value, np.number | np.bool_) or kind is not Kind.FLOAT else np.float32(value)
     )

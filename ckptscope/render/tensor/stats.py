@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ckptscope.analysis.stats.moments import Moments
 
 STATS_TITLES = ("mean", "std", "min", "max")
-_WIDEST_BAR = 60
+_MAX_BAR_WIDTH = 60
 _MEASURED = {"magnitude": "Of the magnitudes.", "length": "Of the strings' lengths in bytes."}
 
 
@@ -59,7 +59,7 @@ def histogram_lines(histogram: Histogram, width: int = 80) -> Iterator[Line]:
         for (low, high), count in zip(pairwise(edges), counts, strict=True)
     ]
     labels = list(columns(rows, align="><>>", gap=1))
-    room = min(max(width - line_width(labels[0]) - 2, 8), _WIDEST_BAR)
+    room = min(max(width - line_width(labels[0]) - 2, 8), _MAX_BAR_WIDTH)
     for label, count in zip(labels, counts, strict=True):
         yield [*pieces(label), " ", accent(bar(count / max(counts), room))] if count else label
 

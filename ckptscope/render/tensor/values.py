@@ -16,7 +16,7 @@ from ckptscope.render.layout.text import shorten
 
 _THRESHOLD, _EDGE = 1000, 3
 """numpy's defaults: above so many values, so many are shown at each end of an axis."""
-_LONGEST_STRING = 200
+_MAX_STRING_LENGTH = 200
 _FORMATTED_AT_ONCE_SIZE = 1 << 16
 
 
@@ -28,13 +28,13 @@ def is_elided(tensor: Tensor) -> bool:
 def value_lines(tensor: Tensor, width: int = 75) -> list[str]:
     """All values of a small tensor, and the edges of a large one."""
     if not is_elided(tensor):
-        return _formatted(tensor.numpy(), width, threshold=sys.maxsize, longest=_LONGEST_STRING)
+        return _formatted(tensor.numpy(), width, threshold=sys.maxsize, longest=_MAX_STRING_LENGTH)
     # One position more than is shown makes numpy put its dots between the two ends.
     edges = [
         range(size) if size <= 2 * _EDGE else [*range(_EDGE + 1), *range(size - _EDGE, size)]
         for size in tensor.shape
     ]
-    return _formatted(tensor[np.ix_(*edges)], width, threshold=0, longest=_LONGEST_STRING)
+    return _formatted(tensor[np.ix_(*edges)], width, threshold=0, longest=_MAX_STRING_LENGTH)
 
 
 def all_value_lines(tensor: Tensor, width: int = 75) -> Iterator[str]:

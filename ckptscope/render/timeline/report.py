@@ -18,9 +18,9 @@ from ckptscope.render.layout.text import joined, listed, plural
 from ckptscope.render.plots.plot import plot, trend
 
 _WEIGHTS = (Role.PARAMETER, Role.STATISTIC)
-_TELLING = re.compile(r"entropy|cost|error|acc|auc|precision|recall|reward|perplexity", re.IGNORECASE)
+_METRIC = re.compile(r"entropy|cost|error|acc|auc|precision|recall|reward|perplexity", re.IGNORECASE)
 _PLOT_HEIGHT = 6
-_WIDEST_PLOT = 110
+_PLOT_WIDTH = 110
 _MAX_PLOTS = 4
 _MAX_ROWS = 40
 _TREND_WIDTHS = (16, 10, 7, 0)
@@ -69,10 +69,10 @@ def conclusion(timeline: Timeline, width: int) -> Iterator[Line]:
             plural(len(timeline.tensors), "tensor"),
             plural(len(timeline.steps), "checkpoint"),
         )
-        calm = f"No NaN or Inf in {tensors} across {checkpoints}"
+        all_finite = f"No NaN or Inf in {tensors} across {checkpoints}"
         if not (alarms or frozen) and len(timeline.checkpoints) > 1:
             yield good("No weight blew up or stood still.")
-        yield from wrapped(f"{calm}.", width, str if alarms or frozen else good)
+        yield from wrapped(f"{all_finite}.", width, str if alarms or frozen else good)
     elif not alarms and timeline.scalars:
         yield good("No logged scalar turned NaN or Inf.")
     elif not (timeline.checkpoints or timeline.scalars):
@@ -133,7 +133,7 @@ def scalar_plot(
 def main_tags_first(tags: Iterable[str]) -> list[str]:
     """Losses, then other measures of how well a model does, then the rest."""
     return sorted(
-        tags, key=lambda tag: ("loss" not in tag.lower(), not _TELLING.search(tag), natural_key(tag))
+        tags, key=lambda tag: ("loss" not in tag.lower(), not _METRIC.search(tag), natural_key(tag))
     )
 
 
@@ -150,19 +150,19 @@ def _scalars(timeline: Timeline, width: int, most: int | None, lists_rest: bool)
         rows.append([tag, figure(first, 4), figure(last, 4), str(step)])
     table = columns(rows, align="<>>>", header=("scalar", "first", "last", "at step")) if rows else ()
     return sections(
-        *(scalar_plot(tag, timeline.scalars[tag], min(width, _WIDEST_PLOT), _PLOT_HEIGHT) for tag in plotted),
+        *(scalar_plot(tag, timeline.scalars[tag], min(width, _PLOT_WIDTH), _PLOT_HEIGHT) for tag in plotted),
         chain(table, _more(len(rest) - len(rows), "scalar")),
     )
 
 
 def _tensors(timeline: Timeline, width: int, most: int | None, all_roles: bool) -> Iterator[Line]:
     tracks, notes = timeline.tensors, tensor_notes(timeline)
-    culprits = {each.tensor for each in timeline.blow_ups}
-    culprits.update(timeline.first_non_finite.names if timeline.first_non_finite else ())
-    names = [name for name in tracks if all_roles or tracks[name].role in _WEIGHTS or name in culprits]
+    faulty = {each.tensor for each in timeline.blow_ups}
+    faulty.update(timeline.first_non_finite.names if timeline.first_non_finite else ())
+    names = [name for name in tracks if all_roles or tracks[name].role in _WEIGHTS or name in faulty]
     if most is not None and len(names) > most:
         by_interest = sorted(
-            names, key=lambda n: (n not in culprits, tracks[n].role not in _WEIGHTS, n not in notes)
+            names, key=lambda n: (n not in faulty, tracks[n].role not in _WEIGHTS, n not in notes)
         )
         kept = set(by_interest[:most])
         names = [name for name in names if name in kept]

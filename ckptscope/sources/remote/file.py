@@ -22,7 +22,7 @@ _MAX_REQUEST_NBYTES = 64 << 20
 """What a dropped connection can cost."""
 
 
-class _Identity(NamedTuple):
+class _CacheKey(NamedTuple):
     """One state of one file. Everything that is cached is cached under it."""
 
     url: Url
@@ -34,14 +34,14 @@ class _Identity(NamedTuple):
 class RemoteSource(Source):
     is_remote = True
 
-    def __init__(self, identity: _Identity, size: int | None, has_ranges: bool) -> None:
-        self.path = str(identity.url)
-        self._identity = identity
+    def __init__(self, key: _CacheKey, size: int | None, has_ranges: bool) -> None:
+        self.path = str(key.url)
+        self._key = key
         self._has_ranges = has_ranges
         self._spool: Spool | None = None
         self._lock = threading.Lock()
         self.size = with_retries(self._spooled().measure) if size is None else size
-        self._blocks = BlockReader(identity, self.size, self._fetch_into)
+        self._blocks = BlockReader(key, self.size, self._fetch_into)
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
         self._blocks.read_into(offset, buffer)
@@ -78,7 +78,7 @@ class RemoteSource(Source):
             yield from response.chunks()
 
     def _get(self, wanted: range | None) -> Response:
-        url, version, _ = self._identity
+        url, version, _ = self._key
         response = SERVICES[url.scheme].get(url, wanted)
         if response.status not in (200, 206) or any(
             None not in pair and pair[0] != pair[1] for pair in zip(version, response.version, strict=True)
@@ -89,7 +89,7 @@ class RemoteSource(Source):
         return response
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return shared_when_unpickled(RemoteSource, self._identity, self.size, self._has_ranges)
+        return shared_when_unpickled(RemoteSource, self._key, self.size, self._has_ranges)
 
 
 def open_remote(url: Url) -> RemoteSource:
@@ -107,8 +107,8 @@ def _probe(url: Url) -> RemoteSource:
         has_head = response.status == 200 or (span is not None and span.start == 0 and len(span) >= len(head))
         if has_head:
             response.read_into(memoryview(head))
-    identity = _Identity(url, version, b"" if version.etag else os.urandom(16))
-    source = RemoteSource(identity, size, has_ranges=span is not None)
+    key = _CacheKey(url, version, b"" if version.etag else os.urandom(16))
+    source = RemoteSource(key, size, has_ranges=span is not None)
     if has_head:
         source._blocks.keep(0, head)
     return source

@@ -1,7 +1,7 @@
 """Making a TensorFlow graph read values where it read variables.
 
 A variable flows through a graph as a handle or a reference. Each op that it reaches, in any function,
-gives way to its counterpart for plain values. A variable that reaches an op with no counterpart is `stuck`.
+gives way to its counterpart for plain values. A variable that reaches an op with none stays `unfrozen`.
 """
 
 from collections import ChainMap
@@ -46,7 +46,7 @@ class Freezer:
     def __init__(self, functions: Mapping[FunctionKey, Function]) -> None:
         self.functions: dict[FunctionKey, Function] = {}
         """The functions that the frozen graphs use: a copy for each set of variables passed to one."""
-        self.stuck: set[str] = set()
+        self.unfrozen: set[str] = set()
         """With any name in here, the results are of no use: freeze again without these."""
         self._stored = functions
         self._copies: dict[tuple[str, _Flow], tuple[str, _Flow]] = {}
@@ -85,9 +85,9 @@ class Freezer:
                 return [_with(node._replace(op=op), T=first.dtype)], (first,) * len(node.outputs)
             if replacement := _reading_nodes(node, first.dtype, graph):
                 return replacement, ()
-        self._stick(handles)
+        self._exclude(handles)
         needs_all = facts.family is Family.OPTIMIZER or node.op.startswith("Ref")
-        self._stick(flow if needs_all else [each for at, each in enumerate(flow) if at in facts.writes])
+        self._exclude(flow if needs_all else [each for at, each in enumerate(flow) if at in facts.writes])
         return [self._with_functions(node, ())[0]], ()
 
     def _control(self, node: Node, family: Family, handles: _Flow) -> tuple[list[Node], _Flow]:
@@ -99,7 +99,7 @@ class Freezer:
             flows = [flow for each in returned.values() for flow in each]
         for candidates in zip(*flows, strict=False):
             if len(set(candidates)) > 1:  # Which variable comes out depends on the run.
-                self._stick(candidates)
+                self._exclude(candidates)
         results = flows[0] if flows else ()
         stored = node.attributes
         changes: dict[str, Any] = {k: _retyped(stored[k], arguments) for k in ("T", "Tin") if k in stored}
@@ -127,7 +127,7 @@ class Freezer:
         """The name of the function's copy for these arguments, and what its results carry."""
         function = self._stored.get(("", name, ""))
         if function is None:  # An op may stand for a function.
-            self._stick(arguments)
+            self._exclude(arguments)
             return name, ()
         key = name, arguments if any(arguments) else ()
         if key not in self._copies:
@@ -144,8 +144,8 @@ class Freezer:
             self._copies[key] = copy, tuple(map(carried.get, body.outputs))
         return self._copies[key]
 
-    def _stick(self, flow: Sequence[Frozen | None]) -> None:
-        self.stuck.update(each.name for each in flow if each)
+    def _exclude(self, flow: Sequence[Frozen | None]) -> None:
+        self.unfrozen.update(each.name for each in flow if each)
 
 
 def _with(node: Node, **changes: Any) -> Node:
@@ -160,8 +160,9 @@ def _retyped(types: Sequence[DType], flow: _Flow) -> tuple[DType, ...]:
 def _reading_nodes(node: Node, dtype: DType, graph: Graph) -> list[Node]:
     """The nodes that do for values what `node` does for a variable; none if it does more than read."""
     stored = node.attributes
-    maker = graph.producers.get(node.inputs[0])
-    in_same_loop = (maker.name,) if maker else ()  # A constant belongs to the loop of what it waits for.
+    producer = graph.producers.get(node.inputs[0])
+    # A constant belongs to the loop of what it waits for.
+    in_same_loop = (producer.name,) if producer else ()
 
     def replacement(op: str, *inputs: str, **attributes: Any) -> Node:
         return node._replace(op=op, inputs=inputs, attributes=attributes)

@@ -26,9 +26,9 @@ def unused_name(name: str, taken: Container[str]) -> str:
 def sorted_nodes(graph: Graph) -> Sequence[Node]:
     """Each node after those whose values it reads, but for the back edges of TensorFlow 1 loops."""
     back = {at for at, node in enumerate(graph.nodes) if graph.family(node) is Family.NEXT_ITERATION}
-    order = in_order([[at for at in makers if at not in back] for makers in EdgeIndex(graph).reads])
-    for stuck in sorted({*range(len(graph.nodes))} - {*order}):
-        name = graph.nodes[stuck].name
+    order = in_order([[at for at in producers if at not in back] for producers in EdgeIndex(graph).reads])
+    for in_cycle in sorted({*range(len(graph.nodes))} - {*order}):
+        name = graph.nodes[in_cycle].name
         raise CorruptFileError(
             f"the node {name!r} depends on itself or on a cycle", hint="The graph is damaged."
         )

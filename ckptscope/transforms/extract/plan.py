@@ -86,8 +86,8 @@ def plan_extract(model: Model, request: Request) -> Part:
     model = replace(model, graph=graph)
     named, outputs = (list(dict.fromkeys(each.name for each in side)) for side in (starts, ends))
     inputs, warnings = _all_inputs(model, named, outputs)
-    if strays := [name for name in given if name not in (*inputs, *outputs)]:
-        message = f"`type=` names {quote_names(strays)}, which is no input or output of the part"
+    if unknown := [name for name in given if name not in (*inputs, *outputs)]:
+        message = f"`type=` names {quote_names(unknown)}, which is no input or output of the part"
         raise UsageError(message, hint=f"They are {quote_names([*inputs, *outputs], 20)}.")
     fed, fetched = _ports(model, inputs, outputs, given)
     if graph.dialect is ONNX:

@@ -27,12 +27,12 @@ def tensorflow_part(model: Model, inputs: Sequence[Port], outputs: Sequence[Port
     nodes = [new for node in graph.nodes for new in _at_boundary(node, kept, fed, graph)]
     nodes, warnings = _with_assets(nodes, kept, model)
 
-    part, stuck = _freeze(replace(graph, nodes=tuple(nodes)), variables, graph)
-    _refuse_unreachable_state(part, stuck - kept, model)
-    nodes = [new for node in part.nodes for new in _with_values(node, stored.get(node.name), stuck, graph)]
-    if stuck:
+    part, unfrozen = _freeze(replace(graph, nodes=tuple(nodes)), variables, graph)
+    _refuse_unreachable_state(part, unfrozen - kept, model)
+    nodes = [new for node in part.nodes for new in _with_values(node, stored.get(node.name), unfrozen, graph)]
+    if unfrozen:
         warnings.append(
-            f"the part does more than read {quote_names(sorted(stuck))}, so no constant can stand in: "
+            f"the part does more than read {quote_names(sorted(unfrozen))}, so no constant can stand in: "
             "every run starts by assigning the stored values"
         )
     if setup := table_setup(model, nodes):
@@ -59,10 +59,10 @@ def _stored_values(model: Model, variables: Mapping[str, Variable]) -> dict[str,
     return {name: variable.tensor for name, variable in variables.items() if variable.tensor}
 
 
-def _refuse_unreachable_state(part: Graph, fed_and_stuck: set[str], model: Model) -> None:
-    if fed_and_stuck:
+def _refuse_unreachable_state(part: Graph, fed_and_updated: set[str], model: Model) -> None:
+    if fed_and_updated:
         message = (
-            f"the part updates {quote_names(sorted(fed_and_stuck))}, which `input=` makes a plain tensor"
+            f"the part updates {quote_names(sorted(fed_and_updated))}, which `input=` makes a plain tensor"
         )
         raise UnsupportedError(message, where=model.path, hint="Cut after the update.")
     for function in part.functions.values():
@@ -118,23 +118,23 @@ def _freeze(part: Graph, variables: Mapping[str, Variable], whole: Graph) -> tup
         for name, variable in variables.items()
         if (dtype := variable.tensor.dtype if variable.tensor else variable.dtype)
     }
-    stuck: set[str] = set()
+    unfrozen: set[str] = set()
     while True:
         freezer = Freezer(whole.functions)
         frozen = freezer.freeze(
-            part, {value: each for value, each in sources.items() if each.name not in stuck}
+            part, {value: each for value, each in sources.items() if each.name not in unfrozen}
         )
-        if not freezer.stuck:
-            nodes = {name for name, variable in variables.items() if variable.node in stuck}
+        if not freezer.unfrozen:
+            nodes = {name for name, variable in variables.items() if variable.node in unfrozen}
             return replace(frozen, functions=freezer.functions), nodes
-        stuck |= freezer.stuck
+        unfrozen |= freezer.unfrozen
 
 
-def _with_values(node: Node, tensor: Tensor | None, stuck: set[str], graph: Graph) -> list[Node]:
+def _with_values(node: Node, tensor: Tensor | None, unfrozen: set[str], graph: Graph) -> list[Node]:
     """For a variable's node, a constant; or if it is updated, the variable once that is assigned to it."""
     if tensor is None:
         return [node]
-    if node.name not in stuck:
+    if node.name not in unfrozen:
         return [tf_constant(node.name, tensor)]
     names = [unused_name(f"{node.name}/{part}", graph.by_name) for part in ("variable", "stored", "reset")]
     inputs = [f"{name}:0" for name in names[:2]]

@@ -20,11 +20,11 @@ from ckptscope.errors import CkptscopeError, NotFoundError
 from ckptscope.escaping import command_line
 from ckptscope.render.diff.details import (
     coloured,
+    counts_cell,
+    counts_lines,
     outcome_cell,
     pair_heading,
     pair_lines,
-    tally_cell,
-    tally_lines,
 )
 from ckptscope.render.diff.graph import graph_diff_lines
 from ckptscope.render.diff.weights import conclusion, model_lines
@@ -115,7 +115,7 @@ class DiffView(View, ScopeTreeModel):
         if self.compared is None:
             return ""
         if isinstance(item, Scope):
-            cell = tally_cell(self.compared.tally(item))
+            cell = counts_cell(self.compared.counts_in(item))
             style = f"bold {cell.style}"
         else:
             cell = outcome_cell(self.compared.outcomes[entry_of(item).tensor])
@@ -131,7 +131,9 @@ class DiffView(View, ScopeTreeModel):
         elif isinstance(item, Scope):
             graph = None if item.name else compared.diff.graph
             nodes = graph_diff_lines(graph) if graph is not None and not graph.equal else ()
-            lines = list(sections(_scope_heading(compared, item), tally_lines(compared.tally(item)), nodes))
+            lines = list(
+                sections(_scope_heading(compared, item), counts_lines(compared.counts_in(item)), nodes)
+            )
             self.details.show(lambda width: lines)
         elif isinstance(outcome := compared.outcomes[(entry := entry_of(item)).tensor], Pair):
             self.details.load(partial(self._pair_page, outcome), lambda _: pair_heading(outcome))
@@ -161,7 +163,7 @@ class DiffView(View, ScopeTreeModel):
 
 def _roots(compared: DiffTree, search: Search, query: str) -> list[Item]:
     root = search.find(query)
-    compared.tally(root)  # It is remembered, so the screen's thread need not count.
+    compared.counts_in(root)  # It is remembered, so the screen's thread need not count.
     return [root] if root.children else []
 
 

@@ -15,7 +15,7 @@ from ckptscope.analysis.graph.outline import (
     bodies_of,
     consumers,
     enclosing,
-    is_machinery,
+    is_auxiliary,
     outline,
     producers,
 )
@@ -44,7 +44,7 @@ class GraphView(View):
         Binding("b,backspace", "history(-1)", "Back", tooltip="Go back a step"),
         Binding("f", "history(1)", "Forward", tooltip="Go forward again", show=False),
         Binding("r", "app.run", "Run"),
-        Binding("a", "machinery", "All", tooltip="Show or hide gradient, optimizer, saver and such nodes"),
+        Binding("a", "auxiliary", "All", tooltip="Show or hide gradient, optimizer, saver and such nodes"),
         Binding("n", "app.run(True)", "NaN", tooltip="Run the node, and go to where the first NaN is made"),
         Binding("u", "leave_body", "Out", tooltip="Leave a function or subgraph, which Enter goes into"),
     ]
@@ -54,7 +54,7 @@ class GraphView(View):
         self.pane: TreePane[Group | Node] = TreePane(self, "Graph", "part of a name or an op")
         self.details = Report("Details")
         self.scope: Scope | None = None
-        self.shows_machinery = False
+        self.shows_auxiliary = False
         self._history: dict[int, list[Place]] = {-1: [], 1: []}
         """The places behind and those ahead, the nearest last."""
 
@@ -85,10 +85,10 @@ class GraphView(View):
     def _list(self, scope: Scope) -> None:
         if self.scope is not None and scope.path != self.scope.path:
             self.pane.list.show(())
-        self.scope, with_machinery = scope, self.shows_machinery
+        self.scope, with_auxiliary = scope, self.shows_auxiliary
 
         def roots(query: str) -> list[Group | Node]:
-            root = outline(scope.graph, with_machinery=with_machinery, fits=name_test(query))
+            root = outline(scope.graph, with_auxiliary=with_auxiliary, fits=name_test(query))
             return [root] if root.children or not query else []
 
         self.pane.title = f"Graph / {abridged(scope.prefix.rstrip('/'), 40)}" if scope.path else "Graph"
@@ -102,7 +102,7 @@ class GraphView(View):
 
         def work(task: Task) -> tuple[Place, bool]:
             place = find()
-            return place, isinstance(place, Placed) and is_machinery(place.scope.graph, place.node)
+            return place, isinstance(place, Placed) and is_auxiliary(place.scope.graph, place.node)
 
         def show_place(found: tuple[Place, bool]) -> None:
             place, is_hidden = found
@@ -110,7 +110,7 @@ class GraphView(View):
                 self._history[-direction or -1].append(here)
             if not direction:
                 self._history[1].clear()
-            self.shows_machinery |= is_hidden
+            self.shows_auxiliary |= is_hidden
             self._list(place.scope if isinstance(place, Placed) else place)
             self.pane.reveal(place.node.name if isinstance(place, Placed) else "")
             self.focus_first()
@@ -155,7 +155,7 @@ class GraphView(View):
         else:
             page = partial(node_page, model, Placed(scope, item))
         self.details.load(lambda _: page(), lambda _: [bold(scope.prefix + item.name)])
-        self.pane.border_subtitle = "" if self.shows_machinery else "model only · a shows all"
+        self.pane.border_subtitle = "" if self.shows_auxiliary else "model only · a shows all"
         self.refresh_bindings()
 
     def on_row_list_chosen(self) -> None:
@@ -178,8 +178,8 @@ class GraphView(View):
             self.action_leave_body()
         return is_inside
 
-    def action_machinery(self) -> None:
-        self.shows_machinery = not self.shows_machinery
+    def action_auxiliary(self) -> None:
+        self.shows_auxiliary = not self.shows_auxiliary
         if self.scope is not None:
             self._list(self.scope)
 

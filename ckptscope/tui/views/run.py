@@ -12,7 +12,7 @@ from textual.binding import Binding, BindingType
 
 from ckptscope.analysis.graph.ports import Port, likely_outputs
 from ckptscope.analysis.run.execute import run_model
-from ckptscope.analysis.run.non_finite import Culprit
+from ckptscope.analysis.run.non_finite import Occurrence
 from ckptscope.analysis.run.report import RunReport
 from ckptscope.analysis.run.request import Inputs, RunRequest, needed_feeds
 from ckptscope.errors import CkptscopeError
@@ -62,7 +62,7 @@ class FetchRow:
         return self.report.outputs[0].tensor if self.report and self.report.outputs else None
 
     @property
-    def culprit(self) -> Culprit | None:
+    def occurrence(self) -> Occurrence | None:
         found = self.report.non_finite if self.report else None
         return None if found is None else found.first_nan or found.first_inf
 
@@ -139,11 +139,11 @@ class RunView(View):
         def finish(report: RunReport) -> None:
             done = replace(row, report=report)
             self._update(done)
-            if (culprit := done.culprit) is not None and self.display:
+            if (occurrence := done.occurrence) is not None and self.display:
                 self.show_message(
-                    f"The first {'NaN' if culprit.output.stats.nan else 'Inf'} is here. Esc shows why."
+                    f"The first {'NaN' if occurrence.output.stats.nan else 'Inf'} is here. Esc shows why."
                 )
-                source = culprit.node if culprit.origin == "computed" else culprit.tensor
+                source = occurrence.node if occurrence.origin == "computed" else occurrence.tensor
                 self.post_message(GoTo("graph", source))
 
         def work(task: Task) -> RunReport:

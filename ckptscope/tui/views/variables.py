@@ -214,8 +214,8 @@ def _reference_links(model: Model, tensor: Tensor) -> list[Line | Link]:
 
     found = references_to(model, tensor)
     users = [
-        Link([node.name, dim(f"  {node.op}" + ("" if part == "model" else f", {part}"))], "graph", node.name)
-        for node, part in found.users
+        Link([node.name, dim(f"  {node.op}" + ("" if role == "model" else f", {role}"))], "graph", node.name)
+        for node, role in found.users
     ]
     return [
         *link_section("Collections", [Link(key, "collections", (key, tensor)) for key in found.collections]),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ckptscope.analysis.graph.attributes import type_name
 from ckptscope.analysis.graph.nodes import Placed
-from ckptscope.analysis.graph.outline import Group, bodies_of, consumers, maker_of, producers, role_of
+from ckptscope.analysis.graph.outline import Group, bodies_of, consumers, producer_of, producers, role_of
 from ckptscope.analysis.graph.ports import Port, likely_outputs, model_inputs
 from ckptscope.model import Model, NodeRole, ValueType
 from ckptscope.model.nesting import Scope
@@ -34,10 +34,10 @@ class _Reference(NamedTuple):
 
 def node_page(model: Model, placed: Placed) -> Page:
     top, graph, node = model.require_graph(), placed.scope.graph, placed.node
-    part = role_of(graph, node)
+    role = role_of(graph, node)
     heading: list[Line] = [
         bold(placed.name),
-        [Styled(node.qualified_op, OP_STYLE), dim("" if part is NodeRole.MODEL else f"  {part}")],
+        [Styled(node.qualified_op, OP_STYLE), dim("" if role is NodeRole.MODEL else f"  {role}")],
     ]
     if node.device:
         heading.append([dim("on "), node.device])
@@ -84,7 +84,7 @@ def _ports(model: Model, scope: Scope) -> dict[str, list[_Reference]]:
         inputs, outputs = model_inputs(graph), likely_outputs(model)
 
     def reference(port: Port) -> _Reference:
-        producer = maker_of(scope, port.name) if graph.defines(port.name) else None
+        producer = producer_of(scope, port.name) if graph.defines(port.name) else None
         return _Reference(port.name, _type_text(port.type), producer)
 
     title = "Outputs" if all(port.is_declared for port in outputs) else "Likely outputs"

@@ -30,7 +30,7 @@ from ckptscope.render.tensor.cells import grid_width, short_value
 
 _CURSOR = "bold reverse cyan"
 _VECTOR_FOLDS = (20, 10, 5, 4, 2, 1)
-_LARGEST_ZOOM = 6
+_MAX_ZOOM = 6
 _FILTER_GAP = 2
 
 
@@ -148,8 +148,8 @@ class Heatmap(Renderer):
         fold = next(fold for fold in range(min(room[1], 64), 0, -1) if plane.tensor.size % fold == 0)
         self._plane = Plane.through(plane.tensor, plane.axes, plane.fixed, fold)
         values, self._pool = self._plane.overview(room, on_progress)
-        down = min(room[0] // values.shape[0], _LARGEST_ZOOM * self._per_row // 2)
-        self._zoom = down, min(room[1] // values.shape[1], _LARGEST_ZOOM)
+        down = min(room[0] // values.shape[0], _MAX_ZOOM * self._per_row // 2)
+        self._zoom = down, min(room[1] // values.shape[1], _MAX_ZOOM)
         scale = viewport.scale(values)
         self._cells = scale.cells(scale.paint(enlarged(values, *self._zoom)))
         self._legend = scale.legend()

@@ -188,7 +188,7 @@ def test_a_function_body_gets_flat_indices(tmp_path):
     assert function.control_outputs == ("check",)
 
 
-def test_bad_wiring_opens_with_problems(tmp_path):
+def test_bad_edges_open_with_problems(tmp_path):
     model = read_text(
         tmp_path, node("a", "Neg", "gone", "^lost") + node("a", "Abs", "a:3") + node("a_1", "NoOp")
     )

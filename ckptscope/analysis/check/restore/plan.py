@@ -52,7 +52,7 @@ class Restoration:
 
     @property
     def ok(self) -> bool:
-        """Whether it restores as it is. Unused tensors are no obstacle."""
+        """Whether it restores as it is. Unused tensors do not prevent that."""
         return not (self.renamed or self.missing or self.shape_mismatches or self.dtype_mismatches)
 
     @property

@@ -18,8 +18,8 @@ _MAX_NAMES_TRIED = 2_000_000
 """Rules times names. Beyond it, each name that is left gets a rule of its own."""
 _EXAMPLES = 3
 _MAX_EXCEPTIONS = 3
-_ASIDE = "unused/"
-_PARKED = "~renamed"
+_UNUSED_PREFIX = "unused/"
+_TEMPORARY_SUFFIX = "~renamed"
 
 
 class Rule(NamedTuple):
@@ -37,13 +37,13 @@ def rules_for(goals: Mapping[str, str], unused: Collection[str], wanted: Collect
     """
     search = _Search(goals, unused)
     rules = list(search.general_rules())
-    aside = [search.names[name] for name in unused if search.names[name] in wanted]
-    rules += (_exact(name, _ASIDE + name) for name in aside)
+    in_the_way = [search.names[name] for name in unused if search.names[name] in wanted]
+    rules += (_exact(name, _UNUSED_PREFIX + name) for name in in_the_way)
     left = {search.names[name]: goal for name, goal in goals.items() if search.names[name] != goal}
     # A name that is still to be vacated would be renamed again by a later rule.
-    rules += (_exact(name, goal + _PARKED * (goal in left)) for name, goal in left.items())
+    rules += (_exact(name, goal + _TEMPORARY_SUFFIX * (goal in left)) for name, goal in left.items())
     if any(goal in left for goal in left.values()):
-        rules.append(Rule(f"{_PARKED}$", ""))
+        rules.append(Rule(f"{_TEMPORARY_SUFFIX}$", ""))
     return rules
 
 

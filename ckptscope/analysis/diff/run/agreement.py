@@ -51,7 +51,7 @@ class Agreement:
         self.matches: dict[Activation, list[Similarity]] = {}
         """For each activation of either run that the other has too, its equals there, the closest first."""
         self._tolerance = tolerance
-        self._excused: dict[Activation, float] = {}
+        self._accepted: dict[Activation, float] = {}
         self._inherited: dict[Activation, float] = {}
         self._widest = max((each.epsilon for each in (*a, *b)), default=0.0)
         groups: dict[int, dict[Dims, list[Activation]]] = {}
@@ -60,9 +60,9 @@ class Agreement:
         self._stacks = {size: list(map(_Stack, shapes.values())) for size, shapes in groups.items()}
         self._match(b)
 
-    def excuse(self, found: Similarity) -> None:
+    def accept_as_rounding(self, found: Similarity) -> None:
         """Take an error to be rounding after all, and judge what comes after it anew."""
-        self._excused[found.b] = found.error
+        self._accepted[found.b] = found.error
         self._match(self.b[found.b.number :])
 
     def inherited(self, b: Activation) -> float:
@@ -101,7 +101,7 @@ class Agreement:
             return self._tolerance.rtol + (slack / b.sketch.norm if b.sketch.norm else 2.0 * bool(slack))
         inherited = self.inherited(b)
         grown = min(_GROWTH * inherited, max(_MAX_INHERITED, 8 * b.epsilon, inherited))
-        return max(grown, self._excused.get(b, 0.0) * 1.001)
+        return max(grown, self._accepted.get(b, 0.0) * 1.001)
 
 
 class _Stack:
@@ -133,6 +133,6 @@ class _Stack:
         for at, sketch, column in zip(near, ours, errors.T, strict=True):
             # Where no way is clearly right, the one that the shapes suggest is.
             best = int(column.argmin()) if column.min() < column[usual] / 2 else usual
-            error = float(column[best]) if sketch.flaws == theirs.flaws else math.inf
+            error = float(column[best]) if sketch.non_finite == theirs.non_finite else math.inf
             if error <= within:
                 yield Similarity(self._activations[at], b, error, ways[best])

@@ -1,4 +1,4 @@
-"""Running both models, and reporting where they part."""
+"""Running both models, and reporting the first layer whose output differs."""
 
 from __future__ import annotations
 

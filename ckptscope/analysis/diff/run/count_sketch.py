@@ -1,4 +1,4 @@
-"""A few hundred numbers that stand for an array: the distance between two sketchs is that of their arrays.
+"""A few hundred numbers that stand for an array: the distance between two sketches is that of their arrays.
 
 Each value is added, with a random sign, to one of the numbers. So unlike a sample, a sketch cannot miss a
 fault in a single channel or at a border.
@@ -21,8 +21,8 @@ from ckptscope.runtime.arrays import is_float
 _SIZE = 512
 _PERIOD = 65521
 """After this many positions of an axis, a prime, the weights repeat."""
-_GLANCE = 4096
-_LITTLE = 0.1
+_SAMPLE_SIZE = 4096
+_MIN_VARIATION = 0.1
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -35,7 +35,7 @@ class CountSketch:
     in_order: Values
     """The same for a reshaped array."""
     norm: float
-    flaws: tuple[int, int, int]
+    non_finite: tuple[int, int, int]
     """How many values are NaN, Inf and -Inf."""
     is_float: bool
     is_informative: bool
@@ -44,18 +44,18 @@ class CountSketch:
 
 def count_sketch(array: Values) -> CountSketch:
     values = _real(array)
-    flaws, norm = (0, 0, 0), _norm(values)
+    non_finite, norm = (0, 0, 0), _norm(values)
     if not math.isfinite(norm):
         nan, high, low = (
             int(np.count_nonzero(test(values))) for test in (np.isnan, np.isposinf, np.isneginf)
         )
-        flaws, values = (nan, high, low), np.where(np.isfinite(values), values, 0)
+        non_finite, values = (nan, high, low), np.where(np.isfinite(values), values, 0)
         largest = float(np.abs(values).max()) or 1.0
         norm = largest * _norm(values / largest)
     is_inexact = is_float(array.dtype) or array.dtype.kind == "c"
     is_informative = is_inexact and _is_varied(values)
     return CountSketch(
-        array.shape, _fold(values), _fold(values.reshape(-1)), norm, flaws, is_inexact, is_informative
+        array.shape, _fold(values), _fold(values.reshape(-1)), norm, non_finite, is_inexact, is_informative
     )
 
 
@@ -74,10 +74,10 @@ def _norm(values: Values) -> float:
 
 def _is_varied(values: Values) -> bool:
     flat = values.reshape(-1)
-    seen = flat[np.arange(min(len(flat), _GLANCE)) * _PERIOD % len(flat)].astype(np.float64)
+    seen = flat[np.arange(min(len(flat), _SAMPLE_SIZE)) * _PERIOD % len(flat)].astype(np.float64)
     size = np.linalg.norm(seen)
-    is_saturated = np.abs(seen).max() <= 1 and np.linalg.norm(seen - seen.round()) <= _LITTLE * size
-    is_constant = len(seen) > 1 and np.linalg.norm(seen - seen.mean()) <= _LITTLE * size
+    is_saturated = np.abs(seen).max() <= 1 and np.linalg.norm(seen - seen.round()) <= _MIN_VARIATION * size
+    is_constant = len(seen) > 1 and np.linalg.norm(seen - seen.mean()) <= _MIN_VARIATION * size
     return not (is_saturated or is_constant)
 
 

@@ -1,14 +1,14 @@
-"""What two traces say: whether the models agree, and where they part."""
+"""What two traces say: whether the models agree, and where they first differ."""
 
 from __future__ import annotations
 
 from ckptscope.analysis.diff.run.agreement import Agreement, Similarity, Tolerance, similarity
-from ckptscope.analysis.diff.run.blame import blame, main_step, masked_faults, trail_of
 from ckptscope.analysis.diff.run.feeding import (
     SharedInput,
 )
 from ckptscope.analysis.diff.run.recording import Activation
 from ckptscope.analysis.diff.run.report import Compared, Divergence, RunDiff
+from ckptscope.analysis.diff.run.root_cause import ancestry_of, main_step, masked_faults, root_cause
 from ckptscope.analysis.diff.run.runner import Runner, Trace
 from ckptscope.analysis.report import NotChecked
 from ckptscope.analysis.scan.scanner import Scanner
@@ -16,8 +16,8 @@ from ckptscope.analysis.stats.distance import DistanceReducer
 from ckptscope.errors import UsageError
 from ckptscope.model import Tensor
 
-_MAX_EXCUSES = 32
-_MAX_EXCUSED = 4096
+_MAX_ACCEPTED = 32
+_MAX_ROUNDING_EPSILONS = 4096
 """In epsilons: no larger error is looked into as possible rounding."""
 _MAX_ROUNDING = 0.1
 _SENSITIVITY_MARGIN = 4
@@ -36,16 +36,16 @@ class DivergenceSearch:
                     hint="Name other tensors with `fetch=`.",
                 )
         self._a, self._b, self._trace_a, self._trace_b = a, b, trace_a, trace_b
-        self._may_excuse = tolerance is None
+        self._allows_rounding = tolerance is None
         self._agreement = Agreement(trace_a.activations, trace_b.activations, tolerance)
         self._matches = self._agreement.matches
 
     def result(self, inputs: list[SharedInput]) -> RunDiff:
         found = self._find()
-        for _ in range(_MAX_EXCUSES if self._may_excuse else 0):
+        for _ in range(_MAX_ACCEPTED if self._allows_rounding else 0):
             if found is None or not self._is_rounding(found):
                 break
-            self._agreement.excuse(found)
+            self._agreement.accept_as_rounding(found)
             found = self._find()
         outputs = self._output_pairs()
         measured = self._measure([*outputs, *filter(None, [found])])
@@ -57,7 +57,7 @@ class DivergenceSearch:
         ]
         only_a = [] if self._a.is_guessed else self._uncompared(self._trace_a, outputs)
         only_b = [] if self._b.is_guessed else self._uncompared(self._trace_b, outputs)
-        void = (each.b for each in measured if each.agrees and each.b.sketch.flaws[0])
+        void = (each.b for each in measured if each.agrees and each.b.sketch.non_finite[0])
         unknown = [NotChecked(each.name, "it is NaN in both models, which shows nothing") for each in void]
         models = self._a.model, self._b.model
         return RunDiff(*models, inputs, measured, agreeing, divergence, only_a, only_b, unknown)
@@ -68,9 +68,9 @@ class DivergenceSearch:
         wrong = [found for found in self._output_pairs() if not self._agrees(found)] + masked
         if not wrong:
             return None
-        trail_a = trail_of([*ours, *(found.a for found in wrong)], agreement)
-        trail_b = trail_of([found.b for found in wrong], agreement)
-        return blame(agreement, trail_a, trail_b) or wrong[0]
+        ancestry_a = ancestry_of([*ours, *(found.a for found in wrong)], agreement)
+        ancestry_b = ancestry_of([found.b for found in wrong], agreement)
+        return root_cause(agreement, ancestry_a, ancestry_b) or wrong[0]
 
     def _agrees(self, found: Similarity) -> bool:
         return any(match.a is found.a for match in self._matches.get(found.b, ()))
@@ -105,12 +105,12 @@ class DivergenceSearch:
     def _is_rounding(self, found: Similarity) -> bool:
         """Whether either model, given inputs as inexact as those here are, differs as much from itself."""
         epsilon = max(found.a.epsilon, found.b.epsilon)
-        if not found.error <= min(_MAX_EXCUSED * epsilon, _MAX_ROUNDING):
+        if not found.error <= min(_MAX_ROUNDING_EPSILONS * epsilon, _MAX_ROUNDING):
             return False
         error = max(self._agreement.inherited(found.b), epsilon)
         for runner, trace, each in ((self._a, self._trace_a, found.a), (self._b, self._trace_b, found.b)):
             origins = sorted(
-                trail_of([each], self._agreement).origins.get(each, ()), key=lambda origin: origin.number
+                ancestry_of([each], self._agreement).origins.get(each, ()), key=lambda origin: origin.number
             )
             if origins and found.error <= _SENSITIVITY_MARGIN * runner.sensitivity(
                 each, origins, trace.feeds, error
@@ -141,7 +141,7 @@ class DivergenceSearch:
         )
 
     def _steps(self, last: Activation) -> list[Activation]:
-        return list(trail_of([last], self._agreement).origins)[-_MAX_STEPS:] or [last]
+        return list(ancestry_of([last], self._agreement).origins)[-_MAX_STEPS:] or [last]
 
 
 def _is_open(runner: Runner, other: Runner) -> bool:

@@ -61,12 +61,12 @@ class Link:
 def given_feeds(a: Model, b: Model, inputs: Inputs) -> tuple[dict[str, Any], dict[str, Any]]:
     """Each feed goes to the models that know its name."""
     for name in (*inputs.values, *inputs.typed):
-        if not _knows(a, name, inputs) and not _knows(b, name, inputs):
+        if not _has_name(a, name, inputs) and not _has_name(b, name, inputs):
             a.address(name)
 
     def own(model: Model) -> dict[str, Any]:
-        values = {name: value for name, value in inputs.values.items() if _knows(model, name, inputs)}
-        typed = {name: text for name, text in inputs.typed.items() if _knows(model, name, inputs)}
+        values = {name: value for name, value in inputs.values.items() if _has_name(model, name, inputs)}
+        typed = {name: text for name, text in inputs.typed.items() if _has_name(model, name, inputs)}
         return resolve_feeds(
             model, replace(inputs, values=values, typed=typed, signature=signature_of(model, inputs))
         )
@@ -78,7 +78,7 @@ def signature_of(model: Model, inputs: Inputs) -> str | None:
     return inputs.signature if model.signatures else None
 
 
-def _knows(model: Model, name: str, inputs: Inputs) -> bool:
+def _has_name(model: Model, name: str, inputs: Inputs) -> bool:
     try:
         model.address(name, model.signature(signature_of(model, inputs)), is_fed=True)
     except UnknownNameError:
@@ -90,11 +90,11 @@ def link_inputs(a: Sequence[MissingFeed], b: Sequence[MissingFeed]) -> list[Link
     """By name, then in order among those whose types and shapes go together."""
     left_a, left_b, links = list(a), list(b), []
 
-    def are_namesakes(link: Link) -> bool:
+    def have_same_name(link: Link) -> bool:
         ours, theirs = (plain_name(feed.name).removeprefix("serving_default_") for feed in (link.a, link.b))
         return ours == theirs and not ours.isdigit()
 
-    for belongs in (are_namesakes, _go_together, lambda link: len(left_a) == len(left_b) == 1):
+    for belongs in (have_same_name, _are_compatible, lambda link: len(left_a) == len(left_b) == 1):
         for ours in list(left_a):
             if link := next(filter(belongs, (Link(ours, theirs) for theirs in left_b)), None):
                 links.append(link)
@@ -103,7 +103,7 @@ def link_inputs(a: Sequence[MissingFeed], b: Sequence[MissingFeed]) -> list[Link
     return links
 
 
-def _go_together(link: Link) -> bool:
+def _are_compatible(link: Link) -> bool:
     kinds = {feed.type.dtype.kind for feed in (link.a, link.b) if feed.type.dtype}
     shape = link.a.type.shape
     is_shaped = shape is None or shapes_agree(

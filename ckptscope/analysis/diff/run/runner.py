@@ -73,7 +73,7 @@ class Runner:
         session, (first, *others) = self._session(), ports
         needed = prepare(session, [first.name], self.given).findings.missing_feeds
 
-        def comes_free(name: str) -> bool:
+        def is_computable(name: str) -> bool:
             plan = prepare(session, [name], self.given)
             has_values = all(cell.has_value for cell in plan.cells)
             return (
@@ -82,7 +82,7 @@ class Runner:
                 and all(feed in needed for feed in plan.findings.missing_feeds)
             )
 
-        return [first.name, *(port.name for port in others if port.note != LOSS and comes_free(port.name))]
+        return [first.name, *(port.name for port in others if port.note != LOSS and is_computable(port.name))]
 
     def trace(self, feeds: Mapping[str, Any], observer: Observer | None) -> Trace:
         arrays = {name: self._as_fed(name, value) for name, value in feeds.items()}

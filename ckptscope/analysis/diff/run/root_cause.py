@@ -1,4 +1,4 @@
-"""Finding the two nodes, one in each model, at which the runs part for good."""
+"""Finding the two nodes, one in each model, after which the runs no longer agree."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _MAY_IDLE = (Family.IDENTITY, Family.MULTIPLY, Family.DIVIDE)
 _NEAR = 0.3
 """A relative error at which two activations are still recognisably the same one."""
 _MUCH_CLOSER = 20
-_HORIZON = 12
+_MAX_FUSED_STEPS = 12
 """The steps in which a fused op may be spelt out."""
 
 
@@ -30,7 +30,7 @@ def family(activation: Activation) -> str:
     )
 
 
-class Trail(NamedTuple):
+class Ancestry(NamedTuple):
     """The activations of one run by which an output that disagrees goes back to some that agree."""
 
     origins: dict[Activation, frozenset[Activation]]
@@ -40,21 +40,21 @@ class Trail(NamedTuple):
     readers: dict[Activation, list[Activation]]
 
 
-def trail_of(outputs: Sequence[Activation], agreement: Agreement) -> Trail:
+def ancestry_of(outputs: Sequence[Activation], agreement: Agreement) -> Ancestry:
     def differing(activations: Iterable[Activation]) -> list[Activation]:
         return [each for each in activations if each not in agreement.matches]
 
     found = breadth_first(differing(outputs), lambda each: differing(each.parents))
-    trail = Trail({}, {}, {})
+    ancestry = Ancestry({}, {}, {})
     for each in sorted(found, key=lambda each: each.number):
-        trail.origins[each] = frozenset().union(
-            *(trail.origins.get(parent, {parent}) for parent in each.parents)
+        ancestry.origins[each] = frozenset().union(
+            *(ancestry.origins.get(parent, {parent}) for parent in each.parents)
         )
-        before = max((trail.layers.get(parent, 0) for parent in each.parents), default=0)
-        trail.layers[each] = before + (family(each) in _LAYERS)
+        before = max((ancestry.layers.get(parent, 0) for parent in each.parents), default=0)
+        ancestry.layers[each] = before + (family(each) in _LAYERS)
         for parent in each.parents:
-            trail.readers.setdefault(parent, []).append(each)
-    return trail
+            ancestry.readers.setdefault(parent, []).append(each)
+    return ancestry
 
 
 def masked_faults(outputs: Sequence[Activation], agreement: Agreement) -> list[Similarity]:
@@ -70,13 +70,13 @@ def masked_faults(outputs: Sequence[Activation], agreement: Agreement) -> list[S
     return found
 
 
-def blame(agreement: Agreement, a: Trail, b: Trail) -> Similarity | None:
-    """The first activation of `b` on its trail that stands for one of `a`, and should equal it."""
+def root_cause(agreement: Agreement, a: Ancestry, b: Ancestry) -> Similarity | None:
+    """The first activation of `b` in its ancestry that stands for one of `a`, and should equal it."""
     return _Search(agreement, a, b).first()
 
 
 class _Search:
-    def __init__(self, agreement: Agreement, a: Trail, b: Trail) -> None:
+    def __init__(self, agreement: Agreement, a: Ancestry, b: Ancestry) -> None:
         self._agreement, self._a, self._b = agreement, a, b
 
     def first(self) -> Similarity | None:
@@ -129,7 +129,7 @@ class _Search:
         """Up to the next layer, and short of a residual sum, which would thin out any error."""
         queue = [start]
         for each in queue:
-            for reader in self._b.readers.get(each, ()) if len(queue) <= _HORIZON else ():
+            for reader in self._b.readers.get(each, ()) if len(queue) <= _MAX_FUSED_STEPS else ():
                 is_sum = family(reader) is Family.ADD and any(
                     p in self._agreement.matches for p in reader.parents
                 )
@@ -162,19 +162,19 @@ class _Search:
             return None
         for ours, theirs in zip(a.parents, b.parents, strict=True):
             moves_a, moves_b = _moves_to(ours), _moves_to(theirs)
-            if moves_a[-1] not in self._matches(moves_b[-1:]) or self._lies_right(ours, theirs, b):
+            if moves_a[-1] not in self._matches(moves_b[-1:]) or self._has_right_layout(ours, theirs, b):
                 continue
             moved_a, moved_b = moves_a[:-1] or moves_a, moves_b[:-1]
-            if culprit := next(
+            if misplaced := next(
                 (each for each in moved_b if family(each) is Family.TRANSPOSE), next(iter(moved_b), None)
             ):
                 other = min(
-                    moved_a, key=lambda each: (family(each) != family(culprit), not _fits(each, culprit))
+                    moved_a, key=lambda each: (family(each) != family(misplaced), not _fits(each, misplaced))
                 )
-                return Similarity(other, culprit, math.inf, identity(len(other.sketch.shape)))
+                return Similarity(other, misplaced, math.inf, identity(len(other.sketch.shape)))
         return None
 
-    def _lies_right(self, ours: Activation, theirs: Activation, reader: Activation) -> bool:
+    def _has_right_layout(self, ours: Activation, theirs: Activation, reader: Activation) -> bool:
         matches = self._agreement.matches.get(theirs, ())
         shape, way = (
             ours.sketch.shape,
@@ -215,7 +215,7 @@ def main_step(last: Activation, other: Activation) -> Activation:
 def _moves_to(activation: Activation) -> list[Activation]:
     """It, and those before it that hold the same values, back to the one that computed them."""
     moves = [activation]
-    while family(moves[-1]) in _MOVING and len(moves) < _HORIZON:
+    while family(moves[-1]) in _MOVING and len(moves) < _MAX_FUSED_STEPS:
         moves.append(moves[-1].parents[0])
     return moves
 
@@ -228,12 +228,12 @@ def _fits(a: Activation, b: Activation) -> bool:
     return shape_class(a.sketch.shape) == shape_class(b.sketch.shape)
 
 
-def _tail(start: Activation, trail: Trail) -> Iterator[tuple[Activation, int]]:
+def _tail(start: Activation, ancestry: Ancestry) -> Iterator[tuple[Activation, int]]:
     """`start` and the biases and scales applied to it, each with the weights that were read up to there."""
     each, weights = start, start.weights
-    for _ in range(_HORIZON):
+    for _ in range(_MAX_FUSED_STEPS):
         yield each, weights
-        readers = trail.readers.get(each, [])
+        readers = ancestry.readers.get(each, [])
         if len(readers) != 1 or len(readers[0].parents) != 1 or family(readers[0]) in _LAYERS:
             return
         each = readers[0]
