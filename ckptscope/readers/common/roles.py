@@ -1,7 +1,7 @@
 """What tensors are for, judged by the names that frameworks give them, where no graph tells."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from ckptscope.model import DType, Kind, Role, Tensor, Usage
 
@@ -87,12 +87,15 @@ def _last_word(name: str) -> str:
     return stem if number.isdigit() else word
 
 
-def _find_owner(slot: Tensor, tensors: Mapping[str, Tensor]) -> str | None:
+def possible_owners(slot: str) -> Iterator[str]:
     """A slot is `[scopes/]owner/word`: the scopes are those that were open when the optimizer was made."""
-    name = slot.name.rpartition("/")[0]
-    suffix = ":0" if slot.name.endswith(":0") else ""
+    name = slot.rpartition("/")[0]
     for _ in range(_MAX_SCOPES):
-        if name + suffix in tensors and tensors[name + suffix].shape == slot.shape:
-            return name + suffix
+        yield name
         name = name.partition("/")[2]
-    return None
+
+
+def _find_owner(slot: Tensor, tensors: Mapping[str, Tensor]) -> str | None:
+    suffix = ":0" if slot.name.endswith(":0") else ""
+    keys = (name + suffix for name in possible_owners(slot.name))
+    return next((key for key in keys if key in tensors and tensors[key].shape == slot.shape), None)

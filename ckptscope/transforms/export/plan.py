@@ -98,7 +98,7 @@ def plan_export(model: Model, request: Request) -> Plan:
     _refuse(list(_faults(items, target)), model)
     new_names = {item.source.name: item.written.name for item in items}
     for entry in (entry for entry in entries if entry.tensor.name in BOOKKEEPING):
-        if _matches(entry, request.exclude):
+        if request.exclude and matching([entry], request.exclude):
             omissions.append(Omission(entry.tensor, "excluded"))
         elif fitted := target.bookkeeping(entry.tensor, new_names):
             items.append(Item(fitted, fitted))
@@ -112,10 +112,6 @@ def plan_export(model: Model, request: Request) -> Plan:
     if scaled := [entry.name for entry in chosen if entry.quantization]:
         warnings.append(f"{quote_names(scaled, 2)}: the quantized integers are written without their scales")
     return Plan(target, tuple(items), tuple(omissions), tuple(warnings))
-
-
-def _matches(entry: Entry, globs: Sequence[str]) -> bool:
-    return bool(globs and matching([entry], globs))
 
 
 def _choose(entries: list[Entry], request: Request, model: Model) -> tuple[list[Entry], list[Omission]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
 from dataclasses import replace
 
 from ckptscope.analysis.inspect.scopes import natural_key
@@ -10,8 +9,7 @@ from ckptscope.analysis.pairing.engine import Item
 from ckptscope.errors import UsageError
 from ckptscope.model import Kind, Model, Role
 from ckptscope.model.names import plain_name
-
-_MAX_SCOPES = 8
+from ckptscope.readers.common.roles import possible_owners
 
 
 def items_of(checkpoint: Model, target: Model) -> tuple[list[Item], list[Item]]:
@@ -69,16 +67,7 @@ def _with_owners(items: list[Item], model: Model) -> list[Item]:
         usage = model.usage.get(item.name)
         if usage is not None and usage.owner in names:
             return usage.owner
-        return None if item.role is Role.PARAMETER else _enclosing(item.name, names)
+        owners = () if item.role is Role.PARAMETER else possible_owners(item.name)
+        return next((name for name in owners if name in names), None)
 
     return [replace(item, owner=owner(item)) for item in items]
-
-
-def _enclosing(name: str, names: Container[str]) -> str | None:
-    """`fc/W` of `fc/W/Adam`, and of `train/fc/W/Adam`."""
-    scope = name.rpartition("/")[0]
-    for _ in range(_MAX_SCOPES):
-        if scope in names:
-            return scope
-        scope = scope.partition("/")[2]
-    return None
