@@ -28,7 +28,6 @@ from ckptscope.model.storage.strided import (
     StridedStorage,
     box_shape,
     c_axes,
-    c_strides,
     sliced_axes,
 )
 from ckptscope.model.storage.tiled import TiledStorage
@@ -163,8 +162,9 @@ class Tensor:
         if self.slices_are_read_whole or tuple(map(len, picks)) == self.shape:
             return self.numpy()[index]
         self.check_readable()
+        elements, offset, axes = self._layout()
         try:
-            return self._elements().gather(0, list(map(Axis, picks, c_strides(self.shape))))[rest]
+            return elements.gather(offset, list(map(Axis.taking, axes, picks)))[rest]
         except MemoryError:
             where, hint = f"tensor {self.name!r}", "Read a smaller part."
             raise LimitError("that part does not fit in memory", where=where, hint=hint) from None
@@ -203,14 +203,17 @@ class Tensor:
     def _elements(self) -> Elements:
         return Elements(self.storage, self.dtype, self.size)
 
-    def _view(self, change: Callable[[Sequence[Axis]], list[Axis]], verify: bool) -> Tensor:
-        """A view of a view reads the stored elements directly."""
+    def _layout(self) -> tuple[Elements, int, Sequence[Axis]]:
+        """The elements, the offset and the axes by which a part is read. A view gives its own."""
         storage = self.storage
         if isinstance(storage, StridedStorage) and storage.shape == self.shape:
-            elements, offset, axes = storage.elements, storage.offset, change(storage.axes)
-        else:
-            elements, offset, axes = self._elements(), 0, change(c_axes(self.shape))
-        view = elements.view(offset, axes, verify=verify and storage.has_checksum)
+            return storage.elements, storage.offset, storage.axes
+        return self._elements(), 0, c_axes(self.shape)
+
+    def _view(self, change: Callable[[Sequence[Axis]], list[Axis]], verify: bool) -> Tensor:
+        elements, offset, axes = self._layout()
+        axes = change(axes)
+        view = elements.view(offset, axes, verify=verify and self.storage.has_checksum)
         return Tensor(self.name, self.dtype, tuple(len(axis.picks) for axis in axes), view)
 
     @property

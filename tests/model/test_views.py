@@ -1,6 +1,7 @@
 """Lazy views, against numpy."""
 
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hypothesis.extra import numpy as npst
 
 import ckptscope
 from ckptscope.errors import ChecksumError, CorruptFileError
-from ckptscope.model import Tensor
+from ckptscope.model import ArrayStorage, Tensor
 from ckptscope.model.storage.tiled import Tile, tiled
 from tests.support import copy_of
 
@@ -39,6 +40,19 @@ def test_any_chain_of_slices_transposes_and_reshapes(shape, data):
         else:
             tensor, want = tensor.reshaped(want.shape[::-1]), want.reshape(want.shape[::-1])
     assert_reads_as(tensor, want, data)
+    if want.ndim and want.size:
+        rows = data.draw(st.lists(st.integers(-len(want), len(want) - 1), max_size=4))
+        with mock.patch.object(Tensor, "slices_are_read_whole", False):
+            for index in (data.draw(npst.basic_indices(want.shape)), rows):
+                np.testing.assert_array_equal(tensor[index], want[index], strict=True)
+
+
+def test_a_part_of_a_large_transposed_tensor_is_read_in_the_stored_order():
+    stored = np.arange(3000 * 3000, dtype=np.float32).reshape(3000, 3000)
+    tensor = Tensor.from_array("w", stored).transposed((1, 0))
+    with mock.patch.object(ArrayStorage, "read", autospec=True, side_effect=ArrayStorage.read) as read:
+        np.testing.assert_array_equal(tensor[:, 5], stored[5])
+    assert [call.args[1:3] for call in read.call_args_list] == [(15000, 18000)]
 
 
 @given(SHAPES, st.booleans(), st.data())

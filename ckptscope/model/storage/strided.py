@@ -24,9 +24,16 @@ _PASS_NBYTES = 32 << 20
 
 class Axis(NamedTuple):
     picks: range | Values
-    """The positions that are taken. Those in an array ascend."""
+    """The positions that are taken. Those in an array ascend or descend."""
     stride: int
     """The stored elements from one position to the next."""
+
+    def taking(self, part: range | Values) -> Axis:
+        """Some of its positions, by their ascending indices."""
+        if isinstance(part, range):
+            return Axis(self.picks[part.start : part.stop : part.step], self.stride)
+        assert isinstance(self.picks, range)
+        return Axis(self.picks.start + self.picks.step * part, self.stride)
 
 
 class Elements:
@@ -69,7 +76,7 @@ class Elements:
         storage = self.storage
         if storage.granule >= self.count:
             storage = ArrayStorage(storage.read(0, self.count))
-        steps = [-1 if isinstance(picks, range) and picks.step < 0 else 1 for picks, _ in axes]
+        steps = [-1 if picks[0] > picks[-1] else 1 for picks, _ in axes]
         order = sorted(range(len(axes)), key=lambda at: -axes[at].stride)
         ascending = [Axis(axes[at].picks[:: steps[at]], axes[at].stride) for at in order]
         box = np.flip(np.atleast_1d(out), tuple(at for at, step in enumerate(steps) if step < 0))
@@ -206,7 +213,7 @@ def _picked(values: Values, axes: Sequence[Axis]) -> Values:
 def _runs(rows: range | Values, *, most: int, apart: int) -> Iterator[tuple[int, int]]:
     """Cut `rows` into runs that span at most `most` rows, with neighbours at most `apart` rows apart."""
     if isinstance(rows, range):
-        length = max(most // rows.step, 1) if rows.step <= apart else 1
+        length = max(most // rows.step, 1) if 0 < rows.step <= apart else 1
         yield from ((begin, min(begin + length, len(rows))) for begin in range(0, len(rows), length))
         return
     import numpy as np
