@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,9 +19,9 @@ class Quantization:
     """The axis that has a scale for each position; None where one scale serves all."""
 
     def dequantize(self, codes: Tensor) -> Tensor:
-        scales, zero_points = (
-            Tensor.from_array(codes.name, each) for each in (self.scales, self.zero_points)
-        )
+        """As PyTorch does it: a single scale is rounded to float32, and those of channels are not."""
+        scales = Tensor.from_array(codes.name, array("f", self.scales) if self.axis is None else self.scales)
+        zero_points = Tensor.from_array(codes.name, self.zero_points)
         block = [1 if self.axis in (at, at - codes.ndim) else size for at, size in enumerate(codes.shape)]
         return codes.dequantized(scales, zero_points if any(self.zero_points) else None, block)
 

@@ -22,6 +22,15 @@ def test_weights_are_real_values_and_tensors_stay_as_stored():
     assert (quantized(0).weights["w"].dtype.name, quantized(0).tensors["w"].dtype.name) == ("float32", "int8")
 
 
+def test_scales_are_rounded_as_pytorch_rounds_them():
+    """The values are those of torch's dequantize()."""
+    by_channel, by_tensor = quantized(0, (0.1, 0.03), (-8, -2)), quantized(None, (0.1,), (-8,))
+    want = [[0.8999999761581421, 1.0], [0.15000000596046448, 0.18000000715255737]]
+    assert by_channel.weights["w"].numpy().tolist() == want
+    want = [[0.9000000357627869, 1.0], [1.100000023841858, 1.2000000476837158]]
+    assert by_tensor.weights["w"].numpy().tolist() == want
+
+
 def test_the_same_integers_along_another_axis_differ():
     found = ckptscope.diff(quantized(0), quantized(1))
     assert (found["verdict"], found["pairs"][0]["status"]) == ("fail", "rescaled")

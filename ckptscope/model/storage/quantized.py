@@ -43,7 +43,10 @@ class QuantizedStorage(ConvertedStorage):
         sizes = list(zip(box, self.block, strict=True))
         touched = [slice(part.start // size, (part.stop - 1) // size + 1) for part, size in sizes]
         axes = sliced_axes(c_axes(block_counts(self.shape, self.block)), touched)
-        figures = per_block.gather(0, axes).astype(np.float32)
+        stored = per_block.gather(0, axes)
+        figures = stored.astype(np.float32)
+        if stored.dtype == np.float64 and (figures != stored).any():  # Slower, so only where it matters.
+            figures = stored
         for axis, (part, size) in enumerate(sizes):
             if size > 1 and figures.shape[axis] > 1:
                 figures = figures.take(np.arange(part.start, part.stop) // size - touched[axis].start, axis)
