@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -234,33 +234,36 @@ class Model:
         codes, and floats as its real values.
         """
         check_arguments({"name": name})
-        given, quantized = Tensor.from_values(name, values), dict(self.quantized)
-        is_real = given.dtype.kind is Kind.FLOAT and (name in quantized or name not in self.tensors)
+        given, stored, quantized = Tensor.from_values(name, values), self.tensors.get(name), self.quantized
+        is_real = stored is None or (given.dtype.kind is Kind.FLOAT and stored.name in quantized)
         old = (self.weights if is_real else self.tensors)[name]
         weight = quantized.get(old.name) if is_real else None
         key = weight.stored[0] if weight else old.name
         if key not in self.tensors:
             raise UsageError(f"{name!r} is a part of a stored tensor", hint="Replace the whole, by its key.")
         if weight and key in self.graph_values:
-            raise UsageError(f"the graph reads {name!r} as quantized codes", hint="Give those integers.")
+            raise UsageError(
+                f"the graph reads {name!r} as quantized codes", hint="Give those integers."
+            )
         new, ties = given.as_replacement_for(old), {k: u.tied_to or k for k, u in self.usage.items()}
         keys = [each for each in self.tensors if ties.get(each, each) == ties.get(key, key)]
         changed = {self.tensors[k]: replace(new, name=old.name if k == key else k) for k in keys}
-        usage = dict(self.usage)
-        for each in [each for each, made in quantized.items() if weight and made.stored[0] in keys]:
-            changed |= {self.tensors[k]: new for k in quantized.pop(each).stored[1:]}  # Its scales go.
-            usage |= {k: replace(usage[k], quantization=None) for k in keys if k in usage}
-        schemes = {name: each for name, each in self.schemes.items() if name in quantized}
-        return replace(self._with_tensors(changed), usage=usage, schemes=schemes)
+        if weight is None:
+            return self._with_tensors(changed)
+        schemes = {name: each for name, each in self.schemes.items() if each.stored[0] not in keys}
+        unused = {*weight.stored[1:]}.difference(*(each.stored for each in schemes.values()))
+        usage = {k: replace(u, quantization=None) if k in keys else u for k, u in self.usage.items()}
+        return replace(self._with_tensors(changed, unused), usage=usage, schemes=schemes)
 
-    def _with_tensors(self, new: Mapping[Tensor, Tensor]) -> Model:
-        stored = TensorMap(new.get(tensor, tensor) for tensor in self.tensors.values())
+    def _with_tensors(self, new: Mapping[Tensor, Tensor], without: Container[str] = ()) -> Model:
+        stored = TensorMap(new.get(each, each) for key, each in self.tensors.items() if key not in without)
         keys = {tensor.name for tensor in new}
         variables = {
             v.name: v.holding(stored[v.key]) if v.key and v.key in keys else v for v in self.variables
         }
         held = {name: each.tensor for name, each in variables.items() if each.tensor}
-        problems = (replace(p, tensors=tuple(k for k in p.tensors if k not in keys)) for p in self.problems)
+        mended = {tensor.name for tensor in new if tensor.storage.fault}
+        remaining = ((p, tuple(k for k in p.tensors if k not in mended)) for p in self.problems)
         return replace(
             self,
             tensors=TensorMap(stored.values(), self.tensors.aliases, held),
@@ -271,7 +274,7 @@ class Model:
                 for key, items in self.collections.items()
             },
             tables={name: (new.get(k, k), new.get(v, v)) for name, (k, v) in self.tables.items()},
-            problems=tuple(problems),
+            problems=tuple(replace(p, tensors=left) for p, left in remaining if left or not p.tensors),
         )
 
     def unlisted_losses(self) -> list[Problem]:

@@ -5,7 +5,7 @@ import pytest
 
 import ckptscope
 from ckptscope.errors import UsageError
-from ckptscope.model import Model, Quantization, Role, Tensor, TensorMap, Usage
+from ckptscope.model import Model, Quantization, QuantizedWeight, Role, Tensor, TensorMap, Usage
 from tests.support import FIXTURES, path_of
 
 CODES = np.array([[1, 2], [3, 4]], np.int8)
@@ -101,6 +101,26 @@ def test_a_quantized_weight_takes_codes_or_real_values():
     assert (
         quantized(0).with_tensor("w", np.full((2, 2), 0.25)).weights["w"].numpy().tolist() == [[0.25] * 2] * 2
     )
+
+
+def test_real_values_replace_a_schemes_tensors_but_for_those_that_are_shared():
+    def decode(codes, scales):
+        return codes.dequantized(scales, None, (2, 2))
+
+    stored = {"a.codes": CODES, "b.codes": CODES, "scale": [0.5]}
+    schemes = {name: QuantizedWeight("int8", 8, (f"{name}.codes", "scale"), decode) for name in "ab"}
+    model = Model("m", "m", TensorMap(map(Tensor.from_array, stored, stored.values())), schemes=schemes)
+    changed = model.with_tensor("a", [[7, 7], [7, 7]])
+    assert {name: each.numpy()[0, 0] for name, each in changed.weights.items()} == {"a": 7, "b": 0.5}
+    assert list(changed.with_tensor("b", np.ones((2, 2))).tensors) == ["a", "b"]
+
+
+def test_a_problem_goes_once_all_that_it_cost_is_replaced():
+    model = ckptscope.open(path_of("cut-shard")).with_tensor("c", np.ones((8, 8)))
+    assert [problem.tensors for problem in model.problems] == [("d",)]
+    assert ckptscope.check(model)["verdict"] == "fail"
+    model = model.with_tensor("d", np.ones((8, 8)))
+    assert ckptscope.check(model)["verdict"] == ckptscope.diff(model, model)["verdict"] == "pass"
 
 
 @pytest.mark.parametrize(
