@@ -1,6 +1,6 @@
 """Errors that say what went wrong, where, and what to do.
 
-A message names an option by its keyword, as `force=`. The command line words that as its flag.
+A message names an option by its keyword, as `match=` or `force=True`. The command line words that as a flag.
 """
 
 from collections.abc import Iterable

@@ -12,6 +12,7 @@ import pytest
 import ckptscope
 from ckptscope.cli.main import main
 from ckptscope.model import Tensor, TensorMap
+from ckptscope.render.layout.text import as_flags
 from tests.released.surface import flags
 from tests.support import FIXTURES, expected, path_of
 
@@ -145,12 +146,33 @@ def test_a_wrong_argument_is_our_own_error(call, tmp_path, monkeypatch):
 
 def test_a_hint_names_a_keyword_in_python_and_a_flag_in_a_shell(tmp_path, capsys):
     (tmp_path / "a.npz").touch()
-    with pytest.raises(ckptscope.CkptscopeError, match="Pass `force=`"):
+    with pytest.raises(ckptscope.CkptscopeError, match="Pass `force=True`"):
         ckptscope.export(PAIR[0], tmp_path / "a.npz")
     assert main(["export", PAIR[0], "-o", str(tmp_path / "a.npz"), "--json"]) == 2
     printed = capsys.readouterr()
     assert "Pass --force" in printed.err
     assert json.loads(printed.out)["error"]["hint"].startswith("Pass --force")
+
+
+@pytest.mark.parametrize(("command", "key"), [("check", "findings"), ("inspect", "problems")])
+def test_a_hint_inside_a_commands_json_names_a_flag(command, key, capsys):
+    main([command, str(path_of("tf2-object")), "--graph", f"{PAIR[0]}.meta", "--json"])
+    assert json.loads(capsys.readouterr().out)[key][0]["hint"].endswith("--restore-into GRAPH.")
+
+
+@pytest.mark.parametrize(
+    ("keyword", "flag"),
+    [
+        ("`max_iterations=`", "--max-iterations"),
+        ("`follow_links=True`", "--follow-links"),
+        ("`device='cpu'`", "--device cpu"),
+        ("`rtol=1e-3`", "--rtol 1e-3"),
+        ("`dim={'x:0[1]': 32}`", "--dim 'x:0[1]=32'"),
+        ("`type={'x': 'float32[batch,?]'}`", "--type 'x=float32[batch,?]'"),
+    ],
+)
+def test_a_keyword_and_its_value_are_worded_as_a_shell_takes_them(keyword, flag):
+    assert as_flags(f"Use {keyword}.") == f"Use {flag}."
 
 
 def test_notebooks_show_names_as_text():

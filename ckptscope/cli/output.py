@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from enum import IntEnum
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NoReturn, TextIO
 
 import typer
@@ -83,7 +83,10 @@ def print_json(result: Mapping[str, Any]) -> None:
     """Print one strict JSON object. It may hold dataclasses, bytes, complex numbers and numpy values."""
     import json
 
-    indent = 2 if is_terminal() else None
+    hinted = {key: plain_data(result[key]) for key in ("findings", "problems") if key in result}
+    for item in chain(*hinted.values()):
+        item["hint"] = item["hint"] and as_flags(item["hint"])
+    result, indent = {**result, **hinted}, 2 if is_terminal() else None
     try:
         text = json.dumps(result, allow_nan=False, indent=indent, default=simplified)
     except ValueError:  # Few results hold a NaN, and walking a large one is slow.

@@ -242,9 +242,7 @@ class Model:
         if key not in self.tensors:
             raise UsageError(f"{name!r} is a part of a stored tensor", hint="Replace the whole, by its key.")
         if weight and key in self.graph_values:
-            raise UsageError(
-                f"the graph reads {name!r} as quantized codes", hint="Give those integers."
-            )
+            raise UsageError(f"the graph reads {name!r} as quantized codes", hint="Give those integers.")
         new, ties = given.as_replacement_for(old), {k: u.tied_to or k for k, u in self.usage.items()}
         keys = [each for each in self.tensors if ties.get(each, each) == ties.get(key, key)]
         changed = {self.tensors[k]: replace(new, name=old.name if k == key else k) for k in keys}

@@ -51,7 +51,7 @@ class Backend:
         return nullcontext()
 
     def out_of_memory(self, detail: str, where: str) -> LimitError:
-        ways = ", raise `device_memory=`, or set `device=` to cpu" if self.is_device else ""
+        ways = ", raise `device_memory=`, or use `device='cpu'`" if self.is_device else ""
         message = f"{self.name} ran out of memory{detail}"
         return LimitError(message, where=where, hint=f"Feed a smaller batch{ways}.")
 
@@ -116,7 +116,7 @@ class CudaBackend(DeviceBackend):
         except (RuntimeError, OSError) as error:
             raise UnsupportedError(
                 f"no usable GPU was found ({error})",
-                hint="Check the driver with nvidia-smi, or set `device=` to cpu.",
+                hint="Check the driver with nvidia-smi, or use `device='cpu'`.",
             ) from None
         if index >= count:
             raise UnsupportedError(

@@ -26,7 +26,7 @@ def refusal(findings: Findings, bad_feeds: Sequence[str], unset: Sequence[str], 
         reasons.append(
             f"the checkpoint has no value for the variable{'s' * (len(unset) > 1)} {quote_names(unset, 20)}"
         )
-        hints.append("`init=` runs the graph's own initializers for variables that have no value.")
+        hints.append("`init=True` runs the graph's own initializers for variables that have no value.")
     listed = "".join(f"\n  - {reason}" for reason in reasons)
     message = reasons[0] if len(reasons) == 1 else f"cannot run, for {len(reasons)} reasons:{listed}"
     return (MissingFeedError if findings.missing_feeds else RunError)(

@@ -45,7 +45,7 @@ class Cell(Handle):
             if self.variable is None or self.variable.tensor is None:
                 raise RunError(
                     f"the variable {self.name!r} has no value: the checkpoint lacks it",
-                    hint="Feed it, or use `init=` to run the graph's own initializer for it.",
+                    hint="Feed it, or use `init=True` to run the graph's own initializer for it.",
                 )
             self.write(self.variable.tensor.numpy(), owned=True)
         return self._value

@@ -131,7 +131,7 @@ class Location(ABC):
         raise AccessError(
             f"refers to {relative!r}, a link to {real}, which is outside the model's folder",
             where=str(self),
-            hint="If you trust the link, allow it with `follow_links=`.",
+            hint="If you trust the link, allow it with `follow_links=True`.",
         )
 
     def is_within(self, folder: Location) -> bool:

@@ -98,4 +98,5 @@ def _is_same_file(a: str, b: str) -> bool:
 
 
 def _exists(path: str) -> UsageError:
-    return UsageError("already exists", where=path, hint="Pass `force=` to replace it, or use another name.")
+    hint = "Pass `force=True` to replace it, or use another name."
+    return UsageError("already exists", where=path, hint=hint)

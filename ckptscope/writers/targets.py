@@ -134,7 +134,7 @@ class _Checkpoint(Target):
             is_free = path.endswith(".meta") and not _is_same_prefix(self.path, self.model.path)
             check_target(path, force=True, inputs=() if is_free else inputs_of(self.model))
             if not force:
-                hint = "Use another name, or pass `force=`: it removes old shards and keeps other files."
+                hint = "Use another name, or pass `force=True`, which removes only the old shards."
                 raise UsageError("would be taken for a part of the new checkpoint", where=path, hint=hint)
 
     def write(self, tensors: Sequence[Tensor], blocks_of: BlocksOf, *, force: bool) -> list[str]:

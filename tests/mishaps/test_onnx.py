@@ -137,7 +137,7 @@ def test_O15_data_linked_from_another_folder_needs_a_flag(tmp_path, path, data):
     data.symlink_to(data.rename(tmp_path / "elsewhere"))
     model, problem = only_problem(path)
     assert len(model.graph.nodes) == 5
-    assert "`follow_links=`" in problem.hint
+    assert "`follow_links=True`" in problem.hint
     with pytest.raises(AccessError):
         model.tensors["w0"].numpy()
     assert served(open_model(str(path), follow_links=True)) == list(WEIGHTS)

@@ -185,7 +185,7 @@ def test_only_a_read_that_is_ordered_after_a_write_sees_it(device):
 
 
 def test_a_variable_that_the_checkpoint_lacks_needs_init():
-    with pytest.raises(RunError, match=r"(?s)no value for the variable 'v'.*`init=`"):
+    with pytest.raises(RunError, match=r"(?s)no value for the variable 'v'.*`init=True`"):
         Session(variable_model(None)).run("unordered")
     assert Session(variable_model(None), init=True).run("unordered") == -5
     assert Session(variable_model(1.0), init=True).run("unordered") == -1

@@ -55,6 +55,6 @@ def test_a_link_may_lead_beside_the_models_own_target_only(tmp_path):
         (tmp_path / "snapshot" / link).symlink_to(tmp_path / target)
     model = location_of(str(tmp_path / "snapshot/model"))
     assert model.inside("data").open().head == b"blobs/2"
-    with pytest.raises(AccessError, match="`follow_links=`"):
+    with pytest.raises(AccessError, match="`follow_links=True`"):
         model.inside("other")
     assert model.inside("other", follow_links=True).open().head == b"elsewhere/3"

@@ -21,7 +21,7 @@ def test_a_file_appears_only_when_it_is_whole(tmp_path):
 
 def test_only_force_replaces_a_file(tmp_path):
     (path := tmp_path / "a").write_bytes(b"old")
-    with pytest.raises(UsageError, match="`force=`"), atomic_file(str(path)):
+    with pytest.raises(UsageError, match="`force=True`"), atomic_file(str(path)):
         pass
     with atomic_file(str(path), force=True) as file:
         file.write(b"new")

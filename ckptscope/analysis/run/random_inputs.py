@@ -86,7 +86,7 @@ def with_random_inputs(
     assert first_failure is not None
     if free:
         first_failure.hint = (
-            f"No size that was tried suits {', '.join(free)}. Give one: `dim=` '{free[-1]}=32'."
+            f"No size that was tried suits {', '.join(free)}. Give one: `dim={{'{free[-1]}': 32}}`."
         )
     raise first_failure
 

@@ -32,7 +32,9 @@ class Inputs:
 
     def __post_init__(self) -> None:
         if self.dims and not self.random:
-            raise UsageError("`dim=` sizes random inputs only", hint="Add `random_inputs=`, or leave it out.")
+            raise UsageError(
+                "`dim=` sizes random inputs only", hint="Add `random_inputs=True`, or leave it out."
+            )
 
 
 @dataclass(frozen=True)

@@ -85,9 +85,7 @@ _SUMS = [field.name for field in fields(Distance) if field.name not in ("largest
 def check_tolerances(*tolerances: float | None) -> None:
     """Nothing is beyond a tolerance of NaN, so it would hide every difference."""
     if not all(0 <= (tolerance or 0) < math.inf for tolerance in tolerances):
-        raise UsageError(
-            "a tolerance must be a finite number, 0 or more", hint="For example, set `rtol=` to 1e-3."
-        )
+        raise UsageError("a tolerance must be a finite number, 0 or more", hint="For example: `rtol=1e-3`.")
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def find_tensor(model: Model, name: str) -> Tensor:
     except UnknownNameError as error:
         error.where = model.path
         if model.graph is not None and (name in model.graph.by_name or name in model.graph.producers):
-            error.hint = "It is in the graph, but is not stored; a run computes it, given as `fetch=`."
+            error.hint = "It is in the graph, but is not stored. To compute it, use run with `fetch=`."
         raise
 
 

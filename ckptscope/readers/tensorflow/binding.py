@@ -116,7 +116,7 @@ def _misfit(variable: Variable, stored: Tensor, shape: tuple[int | None, ...] | 
 def _disagreements(
     variables: Mapping[str, Variable], checkpoint: Model, graph_path: str
 ) -> Iterator[Problem]:
-    hint = "To compare the two, check the checkpoint with the graph as `restore_into=`."
+    hint = "To compare the two, use check with `restore_into=GRAPH`."
     stored = [variable for variable in variables.values() if variable.key is not None]
     if misfits := {
         v.key or "": None for v in stored if v.tensor and isinstance(v.tensor.storage.fault, _MisfitError)

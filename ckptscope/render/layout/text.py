@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
+_KEYWORD = re.compile(r"`([a-z_]+)=(?:True|'?([\w.-]+)'?|\{'([^`]+)': '?([^`']+)'?\})?`")
+
 
 def cell_width(text: str) -> int:
     """How many terminal cells safe text takes."""
@@ -39,10 +41,17 @@ def listed(names: Iterable[str], most: int = 5) -> str:
 def unchecked_phrase(not_checked: Sequence[tuple[str, str]]) -> str:
     """What is behind an unknown verdict, with the first reason."""
     names = dict.fromkeys(name for name, _ in not_checked)
-    return f"{listed(names, 2)} could not be checked ({not_checked[0][1]})"
+    return (
+        f"{listed(names, 2) if len(names) > 2 else joined(names)} could not be checked ({not_checked[0][1]})"
+    )
 
 
 def as_flags(message: str) -> str:
     """A library's message, with the keywords that it names worded as options of a command."""
-    message = message.replace("`diff_run`", "--run")
-    return re.sub(r"`([a-z_]+)=`", lambda keyword: f"--{keyword[1].replace('_', '-')}", message)
+
+    def option(found: re.Match[str]) -> str:
+        keyword, word, key, value = found.groups()
+        argument = f" {word}" if word else f" '{key}={value}'" if key else ""
+        return f"--{keyword.replace('_', '-')}{argument}"
+
+    return _KEYWORD.sub(option, message.replace("`diff_run`", "--run"))

@@ -168,9 +168,7 @@ def _faults(items: list[Item], target: Target) -> Iterator[_Fault]:
             yield _Fault(f"{source.name!r} ends inside a byte, which {target.format} forbids", leave_out)
     for dtype, names in lacking.items():
         hint = (
-            "Set `dtype=` to float32, which holds every narrower float exactly."
-            if dtype.kind is Kind.FLOAT
-            else leave_out
+            "`dtype='float32'` holds every narrower float exactly." if dtype.kind is Kind.FLOAT else leave_out
         )
         yield _Fault(f"{target.format} has no type {dtype}, for {quote_names(names)}", hint)
     for name, names in sources.items():

@@ -140,7 +140,7 @@ def _ports(
         raise UsageError(
             f"neither the file, shape inference nor a trial run tells the type of {quote_names(unknown)}",
             where=model.path,
-            hint=f"Give each one's type and rank, like this: `type=` '{unknown[0]}=float32[batch,?]'.",
+            hint=f"Give each one's type and rank, like this: `type={{'{unknown[0]}': 'float32[batch,?]'}}`.",
         )
     if not given.keys().isdisjoint(inputs):
         ports |= {name: _without_sizes(ports[name]) for name in outputs if name not in (*given, *inputs)}

@@ -72,7 +72,7 @@ def test_when_no_size_suits_the_error_says_how_to_give_one():
     model = with_input(
         (1, None), tf_const("shape", np.int32([11, 13])), tf_node("y", "Reshape", "x", "shape")
     )
-    with pytest.raises(NodeError, match=r"`dim=` 'x:0\[1\]=32'"):
+    with pytest.raises(NodeError, match=r"`dim=\{'x:0\[1\]': 32\}`"):
         chosen(model, "y")
     assert chosen(model, "y", dims={"x[1]": 143})["x:0"].shape == (1, 143)
 

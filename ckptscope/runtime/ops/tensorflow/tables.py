@@ -141,7 +141,7 @@ def fill_from_file(
 
 def _entries(table: Table) -> dict[Any, Any]:
     if table.is_mutable and not table.is_filled:
-        raise OpError("the checkpoint lacks its table's contents, and only with `init=` does it start empty")
+        raise OpError("the checkpoint lacks its table's contents; `init=True` lets it start empty")
     if not table.is_filled:
         raise OpError("its table is empty: the model does not say which op fills it, so run that op first")
     return table.entries
