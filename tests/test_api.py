@@ -57,6 +57,13 @@ def test_a_model_that_is_passed_in_stays_open(tmp_path):
     assert list(model.tensors["fc1/W"].numpy().shape) == expected("alexnet")["tensors"]["fc1/W"]["shape"]
 
 
+def test_a_closed_model_is_not_called_damaged():
+    with ckptscope.open(path_of("alexnet")) as model:
+        pass
+    with pytest.raises(ckptscope.CkptscopeError, match="is closed"):
+        ckptscope.check(model)
+
+
 SHOWING_ONLY = {"all", "help", "interactive", "interval", "json", "model", "run", "watch"}
 
 

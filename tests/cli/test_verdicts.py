@@ -65,6 +65,13 @@ def test_outputs_that_are_nan_on_both_sides_show_nothing(judge, tmp_path):
     assert "Could not tell" in text
 
 
+def test_a_lost_constant_inside_the_graph_is_not_checked(judge, tmp_path):
+    folder = copy_of("onnx-external-data", tmp_path)
+    (folder / "model.onnx.data").unlink()
+    status, names, _ = judge("diff", path_of("onnx-external-data"), folder)
+    assert (status, "projection" in names) == (2, True)
+
+
 def test_what_was_read_in_full_passes(judge, tmp_path):
     save_file({"w": np.ones(3, np.float32)}, tmp_path / "a.safetensors")
     assert judge("check", tmp_path / "a.safetensors")[:2] == (0, [])

@@ -19,6 +19,7 @@ from ckptscope.errors import (
     FileChangedError,
     LimitError,
     UnsupportedError,
+    UsageError,
 )
 from ckptscope.model import Model, Problem, Role, Tensor
 from ckptscope.readers.common.diagnose import ExplainedChecksumError
@@ -80,7 +81,9 @@ class _TensorChecks:
 
     def add_unreadable(self, item: CheckedTensor, error: CkptscopeError) -> None:
         name = item.name
-        if item.tensor.storage.fault is None and isinstance(error, FileChangedError | AccessError):
+        if item.tensor.storage.fault is None and isinstance(
+            error, FileChangedError | AccessError | UsageError
+        ):
             raise error  # It says nothing of the model.
         cause = error.cause if isinstance(error, ExplainedChecksumError) else self._causes.get(name)
         if cause is not None and cause.message not in self._told:

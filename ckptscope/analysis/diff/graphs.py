@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from ckptscope.analysis.graph.attributes import attribute_json
 from ckptscope.analysis.pairing.side import is_serial
+from ckptscope.analysis.report import NotChecked
 from ckptscope.analysis.scan.scanner import Scanner
 from ckptscope.analysis.stats.distance import DistanceReducer
+from ckptscope.errors import CkptscopeError
 from ckptscope.model import FunctionRef, Graph, Model, Node, NodeRole, Tensor, ValueType
 from ckptscope.model.nesting import inner_graphs
 
@@ -45,6 +48,8 @@ class GraphDiff:
     """What is no node: a graph's outputs, the types of its inputs, and the weights of its subgraphs."""
     opsets: list[AttributeChange] = field(default_factory=list)
     """By domain. They are listed, but do not make the graphs differ."""
+    not_checked: list[NotChecked] = field(default_factory=list)
+    """Constants that cannot be read."""
 
     @property
     def equal(self) -> bool:
@@ -90,7 +95,8 @@ def diff_graphs(a: Model, b: Model, tensors: Mapping[str, str], *, by_name: bool
     differ = _Differ(a.graph, b.graph, by_name, stored=set(values_a.values()))
     result = differ.run(known)
     if not a.shares_format(b):
-        return GraphDiff([c for c in result.changed if c.a.op == c.b.op and c.attributes])
+        changed = [c for c in result.changed if c.a.op == c.b.op and c.attributes]
+        return GraphDiff(changed, not_checked=result.not_checked)
     if default := a.graph.dialect.default_domain:
         ours, theirs = a.graph.opsets, b.graph.opsets
         versions = (
@@ -129,7 +135,9 @@ class _Differ:
         nodes = _Correspondence(bodies, left_a, left_b)
         nodes.by_name(trusts_numbers=self._by_name or a.dialect.has_stable_names or _share_names(a, b))
         nodes.by_inputs()
-        self._result.declarations += _declaration_changes(bodies, is_top=a is self._a)
+        self._result.declarations += _declaration_changes(
+            bodies, self._result.not_checked, is_top=a is self._a
+        )
         names = {y.name: x.name for x, y in nodes.pairs}
         for x, y in nodes.pairs:
             attributes = list(self._attribute_changes(x, y))
@@ -163,7 +171,7 @@ class _Differ:
         for name in {**x.attributes, **y.attributes}:
             ours, theirs = x.attributes.get(name), y.attributes.get(name)
             is_skipped = name.startswith("_") or (holds_weight and name == "value")
-            if not is_skipped and not _same(ours, theirs):
+            if not is_skipped and not _same(ours, theirs, self._result.not_checked):
                 yield AttributeChange(name, ours, theirs)
 
 
@@ -184,7 +192,9 @@ def _in_full(node: Node, prefix: str) -> Node:
     return node._replace(name=prefix + node.name)
 
 
-def _declaration_changes(bodies: _Bodies, *, is_top: bool) -> Iterator[AttributeChange]:
+def _declaration_changes(
+    bodies: _Bodies, unread: list[NotChecked], *, is_top: bool
+) -> Iterator[AttributeChange]:
     """The top-level graph's initializers are left out, as they are the stored tensors."""
     a, b, values, prefix, _ = bodies
     if a.outputs != tuple(values.get(name, name) for name in b.outputs):
@@ -192,7 +202,7 @@ def _declaration_changes(bodies: _Bodies, *, is_top: bool) -> Iterator[Attribute
     if not is_top:
         for name, theirs in b.initializers.items():
             ours = a.initializers.get(own := values.get(name, name))
-            if not _same(ours, theirs):
+            if not _same(ours, theirs, unread):
                 yield AttributeChange(prefix + own, ours, theirs)
     else:
         for name in (name for name in b.inputs if name not in b.producers):  # Others are compared as nodes.
@@ -265,7 +275,8 @@ class _Correspondence:
 
         def similarity(x: Node) -> tuple[bool, int, bool]:
             shared = sum(ours == theirs for ours, theirs in zip(x.inputs, reads, strict=False))
-            return x.op == y.op, shared, all(_same(v, y.attributes.get(k)) for k, v in x.attributes.items())
+            same = (_same(value, y.attributes.get(name), []) for name, value in x.attributes.items())
+            return x.op == y.op, shared, all(same)
 
         best = max((x for nodes in few for x in nodes if x.name in self.left_a), key=similarity, default=None)
         return best if best and (best.op == y.op or list(best.inputs) == reads) else None
@@ -282,12 +293,17 @@ def _producer(graph: Graph, source: str) -> Node | None:
     return graph.producers.get(source) or (graph.by_name.get(source[1:]) if source[:1] == "^" else None)
 
 
-def _same(ours: Any, theirs: Any) -> bool:
+def _same(ours: Any, theirs: Any, unread: list[NotChecked]) -> bool:
+    """A constant that cannot be read is no difference, and is added to `unread`."""
     if isinstance(ours, tuple) and isinstance(theirs, tuple):
-        return len(ours) == len(theirs) and all(map(_same, ours, theirs))
+        return len(ours) == len(theirs) and all(map(_same, ours, theirs, repeat(unread)))
     if isinstance(ours, Tensor) and isinstance(theirs, Tensor):
         is_alike = (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
-        return is_alike and not Scanner().reduce(DistanceReducer(), ours, theirs).changed
+        try:
+            return is_alike and not Scanner().reduce(DistanceReducer(), ours, theirs).changed
+        except CkptscopeError as error:
+            unread.append(NotChecked(ours.name, error.summary))
+            return True
     if isinstance(ours, Graph | FunctionRef):
         return type(ours) is type(theirs)  # Their nodes are compared in turn.
     return bool(ours == theirs or (ours != ours and theirs != theirs))

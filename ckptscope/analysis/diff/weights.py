@@ -102,6 +102,7 @@ def diff_weights(
         for pair in pairs
         if pair.error and not pair.a.tensor.dtype.is_state
     ]
+    not_checked += graph.not_checked if graph else ()
     not_checked += (NotChecked(each.path, loss.message) for each in (a, b) for loss in each.unlisted_losses())
     lost = {name for each in (a, b) for loss in each.unlisted_losses() for name in loss.tensors}
     only_a = unpaired(left, wanted_a - {pair.a.tensor.name for pair in pairs} - lost, folds.a, b, scanner)
