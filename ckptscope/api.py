@@ -11,6 +11,7 @@ from ckptscope import results
 from ckptscope.analysis.report import plain_data
 from ckptscope.analysis.scan.scanner import open_scanner
 from ckptscope.arguments import check_arguments
+from ckptscope.errors import UsageError
 from ckptscope.model import Model
 from ckptscope.readers import open_model
 
@@ -91,8 +92,8 @@ def diff_run(
 
     values = load_arrays(os.fspath(feeds)) if isinstance(feeds, str | os.PathLike) else feeds
     check_arguments({"seed": seed, "device": device}, feeds=values, feed=feed, fetch=fetch, dim=dim)
-    check_arguments(signature=signature, rtol=rtol, atol=atol)
-    typed = {name: text for name, text in (feed or {}).items() if isinstance(text, str)}
+    check_arguments(signature=signature, rtol=rtol, atol=atol, random_inputs=random_inputs)
+    typed = {name: os.fspath(v) for name, v in (feed or {}).items() if isinstance(v, str | os.PathLike)}
     inputs = Inputs({**(values or {}), **(feed or {})}, typed, random_inputs, seed, dim or {}, signature)
     with _opened([a, b], graph, follow_links) as (ours, theirs):
         report = compare.diff_run(
@@ -133,7 +134,9 @@ def export(
     from ckptscope.transforms.export.execute import dry_run_export, write_export
     from ckptscope.transforms.export.plan import Request, plan_export
 
-    check_arguments({"file": output}, match=match, exclude=exclude, rename=rename, dtype=dtype, format=format)
+    check_arguments({"destination": output}, match=match, exclude=exclude, rename=rename, dtype=dtype)
+    check_arguments(format=format, drop_optimizer=drop_optimizer, variable_names=variable_names)
+    check_arguments(dry_run=dry_run, force=force)
     chosen = _listed(match), _listed(exclude), drop_optimizer
     request = Request(os.fspath(output), format, *chosen, variable_names, _listed(rename), dtype)
     with _opened([model], graph, follow_links) as (opened,):
@@ -159,9 +162,12 @@ def extract(
     from ckptscope.transforms.extract import plan
     from ckptscope.transforms.extract.port_types import parse_type
 
-    check_arguments({"file": file, "output": output or None}, input=input, type=type, signature=signature)
+    check_arguments({"file": file, "output": output}, input=input, type=type, signature=signature)
+    check_arguments(external_data=external_data, force=force)
+    if not (outputs := _listed(output)):
+        raise UsageError("output must name at least one tensor")
     types = {name: parse_type(text) for name, text in (type or {}).items()}
-    request = plan.Request(_listed(output), _listed(input), types, signature)
+    request = plan.Request(outputs, _listed(input), types, signature)
     with _opened([model], graph, follow_links) as (opened,):
         part = plan.extract(opened, request, os.fspath(file), force=force, external_data=external_data)
         return cast(results.ExtractResult, plain_data(part.json()))
@@ -170,6 +176,8 @@ def extract(
 @contextmanager
 def _opened(given: Sequence[Model | Path], graph: Path | None, follow_links: bool) -> Iterator[list[Model]]:
     """Only the models that are opened here are closed afterwards."""
+    if graph is not None and any(isinstance(m, Model) and not (m.graph and given[1:]) for m in given):
+        raise UsageError("`graph=` cannot be added to an open model", hint="Give it to ckptscope.open.")
     with ExitStack() as stack:
 
         def opened(path: Path) -> Model:
@@ -183,4 +191,4 @@ def _opened(given: Sequence[Model | Path], graph: Path | None, follow_links: boo
 
 
 def _listed(texts: Names | None) -> list[str]:
-    return [texts] if isinstance(texts, str) else list(texts or ())
+    return [texts] if isinstance(texts, str) else [] if texts is None else list(texts)

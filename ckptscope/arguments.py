@@ -18,7 +18,12 @@ def _are_names(value: Any) -> bool:
 
 
 def _is_path(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike)
+    return isinstance(value, str | os.PathLike) and "\0" not in os.fsdecode(value)
+
+
+def _is_flag(value: Any) -> bool:
+    """A string such as "no" would count as true."""
+    return not getattr(value, "ndim", 0) and value in (True, False)
 
 
 def _is_count(least: int) -> Callable[[Any], bool]:
@@ -33,7 +38,9 @@ def _by_name(fits: Callable[[Any], bool]) -> Callable[[Any], bool]:
 
 _KINDS: list[tuple[str, str, Callable[[Any], bool]]] = [
     ("match exclude rename fetch fetches input output", "a name or a list of names", _are_names),
-    ("folder file", "a path", _is_path),
+    ("folder file destination", "a path", _is_path),
+    ("force dry_run drop_optimizer variable_names external_data", "True or False", _is_flag),
+    ("follow_links random_inputs init keep_weights", "True or False", _is_flag),
     ("scheduler dtype format signature device key scope name", "a string", lambda v: isinstance(v, str)),
     ("jobs max_iterations device_memory", "a whole number, 1 or more", _is_count(1)),
     ("seed", "a whole number, 0 or more", _is_count(0)),

@@ -13,6 +13,7 @@ import ckptscope
 from ckptscope.cli.main import main
 from ckptscope.model import Tensor, TensorMap
 from ckptscope.render.layout.text import as_flags
+from ckptscope.runtime import onnx_backend
 from tests.released.surface import flags
 from tests.support import FIXTURES, expected, path_of
 
@@ -128,6 +129,20 @@ def test_a_saved_models_inputs_and_outputs_are_its_signatures():
     assert not any("filename" in name for name in model.graph.inputs)
 
 
+def test_the_default_outputs_take_feeds_by_the_signatures_keys():
+    session, feeds = ckptscope.Session(path_of("savedmodel-tf2")), {"image": np.ones((1, 12, 12, 3))}
+    want = session.run_signature("serving_default", feeds)
+    np.testing.assert_array_equal(session.run(None, feeds), list(want.values()))
+
+
+def test_names_may_be_an_array_and_a_feeds_file_a_path(tmp_path):
+    model = ckptscope.open(path_of("alexnet"))
+    found = ckptscope.diff(model, model, match=np.array(["fc1/b/*", "fc2/b/*"]))
+    assert [pair["a"] for pair in found["pairs"]] == ["fc1/b/Momentum", "fc2/b/Momentum"]
+    np.save(tmp_path / "keep.npy", 1.0)
+    assert ckptscope.diff_run(model, model, feed={"keep_prob": tmp_path / "keep.npy"})["equal"]
+
+
 @pytest.mark.parametrize(
     "call",
     """
@@ -140,14 +155,20 @@ def test_a_saved_models_inputs_and_outputs_are_its_signatures():
     stats([[1], [2, 3]]) | stats(m) | Session(5) | Session(m, 0) | Session(m, seed="a") |
     Session(m).run(5) | Session(m).run([m]) | Session(m).run("prob", [1]) |
     Session(m).run_signature(None, {}) | m.get_collection([]) | m.get_collection("variables", 1) |
-    m.tensors[0] | m.with_tensor(None, 1) | m.tensors["fc1/W"]["a"] | NewCheckpointReader(None)
+    m.tensors[0] | m.with_tensor(None, 1) | m.tensors["fc1/W"]["a"] | NewCheckpointReader(None) |
+    m.tensors[["fc1/W"]] | Session(m).variables[0] | NewCheckpointReader(m.path).get_tensor(0) |
+    export(m, "a.npz", force="no") | export(m, "a\\0.npz") | Session(m, init=np.ones(2)) |
+    check(m, graph="other.meta") | onnx_backend.prepare("model.onnx")
     """.split("|"),  # noqa: SIM905
 )
 def test_a_wrong_argument_is_our_own_error(call, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {name: getattr(ckptscope, name) for name in ckptscope.__all__}
     with pytest.raises(ckptscope.CkptscopeError) as caught:
-        eval(call.strip(), names | {"m": ckptscope.open(path_of("alexnet")), "np": np})
+        eval(
+            call.strip(),
+            names | {"m": ckptscope.open(path_of("alexnet")), "np": np, "onnx_backend": onnx_backend},
+        )
     assert "--" not in str(caught.value)
 
 

@@ -38,7 +38,7 @@ class TensorMap(Mapping[str, Tensor]):
         """The values of the graph's variables, which a saver may store under other names, or as parts."""
 
     def __getitem__(self, name: str) -> Tensor:
-        if name in self._tensors:
+        if name in self:
             return self._tensors[name]
         names = spellings(name) if isinstance(name, str) else ()
         keys = [key for key in names if key in self._tensors]
@@ -54,7 +54,7 @@ class TensorMap(Mapping[str, Tensor]):
 
     def __contains__(self, name: object) -> bool:
         """Whether `name` is a stored name, exactly."""
-        return name in self._tensors
+        return isinstance(name, str) and name in self._tensors
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._tensors)

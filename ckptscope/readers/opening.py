@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ckptscope.errors import UsageError
+from ckptscope.arguments import check_arguments
 from ckptscope.model import Model
 from ckptscope.readers.common.options import OpenOptions
 from ckptscope.readers.locating.locate import locate, path_text
@@ -32,8 +32,7 @@ def open_model(
     Values are read only when asked for. `graph` is a `.meta`, `.pb` or `.pbtxt` file to join to a checkpoint.
     `follow_links` lets the files that a model refers to be links that lead out of its folder.
     """
-    if follow_links not in (True, False, None):
-        raise UsageError(f"follow_links must be True or False; got {type(follow_links).__name__}")
+    check_arguments(follow_links=follow_links)
     options = OpenOptions(None if graph is None else location_of(path_text(graph, "the graph")), follow_links)
     given: Any = path
     is_proto = getattr(getattr(type(given), "DESCRIPTOR", None), "full_name", None) == "onnx.ModelProto"

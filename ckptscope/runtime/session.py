@@ -56,7 +56,8 @@ class Session:
         device_memory: int | None = None,
     ) -> None:
         check_arguments({"seed": seed, "max_iterations": max_iterations}, device_memory=device_memory)
-        check_arguments({} if isinstance(device, Backend) else {"device": device})
+        check_arguments({} if isinstance(device, Backend) else {"device": device}, init=init)
+        check_arguments(keep_weights=keep_weights)
         self.model = model = model if isinstance(model, Model) else open_model(model)
         self._graph = model.require_graph()
         self._backend = (
@@ -108,10 +109,12 @@ class Session:
         value inside a loop, with one item an iteration. None fetches the graph's outputs or, where it
         declares none, the likeliest one.
         """
-        if fetches is None:
-            graph = self._graph
-            fetches = graph.outputs or [value for value, _ in graph.dialect.guess_outputs(graph)[:1]]
         check_arguments(fetches=fetches, feeds=feeds)
+        if fetches is None:
+            graph, signature = self._graph, self.model.signature()
+            keys = signature.inputs if signature else {}
+            feeds = {keys.get(name, name): value for name, value in (feeds or {}).items()}
+            fetches = graph.outputs or [value for value, _ in graph.dialect.guess_outputs(graph)[:1]]
         if isinstance(fetches, str):
             return self.run([fetches], feeds, observer=observer)[0]
         feeds = feeds or {}

@@ -21,9 +21,9 @@ class VariableValues(Mapping[str, HostArray]):
         self._by_node = {variable.node: variable for variable in model.variables}
 
     def __getitem__(self, name: str) -> HostArray:
-        found = self._find(name)
+        found = self._find(name) if isinstance(name, str) else []
         if not found:
-            raise unknown_name("variable", name, self._by_node)
+            raise unknown_name("variable", str(name), self._by_node)
         if found[0].full_shape is None or found[0].name in spellings(name):
             return self._read(found[0])
         return self._join(name, found)

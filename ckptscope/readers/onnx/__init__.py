@@ -44,8 +44,8 @@ def read(location: Location, source: Source, options: OpenOptions) -> Model:
 
 def from_proto(proto: ModelProto) -> Model:
     """A model that is in memory. Tensors whose external data was not loaded are among its problems."""
-    if not proto.HasField("graph"):
-        raise UsageError("the ModelProto holds no graph", hint="Give one that onnx.load returned.")
+    if not hasattr(proto, "ir_version") or not proto.HasField("graph"):
+        raise UsageError("the given object holds no graph", hint="Give a ModelProto, as onnx.load returns.")
     return _convert(proto, TensorReader(_IN_MEMORY))
 
 

@@ -94,13 +94,13 @@ class NewCheckpointReader:
         return {name: TensorFlowDType(tensor.dtype) for name, tensor in self._model.tensors.items()}
 
     def has_tensor(self, tensor_str: str | bytes) -> bool:
-        return text(tensor_str) in self._model.tensors
+        return isinstance(tensor_str, str | bytes) and text(tensor_str) in self._model.tensors
 
     def get_tensor(self, tensor_str: str | bytes) -> Any:
         """An array, or for rank 0 a numpy scalar or `bytes`."""
-        name = text(tensor_str)
+        name = text(tensor_str) if isinstance(tensor_str, bytes) else tensor_str
         if name not in self._model.tensors:
-            raise unknown_name("tensor", name, self._model.tensors, where=self._model.path)
+            raise unknown_name("tensor", str(name), self._model.tensors, where=self._model.path)
         values = self._model.tensors[name].numpy()
         return values if values.ndim else values[()]
 
