@@ -40,7 +40,7 @@ def run(tmp_path):
     return copy_of(CASE, tmp_path)
 
 
-def test_T37_a_zero_filled_tail_names_the_byte_and_every_tensor(run, capsys):
+def test_a_zero_filled_tail_names_the_byte_and_every_tensor(run, capsys):
     where, shard = spans(run / NEWEST), run / (NEWEST + DATA)
     data = shard.read_bytes()
     kept = data[: len(data) // 2].rstrip(b"\0")
@@ -52,7 +52,7 @@ def test_T37_a_zero_filled_tail_names_the_byte_and_every_tensor(run, capsys):
     assert all(name in said for name in lost)
 
 
-def test_T38_one_flipped_bit_names_its_tensor_alone(run, capsys):
+def test_one_flipped_bit_names_its_tensor_alone(run, capsys):
     shard = run / (NEWEST + DATA)
     shard.write_bytes(flipped(shard.read_bytes(), spans(run / NEWEST)["conv2/weights"].offset + 9))
     said, findings = check(capsys, run / NEWEST, 1)
@@ -60,21 +60,21 @@ def test_T38_one_flipped_bit_names_its_tensor_alone(run, capsys):
     assert f"1 of {len(expected(CASE)['tensors'])} tensors fails its checksum" in said
 
 
-def test_T42_data_of_another_step_names_the_index_that_fits(run, capsys):
+def test_data_of_another_step_names_the_index_that_fits(run, capsys):
     shutil.copy(run / (OLDER + DATA), run / (NEWEST + DATA))
     said, findings = check(capsys, run / NEWEST, 1)
     assert f"is from another save: it fits {OLDER}.index" in said
     assert findings[0]["kind"] == "mixed-saves" and "conv1/weights" in named(findings)
 
 
-def test_T42_with_no_sibling_another_save_is_still_suspected(run, capsys):
+def test_with_no_sibling_another_save_is_still_suspected(run, capsys):
     shutil.move(run / (OLDER + DATA), run / (NEWEST + DATA))
     (run / f"{OLDER}.index").unlink()
     assert "has the right size" in (said := check(capsys, run / NEWEST, 1)[0]) and "another save" in said
 
 
 @pytest.mark.parametrize("nbytes", [0, 1 << 20], ids=["short", "long"])
-def test_T45_a_web_page_is_quoted_by_its_title(run, capsys, nbytes):
+def test_a_web_page_is_quoted_by_its_title(run, capsys, nbytes):
     (run / (NEWEST + DATA)).write_bytes(PAGE.ljust(nbytes))
     said, findings = check(capsys, run / NEWEST, 1)
     assert "is a web page titled 'Quota exceeded'" in said
@@ -82,7 +82,7 @@ def test_T45_a_web_page_is_quoted_by_its_title(run, capsys, nbytes):
 
 
 @pytest.mark.parametrize("suffixes", [[DATA], [DATA, ".meta"]], ids=["data", "data-and-graph"])
-def test_T46_a_text_mode_transfer_is_named(run, capsys, suffixes):
+def test_a_text_mode_transfer_is_named(run, capsys, suffixes):
     added = (run / (NEWEST + DATA)).read_bytes().count(b"\n")
     for file in (run / (NEWEST + suffix) for suffix in suffixes):
         file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
@@ -93,10 +93,10 @@ def test_T46_a_text_mode_transfer_is_named(run, capsys, suffixes):
 @pytest.mark.parametrize(
     ("case", "file", "is_swapped"),
     [
-        pytest.param("onnx-external-data", "model.onnx.data", False, id="O12"),
-        pytest.param("onnx-external-data", "model.onnx.data", True, id="O13"),
-        pytest.param("onnx-resnet-tiny", "model.onnx", False, id="O20"),
-        pytest.param("safetensors-sharded", "model-00001-of-00003.safetensors", False, id="S10"),
+        ("onnx-external-data", "model.onnx.data", False),
+        ("onnx-external-data", "model.onnx.data", True),
+        ("onnx-resnet-tiny", "model.onnx", False),
+        ("safetensors-sharded", "model-00001-of-00003.safetensors", False),
     ],
 )
 def test_undetectable_damage_is_never_called_verified(tmp_path, capsys, case, file, is_swapped):

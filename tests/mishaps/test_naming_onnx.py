@@ -14,12 +14,12 @@ CASE = "onnx-external-data"
 @pytest.mark.parametrize(
     ("folder_name", "file_name", "typed"),
     [
-        pytest.param("model", "model.onnx", ".", id="O1"),
-        pytest.param("model", "model.onnx", "model.onnx.data", id="O2"),
-        pytest.param("模型 [1]", "model.onnx", "model.onnx", id="O3"),
-        pytest.param("model", "MODEL.ONNX", "MODEL.ONNX", id="O4-upper-case"),
-        pytest.param("model", "model.onnx.txt", "model.onnx.txt", id="O4-txt"),
-        pytest.param("model", "model.onnx.txt", ".", id="O4-txt-by-folder"),
+        ("model", "model.onnx", "."),
+        ("model", "model.onnx", "model.onnx.data"),
+        ("模型 [1]", "model.onnx", "model.onnx"),
+        ("model", "MODEL.ONNX", "MODEL.ONNX"),
+        ("model", "model.onnx.txt", "model.onnx.txt"),
+        ("model", "model.onnx.txt", "."),
     ],
 )
 def test_the_model_is_found(tmp_path, folder_name, file_name, typed):
@@ -34,8 +34,8 @@ def test_the_model_is_found(tmp_path, folder_name, file_name, typed):
 @pytest.mark.parametrize(
     ("content", "says"),
     [
-        pytest.param("version https://git-lfs.github.com/spec/v1\nsize 1234\n", "LFS.*1,234", id="O21"),
-        pytest.param("\n<!doctype html><title>Q &amp; A</title>", "web page titled 'Q & A'", id="O22"),
+        pytest.param("version https://git-lfs.github.com/spec/v1\nsize 1234\n", "LFS.*1,234", id="pointer"),
+        pytest.param("\n<!doctype html><title>Q &amp; A</title>", "web page titled 'Q & A'", id="web-page"),
     ],
 )
 def test_what_stands_in_for_the_model_is_named(tmp_path, content, says):
@@ -44,7 +44,7 @@ def test_what_stands_in_for_the_model_is_named(tmp_path, content, says):
         ckptscope.open(tmp_path / "model.onnx")
 
 
-def test_O26_a_meta_graph_under_an_onnx_name_is_known_by_its_content(tmp_path):
+def test_a_meta_graph_under_an_onnx_name_is_known_by_its_content(tmp_path):
     meta = FIXTURES / "saver-v1v2/model.ckpt.meta"
     model = ckptscope.open(shutil.copy(meta, tmp_path / "model.onnx"))
     assert model.format == "tf-graph"

@@ -33,27 +33,27 @@ def readable(model):
     return names
 
 
-def test_S1_a_folder_opens_its_sole_model(file):
+def test_a_folder_opens_its_sole_model(file):
     model = ckptscope.open(file.parent)
     assert readable(model) == "abcde"
     assert model.notes == (f"opened {file}",)
 
 
-def test_S2_a_link_to_a_blob_opens(file, tmp_path):
+def test_a_link_to_a_blob_opens(file, tmp_path):
     file.symlink_to(file.rename(tmp_path / "0a1b2c"))
     assert readable(ckptscope.open(file)) == "abcde"
 
 
-def test_S3_a_model_still_in_its_archive_opens(file, tmp_path):
+def test_a_model_still_in_its_archive_opens(file, tmp_path):
     assert readable(ckptscope.open(shutil.make_archive(tmp_path / "packed", "zip", file.parent))) == "abcde"
 
 
 @pytest.mark.parametrize(
     ("content", "says"),
     [
-        pytest.param(POINTER, "Git LFS pointer", id="S4"),
-        pytest.param(b"<!DOCTYPE html><title>404</title>", "web page titled '404'", id="S5"),
-        pytest.param(b"", "empty file", id="S7"),
+        pytest.param(POINTER, "Git LFS pointer", id="pointer"),
+        pytest.param(b"<!DOCTYPE html><title>404</title>", "web page titled '404'", id="web-page"),
+        pytest.param(b"", "empty file", id="empty"),
     ],
 )
 def test_what_stands_in_for_the_model_is_named(file, content, says):
@@ -63,7 +63,7 @@ def test_what_stands_in_for_the_model_is_named(file, content, says):
             ckptscope.open(path)
 
 
-def test_S6_a_cut_file_serves_its_whole_tensors(file):
+def test_a_cut_file_serves_its_whole_tensors(file):
     size = file.stat().st_size
     os.truncate(file, 30000)
     model = ckptscope.open(file)
@@ -73,14 +73,14 @@ def test_S6_a_cut_file_serves_its_whole_tensors(file):
         model.tensors["d"].numpy()
 
 
-def test_S8_a_text_mode_transfer_is_named(file):
+def test_a_text_mode_transfer_is_named(file):
     file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
     model = ckptscope.open(file)
     assert readable(model) == ""
     assert "text-mode transfer" in model.problems[0].message
 
 
-def test_S9_a_zero_filled_tail_gets_a_warning(file):
+def test_a_zero_filled_tail_gets_a_warning(file):
     data = file.read_bytes()
     file.write_bytes(data[:30000].ljust(len(data), b"\0"))
     (problem,) = ckptscope.open(file).problems
@@ -93,17 +93,17 @@ def test_a_last_tensor_of_zeros_gets_no_warning(file):
     assert ckptscope.open(file).problems == ()
 
 
-def test_S10_no_checksum_is_claimed(file):
+def test_no_checksum_is_claimed(file):
     assert not any(tensor.storage.has_checksum for tensor in ckptscope.open(file).tensors.values())
 
 
-def test_S11_a_file_deleted_while_open_is_still_read(file):
+def test_a_file_deleted_while_open_is_still_read(file):
     model = ckptscope.open(file)
     file.unlink()
     assert readable(model) == "abcde"
 
 
-@pytest.mark.parametrize("kept", [pytest.param(100, id="S12"), pytest.param(None, id="S13")])
+@pytest.mark.parametrize("kept", [100, None])
 def test_a_file_that_changes_while_open_says_so(file, kept):
     model = ckptscope.open(file)
     file.write_bytes(file.read_bytes()[::-1][:kept])

@@ -67,17 +67,17 @@ def remove(run, prefix, suffixes=SUFFIXES):
 @pytest.mark.parametrize(
     ("typed", "announces"),
     rows(
-        ("T1", f"/{NEWEST}.index", False),
-        ("T2", f"/{NEWEST}.meta", False),
-        ("T3", f"/{NEWEST}{DATA}", False),
-        ("T4", "/checkpoint", True),
-        ("T5", "", True),
-        ("T5-slash", "/", True),
-        ("T6", "/..", True),
-        ("T7", f"/{NEWEST}.", False),
-        ("T8", f"/{NEWEST}/", False),
-        ("T9", "/model.ckpt", True),
-        ("T9-dash", "/model.ckpt-", True),
+        ("index", f"/{NEWEST}.index", False),
+        ("meta", f"/{NEWEST}.meta", False),
+        ("data", f"/{NEWEST}{DATA}", False),
+        ("state", "/checkpoint", True),
+        ("folder", "", True),
+        ("folder-slash", "/", True),
+        ("parent", "/..", True),
+        ("dot", f"/{NEWEST}.", False),
+        ("slash", f"/{NEWEST}/", False),
+        ("no-step", "/model.ckpt", True),
+        ("dash", "/model.ckpt-", True),
     ),
 )
 def test_any_name_for_the_checkpoint_opens_it(run, typed, announces):
@@ -87,7 +87,7 @@ def test_any_name_for_the_checkpoint_opens_it(run, typed, announces):
     assert (NEWEST in said(model)) == announces
 
 
-def test_T6_several_models_below_are_listed(run):
+def test_several_models_below_are_listed(run):
     shutil.copytree(run, run.parent / "second")
     with pytest.raises(CkptscopeError, match="holds 2 models") as caught:
         ckptscope.open(run.parent)
@@ -101,15 +101,15 @@ def state(path):
 @pytest.mark.parametrize(
     ("name", "content"),
     rows(
-        ("T10-txt", "checkpoint.txt", state(OLDER).encode()),
-        ("T11", "checkpoint", state(f"/home/gone/{OLDER}").encode()),
-        ("T12", "checkpoint", state(FIXTURES / CASE / OLDER).encode()),
-        ("T13", "checkpoint", state(rf"C:\\Users\\me\\{OLDER}").encode()),
-        ("T14", "checkpoint", state(rf"C:\Users\new\100\{OLDER}").encode()),
-        ("T16", "checkpoint", state(OLDER).replace("\n", "\r\n").encode()),
-        ("T17", "checkpoint", state(OLDER).encode("utf-8-sig")),
-        ("T18", "checkpoint", state(OLDER).encode("utf-16")),
-        ("T18-no-mark", "checkpoint", state(OLDER).encode("utf-16-le")),
+        ("txt", "checkpoint.txt", state(OLDER).encode()),
+        ("moved", "checkpoint", state(f"/home/gone/{OLDER}").encode()),
+        ("copied", "checkpoint", state(FIXTURES / CASE / OLDER).encode()),
+        ("windows", "checkpoint", state(rf"C:\\Users\\me\\{OLDER}").encode()),
+        ("backslashes", "checkpoint", state(rf"C:\Users\new\100\{OLDER}").encode()),
+        ("crlf", "checkpoint", state(OLDER).replace("\n", "\r\n").encode()),
+        ("bom", "checkpoint", state(OLDER).encode("utf-8-sig")),
+        ("utf-16", "checkpoint", state(OLDER).encode("utf-16")),
+        ("utf-16-no-bom", "checkpoint", state(OLDER).encode("utf-16-le")),
         ("stray-spaces", "checkpoint", f'\n  model_checkpoint_path :  " {OLDER} "  \n'.encode()),
     ),
 )
@@ -125,9 +125,9 @@ def test_the_state_file_is_followed_to_the_files_beside_it(run, name, content):
 @pytest.mark.parametrize(
     ("content", "says"),
     rows(
-        ("T10", None, "newest complete"),
-        ("T15", state("model.ckpt-99999"), "names model.ckpt-99999, which is missing"),
-        ("T19", "", "newest complete"),
+        ("missing", None, "newest complete"),
+        ("stale", state("model.ckpt-99999"), "names model.ckpt-99999, which is missing"),
+        ("empty", "", "newest complete"),
     ),
 )
 def test_without_a_useful_state_file_the_newest_opens(run, content, says):
@@ -145,19 +145,19 @@ def test_an_incomplete_newest_step_is_passed_over(run):
     assert f"incomplete: '{NEWEST}'" in said(model)
 
 
-def test_T20_octal_escapes_are_utf8(run):
+def test_octal_escapes_are_utf8(run):
     for suffix in SUFFIXES:
         (run / f"{NEWEST}{suffix}").rename(run / f"模型{suffix}")
     (run / "checkpoint").write_text(state(r"\346\250\241\345\236\213"))
     open_intact(run)
 
 
-@pytest.mark.parametrize("name", rows(("T21", "my run"), ("T22", "模型"), ("T23", "run [1]")))
+@pytest.mark.parametrize("name", ["my run", "模型", "run [1]"])
 def test_a_folder_may_have_any_name(run, name):
     open_intact(run.rename(run.parent / name) / NEWEST)
 
 
-@pytest.mark.parametrize("renamed", rows(("T24", SUFFIXES), ("T25", [".index"]), ("T25-data", [DATA])))
+@pytest.mark.parametrize("renamed", rows(("all", SUFFIXES), ("index", [".index"]), ("data", [DATA])))
 @pytest.mark.parametrize("by_folder", [False, True])
 def test_files_that_a_browser_renamed_are_paired(run, renamed, by_folder):
     for suffix in renamed:
@@ -173,20 +173,20 @@ def test_a_stray_shard_of_another_step_is_not_paired(run):
     assert "is missing" in said(ckptscope.open(run / NEWEST))
 
 
-def test_T26_extensions_match_in_any_case(run):
+def test_extensions_match_in_any_case(run):
     for suffix in SUFFIXES:
         (run / f"{NEWEST}{suffix}").rename(run / f"{NEWEST}{suffix.upper()}")
     assert open_intact(run / NEWEST).graph is not None
 
 
-def test_T27_siblings_are_found_before_links_are_followed(run, tmp_path):
+def test_siblings_are_found_before_links_are_followed(run, tmp_path):
     (tmp_path / "blobs").mkdir()
     for number, file in enumerate(list(run.iterdir())):
         file.symlink_to(file.rename(tmp_path / "blobs" / f"{number:040x}"))
     assert open_intact(run / f"{NEWEST}.index").graph is not None
 
 
-def test_T28_weights_open_without_their_graph(run):
+def test_weights_open_without_their_graph(run):
     remove(run, NEWEST, [".meta"])
     model = open_intact(run / NEWEST)
     assert model.graph is None
@@ -194,12 +194,12 @@ def test_T28_weights_open_without_their_graph(run):
     assert ckptscope.open(run / NEWEST, graph=run / f"{OLDER}.meta").graph is not None
 
 
-@pytest.mark.parametrize("kind", rows(("T29", "gztar"), ("T30", "zip")))
+@pytest.mark.parametrize("kind", ["gztar", "zip"])
 def test_a_run_still_in_its_archive_opens(run, tmp_path, kind):
     assert open_intact(shutil.make_archive(tmp_path / "packed", kind, run)).path.endswith(NEWEST)
 
 
-def test_T31_T32_an_unfinished_save_is_named(run):
+def test_an_unfinished_save_is_named(run):
     (run / "model.ckpt-99999_temp").mkdir()
     assert "'model.ckpt-99999' never finished" in said(open_intact(run))
     with pytest.raises(NotFoundError, match=rf"(?s)never finished.*{NEWEST} is complete"):
@@ -209,10 +209,10 @@ def test_T31_T32_an_unfinished_save_is_named(run):
 @pytest.mark.parametrize(
     ("change", "says"),
     rows(
-        ("T33", None, r"\.index: is missing"),
-        ("T39", lambda data: flip(data, 100), "fails its checksum"),
-        ("T40", lambda data: data[:-20], r"\.index: is cut short"),
-        ("T41", lambda data: b"", r"\.index: is an empty file"),
+        ("missing", None, r"\.index: is missing"),
+        ("flipped", lambda data: flip(data, 100), "fails its checksum"),
+        ("cut", lambda data: data[:-20], r"\.index: is cut short"),
+        ("empty", lambda data: b"", r"\.index: is an empty file"),
     ),
 )
 def test_with_a_bad_index_the_graph_still_opens(run, change, says):
@@ -228,7 +228,7 @@ def test_with_a_bad_index_the_graph_still_opens(run, change, says):
         ckptscope.open(run / NEWEST)
 
 
-def test_T39_the_sound_blocks_of_an_index_are_listed(tmp_path):
+def test_the_sound_blocks_of_an_index_are_listed(tmp_path):
     folder = copy_of("many-variables", tmp_path)
     whole = ckptscope.open(FIXTURES / "many-variables")
     edit(folder / "model.ckpt.index", lambda data: flip(data, 100))
@@ -242,12 +242,12 @@ def test_T39_the_sound_blocks_of_an_index_are_listed(tmp_path):
 @pytest.mark.parametrize(
     ("change", "says", "some_survive"),
     rows(
-        ("T34", None, f"{DATA}: is missing", False),
-        ("T35", lambda data: data[:20000], r"is cut short: it has 20,000 of [\d,]+ bytes", True),
-        ("T36", lambda data: b"", r"is an empty file, where [\d,]+ bytes are expected", False),
-        ("T43", lambda data: POINTER, r"Git LFS pointer \(real size 57,984 bytes\)", False),
-        ("T45", lambda data: b"<html><title>Sign in</title>" + b" " * 99999, "page titled 'Sign in'", False),
-        ("T46", lambda data: data.replace(b"\n", b"\r\n"), r"\d+ bytes too long.*text-mode transfer", None),
+        ("missing", None, f"{DATA}: is missing", False),
+        ("cut", lambda data: data[:20000], r"is cut short: it has 20,000 of [\d,]+ bytes", True),
+        ("empty", lambda data: b"", r"is an empty file, where [\d,]+ bytes are expected", False),
+        ("pointer", lambda data: POINTER, r"Git LFS pointer \(real size 57,984 bytes\)", False),
+        ("page", lambda data: b"<html><title>Sign in</title>" + b" " * 99999, "page titled 'Sign in'", False),
+        ("crlf", lambda data: data.replace(b"\n", b"\r\n"), r"\d+ bytes too long.*text-mode transfer", None),
     ),
 )
 def test_a_shard_of_the_wrong_size_is_explained_at_open(run, change, says, some_survive):
@@ -264,7 +264,7 @@ def test_a_shard_of_the_wrong_size_is_explained_at_open(run, change, says, some_
     assert all(re.search(says, error) for error in errors.values())
 
 
-def test_T37_a_zero_filled_tail_is_named(run):
+def test_a_zero_filled_tail_is_named(run):
     edit(run / f"{NEWEST}{DATA}", lambda data: data[:20000].ljust(len(data), b"\0"))
     errors = read_all(ckptscope.open(run / NEWEST))
     assert 0 < len(errors) < len(TRUE)
@@ -272,14 +272,14 @@ def test_T37_a_zero_filled_tail_is_named(run):
         assert re.search(rf"{name}.*zeros from byte (20,000|19,9\d\d) on, as an unfinished download", error)
 
 
-def test_T38_a_flipped_bit_costs_one_tensor(run):
+def test_a_flipped_bit_costs_one_tensor(run):
     edit(run / f"{NEWEST}{DATA}", lambda data: flip(data, 20000))
     ((name, error),) = read_all(ckptscope.open(run / NEWEST)).items()
     assert re.search(rf"tensor '{name}': .* fail their checksum\n", error)
 
 
 @pytest.mark.parametrize("index_is_there", [True, False])
-def test_T42_data_from_another_step_is_named(run, index_is_there):
+def test_data_from_another_step_is_named(run, index_is_there):
     shutil.copy(run / f"{OLDER}{DATA}", run / f"{NEWEST}{DATA}")
     if not index_is_there:
         remove(run, OLDER)
@@ -287,20 +287,22 @@ def test_T42_data_from_another_step_is_named(run, index_is_there):
         ckptscope.open(run / NEWEST).tensors["local3/weights"].numpy()
 
 
-def test_T44_pointers_for_all_files_are_named(run):
+def test_pointers_for_all_files_are_named(run):
     for file in run.glob("model.*"):
         file.write_bytes(POINTER)
     with pytest.raises(CkptscopeError, match=r"(?s)Git LFS pointer.*git lfs pull"):
         ckptscope.open(run)
 
 
-def test_T50_files_deleted_while_open_are_still_read(run):
+def test_files_deleted_while_open_are_still_read(run):
     model = ckptscope.open(run)
     shutil.rmtree(run)
     assert read_all(model) == {}
 
 
-@pytest.mark.parametrize("change", rows(("T51", lambda data: data[:100]), ("T52", lambda data: data[::-1])))
+@pytest.mark.parametrize(
+    "change", rows(("cut", lambda data: data[:100]), ("rewritten", lambda data: data[::-1]))
+)
 def test_a_shard_that_changes_while_open_says_so(run, change):
     os.utime(run / f"{NEWEST}{DATA}", (0, 0))
     model = ckptscope.open(run)

@@ -19,7 +19,7 @@ def open_with_meta(folder, change):
     return model, problem.message
 
 
-@pytest.mark.parametrize("share", [pytest.param(share, id=f"T47-{share}") for share in (0.3, 0.6, 0.99)])
+@pytest.mark.parametrize("share", [0.3, 0.6, 0.99])
 def test_a_cut_meta_graph_keeps_its_whole_nodes(tmp_path, share):
     model, message = open_with_meta(tmp_path, lambda data: data[: int(len(data) * share)])
     whole = ckptscope.open(str(copy_of(CASE, tmp_path / "whole"))).graph.nodes
@@ -31,12 +31,10 @@ def test_a_cut_meta_graph_keeps_its_whole_nodes(tmp_path, share):
 @pytest.mark.parametrize(
     ("change", "says"),
     [
-        pytest.param(lambda data: data[:100], "cut short", id="T47-before-the-first-node"),
-        pytest.param(lambda data: data.replace(b"\n", b"\r\n"), "text-mode transfer", id="T48-line-ends"),
-        pytest.param(
-            lambda data: data.decode(errors="replace").encode(), "text-mode transfer", id="T48-decoded"
-        ),
-        pytest.param(lambda data: b"", "empty file", id="T49"),
+        pytest.param(lambda data: data[:100], "cut short", id="before-the-first-node"),
+        pytest.param(lambda data: data.replace(b"\n", b"\r\n"), "text-mode transfer", id="line-ends"),
+        pytest.param(lambda data: data.decode(errors="replace").encode(), "text-mode transfer", id="decoded"),
+        pytest.param(lambda data: b"", "empty file", id="empty"),
     ],
 )
 def test_an_unusable_meta_graph_is_explained(tmp_path, change, says):
