@@ -28,6 +28,11 @@ UNREAD, LOSS = "nothing in the model reads it", "a loss or metric"
 """Reasons to take a value for an output."""
 
 
+def _fits(pattern: str, name: str) -> bool:
+    """Compiling a whole table would slow every start, so a pattern that lacks the name's letters is not."""
+    return ("*" in pattern or set(name) <= set(pattern)) and re.fullmatch(pattern, name) is not None
+
+
 class Dialect(str):
     """Whose ops a graph is made of, and what they mean. It equals its name."""
 
@@ -49,7 +54,7 @@ class Dialect(str):
         """What holds for every node of an op."""
         if (domain, op) not in self._known:
             name = f"{domain}.{op}" if domain else op
-            fitting = (facts for pattern, facts in self.table.items() if re.fullmatch(pattern, name))
+            fitting = (facts for pattern, facts in self.table.items() if _fits(pattern, name))
             self._known[domain, op] = next(fitting, OpFacts())
         return self._known[domain, op]
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from ckptscope.arguments import check_arguments
 from ckptscope.errors import UnknownNameError, UsageError, unknown_name
@@ -115,8 +115,7 @@ class Problem:
     """True where nothing is known to be lost or wrong."""
 
 
-@dataclass(frozen=True, slots=True)
-class Checker:
+class Checker(NamedTuple):
     """A format's own test of whether a model is well formed."""
 
     name: str

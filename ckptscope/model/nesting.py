@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ckptscope.limits import MAX_CALLED_NODES, MAX_NESTING, check_limit
 from ckptscope.model.graph import Function, FunctionKey, FunctionRef, Graph, Node, ValueType
@@ -18,8 +19,7 @@ _SCOPE_COST = 30
 _CALL_ATTRIBUTE = "f"
 
 
-@dataclass(frozen=True)
-class Inner:
+class Inner(NamedTuple):
     """A graph that a node runs."""
 
     label: str
@@ -88,8 +88,7 @@ class Scope:
         return Scope(inner.graph, self.prefix + inner.prefix, path, (self, node, inner))
 
 
-@dataclass(frozen=True)
-class Address:
+class Address(NamedTuple):
     """A value or a node, at any depth."""
 
     scope: Scope

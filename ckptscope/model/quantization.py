@@ -5,6 +5,7 @@ from __future__ import annotations
 from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ckptscope.model.tensor import Tensor
 
@@ -30,8 +31,7 @@ class Quantization:
         return QuantizedWeight(scheme, codes.dtype.bits, (codes.name,), self.dequantize)
 
 
-@dataclass(frozen=True, slots=True)
-class QuantizedWeight:
+class QuantizedWeight(NamedTuple):
     """How a weight's real values are made from stored tensors."""
 
     scheme: str

@@ -20,7 +20,6 @@ from ckptscope.escaping import html_table
 from ckptscope.limits import MAX_ELEMENTS, MAX_RANK, check_limit
 from ckptscope.model.dtypes import DTYPES, DType, Kind, from_numpy
 from ckptscope.model.storage.base import ArrayStorage, MissingStorage, Storage, Values
-from ckptscope.model.storage.quantized import QuantizedStorage, block_counts
 from ckptscope.model.storage.strided import (
     VERIFIED_SLICE_NBYTES,
     Axis,
@@ -185,6 +184,8 @@ class Tensor:
 
     def dequantized(self, scales: Tensor, zero_points: Tensor | None, block: Sequence[int]) -> Tensor:
         """The lazy real values of these codes, given a scale and a zero point for each `block` of them."""
+        from ckptscope.model.storage.quantized import QuantizedStorage, block_counts
+
         shape, block = self.shape or (1,), tuple(max(size, 1) for size in block) or (1,)
         count = math.prod(block_counts(shape, block))
         storage: Storage = QuantizedStorage(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import heapq
 import math
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from ckptscope.errors import CkptscopeError
@@ -91,8 +90,7 @@ def in_order(earlier: Edges, late: Container[int] = ()) -> list[int]:
     return order
 
 
-@dataclass(frozen=True)
-class Cut:
+class Cut(NamedTuple):
     nodes: tuple[Node, ...]
     """In the graph's order."""
     sources: tuple[str, ...]
