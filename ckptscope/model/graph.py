@@ -30,7 +30,8 @@ UNREAD, LOSS = "nothing in the model reads it", "a loss or metric"
 
 def _fits(pattern: str, name: str) -> bool:
     """Compiling a whole table would slow every start, so a pattern that lacks the name's letters is not."""
-    return ("*" in pattern or set(name) <= set(pattern)) and re.fullmatch(pattern, name) is not None
+    letters = set(pattern)
+    return bool(letters & {*"*+-\\"} or letters >= {*name}) and re.fullmatch(pattern, name) is not None
 
 
 class Dialect(str):
