@@ -136,7 +136,7 @@ class Op:
         return kept, faults
 
 
-_OPS: dict[tuple[Dialect, str, str], dict[int, Op]] = {}
+_OPS: dict[tuple[Dialect, str, str], dict[int, tuple[Adapter, Traits]]] = {}
 
 
 def _register(
@@ -147,8 +147,7 @@ def _register(
             versions = _OPS.setdefault((dialect, domain, name), {})
             if since in versions:
                 raise ValueError(f"{dialect} op {name} is registered twice for version {since}")
-            facts = dialect.op_facts(name, domain)
-            versions[since] = Op(adapter, facts.family, writes=bool(facts.writes), **traits)
+            versions[since] = adapter, traits
         return adapter
 
     return register
@@ -181,7 +180,14 @@ def find_op(dialect: Dialect, domain: str, name: str, opset: int) -> Op | None:
     _load(dialect)
     versions = _OPS.get((dialect, domain, name), {})
     since = max((version for version in versions if version <= opset), default=None)
-    return None if since is None else versions[since]
+    return None if since is None else _op(dialect, domain, name, since)
+
+
+@cache
+def _op(dialect: Dialect, domain: str, name: str, since: int) -> Op:
+    """Made on first use: looking up the facts of every op would slow each start."""
+    (adapter, traits), facts = _OPS[dialect, domain, name][since], dialect.op_facts(name, domain)
+    return Op(adapter, facts.family, writes=bool(facts.writes), **traits)
 
 
 def registered_ops(dialect: Dialect) -> Iterator[tuple[str, str, list[Op]]]:
@@ -189,4 +195,4 @@ def registered_ops(dialect: Dialect) -> Iterator[tuple[str, str, list[Op]]]:
     _load(dialect)
     for (owner, domain, name), versions in sorted(_OPS.items()):
         if owner is dialect:
-            yield domain, name, [versions[since] for since in sorted(versions)]
+            yield domain, name, [_op(dialect, domain, name, since) for since in sorted(versions)]
