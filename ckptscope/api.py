@@ -27,13 +27,14 @@ def check(
     scheduler: str | None = None,
     graph: Path | None = None,
     follow_links: bool = False,
+    adapter: Path | None = None,
 ) -> results.CheckResult:
     """Look for damage, NaN and Inf and, with `restore_into`, for why the model would not restore."""
     from ckptscope.analysis.check.health import check_model
 
     check_arguments(jobs=jobs, scheduler=scheduler)
     with (
-        _opened([model], graph, follow_links) as (opened,),
+        _opened([model], graph, follow_links, adapter) as (opened,),
         _opened([] if restore_into is None else [restore_into], None, follow_links) as targets,
         open_scanner(jobs, scheduler) as scanner,
     ):
@@ -53,12 +54,13 @@ def diff(
     scheduler: str | None = None,
     graph: Path | None = None,
     follow_links: bool = False,
+    adapter: Path | None = None,
 ) -> results.DiffResult:
     """Compare two models' weights and graphs."""
     from ckptscope.analysis.diff.weights import diff_weights
 
     check_arguments({"pair": pair}, match=match, rtol=rtol, atol=atol, jobs=jobs, scheduler=scheduler)
-    with _opened([a, b], graph, follow_links) as models, open_scanner(jobs, scheduler) as scanner:
+    with _opened([a, b], graph, follow_links, adapter) as models, open_scanner(jobs, scheduler) as scanner:
         report = diff_weights(
             *models, match=_listed(match), pairing=pair, rtol=rtol or 0, atol=atol or 0, scanner=scanner
         )
@@ -81,6 +83,7 @@ def diff_run(
     device: str = "cpu",
     graph: Path | None = None,
     follow_links: bool = False,
+    adapter: Path | None = None,
 ) -> results.DiffRunResult:
     """Run two models on one input, and find the first value that differs.
 
@@ -95,7 +98,7 @@ def diff_run(
     check_arguments(signature=signature, rtol=rtol, atol=atol, random_inputs=random_inputs)
     typed = {name: os.fspath(v) for name, v in (feed or {}).items() if isinstance(v, str | os.PathLike)}
     inputs = Inputs({**(values or {}), **(feed or {})}, typed, random_inputs, seed, dim or {}, signature)
-    with _opened([a, b], graph, follow_links) as (ours, theirs):
+    with _opened([a, b], graph, follow_links, adapter) as (ours, theirs):
         report = compare.diff_run(
             ours, theirs, inputs, fetches=_listed(fetch), rtol=rtol, atol=atol, device=device
         )
@@ -124,11 +127,14 @@ def export(
     drop_optimizer: bool = False,
     variable_names: bool = False,
     dtype: str | None = None,
+    dequantize: bool = False,
+    shard_size: str | int | None = None,
     format: str | None = None,
     dry_run: bool = False,
     force: bool = False,
     graph: Path | None = None,
     follow_links: bool = False,
+    adapter: Path | None = None,
 ) -> results.ExportResult:
     """Select, rename and cast weights into a new file. Each `rename` is `REGEX=TEXT`."""
     from ckptscope.transforms.export.execute import dry_run_export, write_export
@@ -136,10 +142,12 @@ def export(
 
     check_arguments({"destination": output}, match=match, exclude=exclude, rename=rename, dtype=dtype)
     check_arguments(format=format, drop_optimizer=drop_optimizer, variable_names=variable_names)
-    check_arguments(dry_run=dry_run, force=force)
+    check_arguments(dry_run=dry_run, force=force, dequantize=dequantize, shard_size=shard_size)
     chosen = _listed(match), _listed(exclude), drop_optimizer
-    request = Request(os.fspath(output), format, *chosen, variable_names, _listed(rename), dtype)
-    with _opened([model], graph, follow_links) as (opened,):
+    request = Request(
+        os.fspath(output), format, *chosen, variable_names, _listed(rename), dtype, dequantize, shard_size
+    )
+    with _opened([model], graph, follow_links, adapter) as (opened,):
         plan = plan_export(opened, request)
         dry_run_export(plan) if dry_run else write_export(plan, force=force)
         return cast(results.ExportResult, plain_data(plan.json(dry_run=dry_run)))
@@ -157,6 +165,7 @@ def extract(
     force: bool = False,
     graph: Path | None = None,
     follow_links: bool = False,
+    adapter: Path | None = None,
 ) -> results.ExtractResult:
     """Save the part of the graph from the tensors `input` to the tensors `output`, with its weights."""
     from ckptscope.transforms.extract import plan
@@ -168,26 +177,35 @@ def extract(
         raise UsageError("output must name at least one tensor")
     types = {name: parse_type(text) for name, text in (type or {}).items()}
     request = plan.Request(outputs, _listed(input), types, signature)
-    with _opened([model], graph, follow_links) as (opened,):
+    with _opened([model], graph, follow_links, adapter) as (opened,):
         part = plan.extract(opened, request, os.fspath(file), force=force, external_data=external_data)
         return cast(results.ExtractResult, plain_data(part.json()))
 
 
 @contextmanager
-def _opened(given: Sequence[Model | Path], graph: Path | None, follow_links: bool) -> Iterator[list[Model]]:
-    """Only the models that are opened here are closed afterwards."""
+def _opened(
+    given: Sequence[Model | Path], graph: Path | None, follow_links: bool, adapter: Path | None = None
+) -> Iterator[list[Model]]:
+    """Only the models that are opened here are closed afterwards. The adapter is for the first."""
     if graph is not None and any(isinstance(m, Model) and not (m.graph and given[1:]) for m in given):
         raise UsageError("`graph=` cannot be added to an open model", hint="Give it to ckptscope.open.")
+    if adapter is not None and isinstance(given[0], Model):
+        raise UsageError("`adapter=` cannot be added to an open model", hint="Give it to ckptscope.open.")
     with ExitStack() as stack:
 
-        def opened(path: Path) -> Model:
+        def opened(path: Path, adapter: Path | None) -> Model:
             """Of two, the graph is for whichever has none."""
-            model = stack.enter_context(open_model(path, follow_links=follow_links))
+            model = stack.enter_context(open_model(path, follow_links=follow_links, adapter=adapter))
             if graph is None or (model.graph is not None and len(given) > 1):
                 return model
-            return stack.enter_context(open_model(path, graph=graph, follow_links=follow_links))
+            return stack.enter_context(
+                open_model(path, graph=graph, follow_links=follow_links, adapter=adapter)
+            )
 
-        yield [each if isinstance(each, Model) else opened(each) for each in given]
+        yield [
+            each if isinstance(each, Model) else opened(each, None if at else adapter)
+            for at, each in enumerate(given)
+        ]
 
 
 def _listed(texts: Names | None) -> list[str]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from ckptscope.cli.opening import open_chosen
-from ckptscope.cli.options import FollowLinksFlag, GraphOption, ModelArgument, ModelOption
+from ckptscope.cli.options import AdapterOption, FollowLinksFlag, GraphOption, ModelArgument, ModelOption
 from ckptscope.cli.output import ExitCode, is_terminal
 from ckptscope.errors import UsageError
 from ckptscope.escaping import command_line
@@ -31,9 +31,10 @@ def browse(
     model_option: ModelOption = None,
     graph: GraphOption = None,
     follow_links: FollowLinksFlag = False,
+    adapter: AdapterOption = None,
 ) -> None:
     """Explore a model on the screen: its tensors, values, graph and history."""
-    opener = partial(open_chosen, graph=graph, follow_links=follow_links)
+    opener = partial(open_chosen, graph=graph, follow_links=follow_links, adapter=adapter)
     if not _has_terminal():
         with opener(model, model_option) as opened:  # A wrong path is the more useful thing to hear of.
             raise _no_terminal(command_line("inspect", opened.path))
@@ -41,7 +42,7 @@ def browse(
     def workspace(open_model: Callable[[], Model]) -> Workspace:
         from ckptscope.tui.workspace import Workspace
 
-        return Workspace(open_model(), graph, follow_links)
+        return Workspace(open_model(), graph, follow_links, adapter=adapter)
 
     try:
         _run_browser(partial(workspace, partial(opener, model, model_option)))
@@ -52,13 +53,15 @@ def browse(
             _run_browser(partial(workspace, partial(opener, chosen)))
 
 
-def browse_diff(a: Model, comparison: Comparison, *, follow_links: bool) -> None:
+def browse_diff(a: Model, comparison: Comparison, *, follow_links: bool, adapter: str | None = None) -> None:
     """`diff A B -i`. The other views show A."""
     if not _has_terminal():
         raise _no_terminal(command_line("diff", a.path, comparison.other.path))
     from ckptscope.tui.workspace import Workspace
 
-    _run_browser(lambda: Workspace(a, follow_links=follow_links, comparison=comparison), "diff")
+    _run_browser(
+        lambda: Workspace(a, follow_links=follow_links, comparison=comparison, adapter=adapter), "diff"
+    )
 
 
 def _has_terminal() -> bool:

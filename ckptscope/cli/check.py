@@ -9,6 +9,7 @@ import typer
 
 from ckptscope.cli.opening import open_chosen
 from ckptscope.cli.options import (
+    AdapterOption,
     FollowLinksFlag,
     GraphOption,
     JobsOption,
@@ -50,6 +51,7 @@ def check(
     model_option: ModelOption = None,
     graph: GraphOption = None,
     follow_links: FollowLinksFlag = False,
+    adapter: AdapterOption = None,
     jobs: JobsOption = None,
     scheduler: SchedulerOption = None,
 ) -> None:
@@ -58,7 +60,7 @@ def check(
     from ckptscope.render.check.health import health_report
 
     with (
-        open_chosen(model, model_option, graph=graph, follow_links=follow_links) as opened,
+        open_chosen(model, model_option, graph=graph, follow_links=follow_links, adapter=adapter) as opened,
         nullcontext()
         if restore_into is None
         else open_chosen(restore_into, follow_links=follow_links) as target,

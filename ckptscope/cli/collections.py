@@ -5,7 +5,14 @@ from typing import Annotated
 import typer
 
 from ckptscope.cli.opening import open_chosen, warn_of_problems
-from ckptscope.cli.options import FollowLinksFlag, GraphOption, JsonFlag, ModelArgument, ModelOption
+from ckptscope.cli.options import (
+    AdapterOption,
+    FollowLinksFlag,
+    GraphOption,
+    JsonFlag,
+    ModelArgument,
+    ModelOption,
+)
 from ckptscope.cli.output import note, print_json, print_lines, screen_height
 from ckptscope.errors import unknown_name
 from ckptscope.render.collections import collection_lines, plain_item
@@ -27,9 +34,10 @@ def collections(
     model_option: ModelOption = None,
     graph: GraphOption = None,
     follow_links: FollowLinksFlag = False,
+    adapter: AdapterOption = None,
 ) -> None:
     """List a graph's collections, as tf.get_collection does."""
-    with open_chosen(model, model_option, graph=graph, follow_links=follow_links) as opened:
+    with open_chosen(model, model_option, graph=graph, follow_links=follow_links, adapter=adapter) as opened:
         warn_of_problems(opened)
         keys = list(opened.collections) if key is None else [key]
         found = {each: opened.get_collection(each, scope) for each in keys}

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from ckptscope.cli.opening import open_chosen, warn_of_problems
-from ckptscope.cli.options import FollowLinksFlag, JobsOption, JsonFlag, MatchOption, SchedulerOption
+from ckptscope.cli.options import (
+    AdapterOption,
+    FollowLinksFlag,
+    JobsOption,
+    JsonFlag,
+    MatchOption,
+    SchedulerOption,
+)
 from ckptscope.cli.output import exit_with, is_terminal, output_width, print_json, print_lines
 from ckptscope.cli.progress import progress_bar, scanning
 from ckptscope.cli.run_options import (
@@ -84,6 +91,7 @@ def diff(
     jobs: JobsOption = None,
     scheduler: SchedulerOption = None,
     follow_links: FollowLinksFlag = False,
+    adapter: AdapterOption = None,
 ) -> None:
     """Compare two models' weights and graphs or, with --run, what they compute."""
     if not run and (fetch or feed or feeds or random_inputs or dim or signature):
@@ -92,13 +100,16 @@ def diff(
         raise UsageError("--match chooses weights, not activations", hint="With --run, use --fetch.")
     if interactive and (run or as_json):
         raise UsageError(f"{'--run' if run else '--json'} does not go with -i", hint="Leave one out.")
-    with _open(a, graph, follow_links) as ours, _open(b, graph, follow_links) as theirs:
+    with _open(a, graph, follow_links, adapter) as ours, _open(b, graph, follow_links) as theirs:
         if interactive:
             from ckptscope.cli.browse import browse_diff
             from ckptscope.tui.workspace import Comparison
 
             browse_diff(
-                ours, Comparison(theirs, match, pair, rtol or 0, atol or 0), follow_links=follow_links
+                ours,
+                Comparison(theirs, match, pair, rtol or 0, atol or 0),
+                follow_links=follow_links,
+                adapter=adapter,
             )
             return
         result: RunDiff | WeightsDiff
@@ -139,10 +150,10 @@ def diff(
     exit_with(result.verdict)
 
 
-def _open(path: str, graph: str | None, follow_links: bool) -> Model:
-    model = open_chosen(path, follow_links=follow_links)
+def _open(path: str, graph: str | None, follow_links: bool, adapter: str | None = None) -> Model:
+    model = open_chosen(path, follow_links=follow_links, adapter=adapter)
     if graph is not None and model.graph is None:
         model.close()
-        model = open_model(path, graph=graph, follow_links=follow_links)
+        model = open_model(path, graph=graph, follow_links=follow_links, adapter=adapter)
     warn_of_problems(model)
     return model

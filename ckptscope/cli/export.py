@@ -6,6 +6,7 @@ import typer
 
 from ckptscope.cli.opening import open_chosen, warn_of_problems
 from ckptscope.cli.options import (
+    AdapterOption,
     FollowLinksFlag,
     ForceFlag,
     GraphOption,
@@ -54,6 +55,15 @@ def export(
     dtype: Annotated[
         str | None, typer.Option("--dtype", metavar="T", help="Cast floats to this type, such as bfloat16.")
     ] = None,
+    dequantize: Annotated[
+        bool, typer.Option("--dequantize", help="Write quantized weights as their real values.")
+    ] = False,
+    shard_size: Annotated[
+        str | None,
+        typer.Option(
+            "--shard-size", metavar="SIZE", help="Write a folder of shards of this size, such as 5GB."
+        ),
+    ] = None,
     format: Annotated[
         str | None,
         typer.Option(
@@ -66,12 +76,22 @@ def export(
     model_option: ModelOption = None,
     graph: GraphOption = None,
     follow_links: FollowLinksFlag = False,
+    adapter: AdapterOption = None,
 ) -> None:
     """Select, rename and cast weights into a new file."""
     request = Request(
-        output, format, match or (), exclude or (), drop_optimizer, variable_names, renames or (), dtype
+        output,
+        format,
+        match or (),
+        exclude or (),
+        drop_optimizer,
+        variable_names,
+        renames or (),
+        dtype,
+        dequantize,
+        shard_size,
     )
-    with open_chosen(path, model_option, graph=graph, follow_links=follow_links) as model:
+    with open_chosen(path, model_option, graph=graph, follow_links=follow_links, adapter=adapter) as model:
         warn_of_problems(model)
         plan = plan_export(model, request)
         for message in plan.warnings:

@@ -6,6 +6,7 @@ import typer
 
 from ckptscope.cli.opening import open_chosen, warn_of_problems
 from ckptscope.cli.options import (
+    AdapterOption,
     FollowLinksFlag,
     ForceFlag,
     GraphOption,
@@ -55,13 +56,14 @@ def extract(
     model_option: ModelOption = None,
     graph: GraphOption = None,
     follow_links: FollowLinksFlag = False,
+    adapter: AdapterOption = None,
 ) -> None:
     """Save a part of the graph, with its weights, as a model of its own."""
     typed = named_values("--type", types, "'x=float32[batch,?]'")
     request = Request(
         outputs, inputs or (), {name: parse_type(text) for name, text in typed.items()}, signature
     )
-    with open_chosen(path, model_option, graph=graph, follow_links=follow_links) as model:
+    with open_chosen(path, model_option, graph=graph, follow_links=follow_links, adapter=adapter) as model:
         warn_of_problems(model)
         with progress_bar("Writing") as on_progress:
             part = extract_part(

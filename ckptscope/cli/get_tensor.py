@@ -15,6 +15,7 @@ from ckptscope.analysis.stats.describe import stats
 from ckptscope.analysis.values.selection import Selection, select
 from ckptscope.cli.opening import chosen_path, open_chosen, warn_of_problems
 from ckptscope.cli.options import (
+    AdapterOption,
     FollowLinksFlag,
     ForceFlag,
     GraphOption,
@@ -63,12 +64,13 @@ def get_tensor(
     model_option: ModelOption = None,
     graph: GraphOption = None,
     follow_links: FollowLinksFlag = False,
+    adapter: AdapterOption = None,
     jobs: JobsOption = None,
     scheduler: SchedulerOption = None,
 ) -> None:
     """Show a tensor's values or statistics, or save it."""
     path, name = _model_and_name(words or [], model_option)
-    with open_chosen(path, model_option, graph=graph, follow_links=follow_links) as model:
+    with open_chosen(path, model_option, graph=graph, follow_links=follow_links, adapter=adapter) as model:
         if name is None:
             raise _name_needed(model)
         selection = select(model, name)

@@ -8,7 +8,14 @@ from ckptscope.analysis.graph.diagram import Diagram, diagram
 from ckptscope.analysis.graph.nodes import NodeDetail, describe_node, find_node, nodes_of_op
 from ckptscope.analysis.graph.summary import overview
 from ckptscope.cli.opening import open_chosen, warn_of_problems
-from ckptscope.cli.options import FollowLinksFlag, GraphOption, JsonFlag, ModelArgument, ModelOption
+from ckptscope.cli.options import (
+    AdapterOption,
+    FollowLinksFlag,
+    GraphOption,
+    JsonFlag,
+    ModelArgument,
+    ModelOption,
+)
 from ckptscope.cli.output import is_terminal, note, output_width, print_json, print_lines
 from ckptscope.errors import UsageError
 from ckptscope.model import Graph
@@ -43,6 +50,7 @@ def graph(
     model_option: ModelOption = None,
     graph_file: GraphOption = None,
     follow_links: FollowLinksFlag = False,
+    adapter: AdapterOption = None,
 ) -> None:
     """Show a graph's inputs, likely outputs and ops, or one node with its neighbours."""
     if node is not None and op is not None:
@@ -52,7 +60,9 @@ def graph(
         raise UsageError(f"--format {form} and {other} do not go together", hint="Leave one out.")
     if depth is not None and node is None and form == "text":
         raise UsageError("--depth has nothing to act on", hint="Add --node NAME, or --format dot or mermaid.")
-    with open_chosen(path, model_option, graph=graph_file, follow_links=follow_links) as model:
+    with open_chosen(
+        path, model_option, graph=graph_file, follow_links=follow_links, adapter=adapter
+    ) as model:
         warn_of_problems(model)
         top = model.require_graph()
         detail = None if node is None else describe_node(top, find_node(top, node), depth or 1)

@@ -13,6 +13,7 @@ from ckptscope.analysis.inspect.report import Listing
 from ckptscope.analysis.inspect.scopes import Order, Scope, scope_tree
 from ckptscope.cli.opening import open_chosen
 from ckptscope.cli.options import (
+    AdapterOption,
     FollowLinksFlag,
     GraphOption,
     JobsOption,
@@ -68,6 +69,7 @@ def inspect(
     model_option: ModelOption = None,
     graph: GraphOption = None,
     follow_links: FollowLinksFlag = False,
+    adapter: AdapterOption = None,
     jobs: JobsOption = None,
     scheduler: SchedulerOption = None,
 ) -> None:
@@ -77,9 +79,11 @@ def inspect(
             raise UsageError("--json does not go with -i", hint="Leave one out.")
         from ckptscope.cli.browse import browse
 
-        browse(model=model, model_option=model_option, graph=graph, follow_links=follow_links)
+        browse(
+            model=model, model_option=model_option, graph=graph, follow_links=follow_links, adapter=adapter
+        )
         return
-    with open_chosen(model, model_option, graph=graph, follow_links=follow_links) as opened:
+    with open_chosen(model, model_option, graph=graph, follow_links=follow_links, adapter=adapter) as opened:
         entries = entries_of(opened)
         tree = scope_tree(matching(entries, match), sort)
         if match and not tree.children:

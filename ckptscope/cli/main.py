@@ -86,7 +86,7 @@ def _run(args: list[str]) -> int:
 def _command_first(args: list[str]) -> list[str]:
     """The arguments, led by their command. A model alone, or nothing at all, means `browse`."""
     for at, word in enumerate(args):
-        if word.startswith("-") or (at and args[at - 1] in ("-m", "--model", "--graph")):
+        if word.startswith("-") or (at and args[at - 1] in ("-m", "--model", "--graph", "--adapter")):
             continue
         if word in COMMANDS:
             return [word, *args[:at], *args[at + 1 :]]

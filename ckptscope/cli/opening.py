@@ -22,12 +22,17 @@ def chosen_path(argument: str | None, option: str | None = None) -> str:
 
 
 def open_chosen(
-    argument: str | None, option: str | None = None, *, graph: str | None = None, follow_links: bool = False
+    argument: str | None,
+    option: str | None = None,
+    *,
+    graph: str | None = None,
+    follow_links: bool = False,
+    adapter: str | None = None,
 ) -> Model:
     """Open the model, and say on stderr what was chosen on the user's behalf."""
     path = chosen_path(argument, option)
     with collector_paused():
-        model = open_model(path, graph=graph, follow_links=follow_links)
+        model = open_model(path, graph=graph, follow_links=follow_links, adapter=adapter)
         gc.freeze()  # It lives as long as the command, so no search for garbage need ever walk it.
     notes = list(model.notes)
     if argument is None and option is None and not any(model.path in text for text in notes):

@@ -22,6 +22,9 @@ GraphOption = Annotated[
 FollowLinksFlag = Annotated[
     bool, typer.Option("--follow-links", help="Read data files that link out of the model's folder.")
 ]
+AdapterOption = Annotated[
+    str | None, typer.Option("--adapter", metavar="DIR", help="Apply a LoRA adapter to the (first) model.")
+]
 MatchOption = Annotated[
     list[str] | None,
     typer.Option(

@@ -11,6 +11,7 @@ from ckptscope.analysis.run.report import RunReport
 from ckptscope.analysis.run.request import RunRequest
 from ckptscope.cli.opening import open_chosen, warn_of_problems
 from ckptscope.cli.options import (
+    AdapterOption,
     FollowLinksFlag,
     ForceFlag,
     GraphOption,
@@ -97,6 +98,7 @@ def run(
     model_option: ModelOption = None,
     graph: GraphOption = None,
     follow_links: FollowLinksFlag = False,
+    adapter: AdapterOption = None,
 ) -> None:
     """Compute any tensors of the graph, running only what they need."""
     request = RunRequest(
@@ -114,7 +116,7 @@ def run(
         device_memory=None if device_memory is None else parse_size(device_memory),
         max_iterations=max_iterations,
     )
-    with open_chosen(model, model_option, graph=graph, follow_links=follow_links) as opened:
+    with open_chosen(model, model_option, graph=graph, follow_links=follow_links, adapter=adapter) as opened:
         inputs: Inputs = [*opened.sources, *filter(None, (feeds, expect))]
         if output is not None:
             if not output.lower().endswith(".npz"):

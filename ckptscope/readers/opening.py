@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ckptscope.arguments import check_arguments
+from ckptscope.errors import UnsupportedError
 from ckptscope.model import Model
 from ckptscope.readers.common.options import OpenOptions
 from ckptscope.readers.locating.locate import locate, path_text
@@ -26,12 +27,16 @@ def open_model(
     *,
     graph: str | os.PathLike[str] | None = None,
     follow_links: bool = False,
+    adapter: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Open a model by any of its files, its prefix or its folder, or an ONNX `ModelProto`.
 
     Values are read only when asked for. `graph` is a `.meta`, `.pb` or `.pbtxt` file to join to a checkpoint.
     `follow_links` lets the files that a model refers to be links that lead out of its folder.
+    `adapter` is the folder of a PEFT LoRA adapter, which is applied to the weights as they are read.
     """
+    if adapter is not None:
+        raise UnsupportedError("adapters cannot be applied yet", where=path_text(adapter, "the adapter"))
     check_arguments(follow_links=follow_links)
     options = OpenOptions(None if graph is None else location_of(path_text(graph, "the graph")), follow_links)
     given: Any = path

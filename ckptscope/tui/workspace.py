@@ -60,6 +60,7 @@ class Workspace:
     graph_file: str | None = None
     follow_links: bool = False
     comparison: Comparison | None = None
+    adapter: str | None = None
     tensor: Tensor | None = None
     """The last one selected, whether stored or computed."""
     run_command: str = ""
@@ -95,10 +96,11 @@ class Workspace:
         """A command line for this model, opened as it is here."""
         graph = ("--graph", self.graph_file) if self.graph_file else ()
         links = ("--follow-links",) if self.follow_links else ()
-        return command_line(name, self.model.path, *words, *graph, *links)
+        adapter = ("--adapter", self.adapter) if self.adapter else ()
+        return command_line(name, self.model.path, *words, *graph, *links, *adapter)
 
     def open(self, path: str) -> Model:
-        return open_model(path, graph=self.graph_file, follow_links=self.follow_links)
+        return open_model(path, graph=self.graph_file, follow_links=self.follow_links, adapter=self.adapter)
 
     def reopen(self) -> Model:
         """The model as its files are now. The second model of a comparison is opened again too."""

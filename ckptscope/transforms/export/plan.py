@@ -29,6 +29,8 @@ class Request:
     """Whether to start from the variables' own names, where the stored names are others."""
     renames: Sequence[str] = ()
     dtype: str | None = None
+    dequantize: bool = False
+    shard_size: str | int | None = None
 
 
 class Item(NamedTuple):
@@ -82,6 +84,8 @@ class _Fault(NamedTuple):
 
 def plan_export(model: Model, request: Request) -> Plan:
     """Raises one error that lists all that stands in the way."""
+    if request.dequantize or request.shard_size is not None:
+        raise UsageError("`dequantize=True` and `shard_size=` are not supported yet")
     target = target_for(model, request.output, request.format)
     cast_to = float_type(request.dtype) if request.dtype is not None else None
     entries = entries_of(model)
