@@ -260,7 +260,7 @@ def gguf_split():
         gguf.quantize(rng.normal(size=(2, 64)), kinds.Q8_0),
     )
     writer.add_tensor("plain", plain)
-    writer.add_tensor("listed", rng.integers(0, 256, (2, 18), np.uint8), raw_dtype=kinds.IQ4_NL)
+    writer.add_tensor("listed", rng.integers(0, 256, (2, 18), np.uint8), raw_dtype=kinds.Q1_0)
     writer.add_tensor("blocks", blocks, raw_dtype=kinds.Q8_0)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -268,6 +268,24 @@ def gguf_split():
     writer.close()
     truth = {"plain": entry(plain)["sha256"], "blocks": entry(gguf.dequantize(blocks, kinds.Q8_0))["sha256"]}
     return "model-00002-of-00002.gguf", "gguf", None, truth
+
+
+def gguf_blocks():
+    """Random bytes as blocks of each IQ, ternary and FP4 type."""
+    import gguf
+
+    rng, writer, tensors = np.random.default_rng(0), gguf.GGUFWriter("model.gguf", "test"), {}
+    for kind in (each for each in gguf.GGMLQuantizationType if each.name[:2] in ("IQ", "TQ", "MX", "NV")):
+        blocks = rng.integers(0, 256, gguf.quant_shape_to_byte_shape((16, 256), kind), np.uint8)
+        with np.errstate(all="ignore"):
+            blocks = blocks[np.isfinite(gguf.dequantize(blocks, kind)).all(1)][:6]
+        writer.add_tensor(kind.name, blocks, raw_dtype=kind)
+        tensors[kind.name] = entry(gguf.dequantize(blocks, kind), kind.name)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return "model.gguf", "gguf", tensors, None
 
 
 CASES = (
@@ -281,6 +299,7 @@ CASES = (
     keras_weights,
     tflite_loop,
     gguf_split,
+    gguf_blocks,
 )
 
 if __name__ == "__main__":

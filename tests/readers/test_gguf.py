@@ -25,8 +25,8 @@ def test_any_part_of_a_split_model_opens_all_of_it():
 def test_other_types_are_listed_as_parameters_and_refuse_to_be_read():
     model = ckptscope.open(path_of("gguf-split"))
     tensor = model.tensors["listed"]
-    assert (tensor.shape, tensor.nbytes, model.role("listed")) == ((2, 32), 36, Role.PARAMETER)
-    with pytest.raises(UnsupportedError, match="IQ4_NL"):
+    assert (tensor.shape, tensor.nbytes, model.role("listed")) == ((2, 128), 36, Role.PARAMETER)
+    with pytest.raises(UnsupportedError, match="Q1_0"):
         tensor.numpy()
 
 

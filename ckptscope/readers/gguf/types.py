@@ -24,14 +24,12 @@ _PLAIN = {
 _DEQUANTIZED = {
     2: ("Q4_0", 32, 18), 3: ("Q4_1", 32, 20), 6: ("Q5_0", 32, 22), 7: ("Q5_1", 32, 24), 8: ("Q8_0", 32, 34),
     10: ("Q2_K", 256, 84), 11: ("Q3_K", 256, 110), 12: ("Q4_K", 256, 144), 13: ("Q5_K", 256, 176),
-    14: ("Q6_K", 256, 210),
+    14: ("Q6_K", 256, 210), 16: ("IQ2_XXS", 256, 66), 17: ("IQ2_XS", 256, 74), 18: ("IQ3_XXS", 256, 98),
+    19: ("IQ1_S", 256, 50), 20: ("IQ4_NL", 32, 18), 21: ("IQ3_S", 256, 110), 22: ("IQ2_S", 256, 82),
+    23: ("IQ4_XS", 256, 136), 29: ("IQ1_M", 256, 56), 34: ("TQ1_0", 256, 54), 35: ("TQ2_0", 256, 66),
+    39: ("MXFP4", 32, 17), 40: ("NVFP4", 64, 36),
 }  # fmt: skip
-_LISTED = {
-    9: ("Q8_1", 32, 0), 15: ("Q8_K", 256, 292), 16: ("IQ2_XXS", 256, 66), 17: ("IQ2_XS", 256, 74),
-    18: ("IQ3_XXS", 256, 98), 19: ("IQ1_S", 256, 50), 20: ("IQ4_NL", 32, 18), 21: ("IQ3_S", 256, 110),
-    22: ("IQ2_S", 256, 82), 23: ("IQ4_XS", 256, 136), 29: ("IQ1_M", 256, 56), 34: ("TQ1_0", 256, 54),
-    35: ("TQ2_0", 256, 66), 39: ("MXFP4", 32, 17), 40: ("NVFP4", 64, 36), 41: ("Q1_0", 128, 18),
-}  # fmt: skip
+_LISTED = {9: ("Q8_1", 32, 0), 15: ("Q8_K", 256, 292), 41: ("Q1_0", 128, 18)}
 """Writers differ on the size of Q8_1."""
 _STEP = 1 << 18
 """Values that are dequantized at once, which bounds the temporaries."""
@@ -64,7 +62,7 @@ class BlockStorage(Storage):
             last = min(first + _STEP, stop)
             stored = np.empty(-((first - last) // block) * block_nbytes, np.uint8)
             self.span.source.read_into(self.span.offset + first // block * block_nbytes, stored.data)
-            with np.errstate(invalid="ignore"):  # A scale may be infinite.
+            with np.errstate(all="ignore"):  # A scale may be infinite, or nearly so.
                 part = DEQUANTIZERS[self.dtype.name](stored.reshape(-1, block_nbytes)).reshape(-1)
             low = max(first, start)
             values[low - start : last - start] = part[low - first : last - first]
