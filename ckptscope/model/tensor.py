@@ -24,6 +24,7 @@ from ckptscope.model.storage.strided import (
     VERIFIED_SLICE_NBYTES,
     Axis,
     Elements,
+    Layout,
     StridedStorage,
     box_shape,
     c_axes,
@@ -182,34 +183,76 @@ class Tensor:
     def reshaped(self, shape: Sequence[int]) -> Tensor:
         return Tensor(self.name, self.dtype, tuple(shape), self.storage)
 
-    def dequantized(self, scales: Tensor, zero_points: Tensor | None, block: Sequence[int]) -> Tensor:
-        """The lazy real values of these codes, given a scale and a zero point for each `block` of them."""
+    def unpacked(
+        self, bits: int, length: int, *, axis: int = -1, order: Sequence[int] = (0,), dtype: str = "uint8"
+    ) -> Tensor:
+        """The lazy codes in these words: along `axis`, `length` codes of `bits` bits, low bits first.
+
+        `order` gives the place of each code in a run of that many: `(1, 0)` puts the high nibble first.
+        `dtype` takes one byte in numpy. With `int8`, the codes are in two's complement.
+        """
+        from ckptscope.model.storage.packed import PackedStorage
+
+        axis %= self.ndim
+        shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
+        storage: Storage = PackedStorage(self._layout(), shape, axis, bits, tuple(order), DTYPES[dtype])
+        if self.dtype.bits not in (8, 16, 32, 64) or self.shape[axis] * self.dtype.bits < length * bits:
+            message = f"{self.dtype} {list(self.shape)} cannot hold {list(shape)} values of {bits} bits"
+            storage = MissingStorage(CorruptFileError(message, where=f"tensor {self.name!r}"))
+        return Tensor(self.name, DTYPES[dtype], shape, storage)
+
+    def mapped(self, function: Callable[[Values], Values]) -> Tensor:
+        """Lazily, a function of each value as float32. The function must pickle."""
+        from ckptscope.model.storage.quantized import MappedStorage
+
+        return Tensor(self.name, DTYPES["float32"], self.shape, MappedStorage(self.storage, function))
+
+    def dequantized(
+        self,
+        scales: Tensor,
+        zero_points: Tensor | None,
+        block: Sequence[int],
+        *,
+        offsets: Tensor | None = None,
+        levels: Tensor | None = None,
+        groups: Tensor | None = None,
+    ) -> Tensor:
+        """The lazy real values of these codes: `(levels[code] - zero_point) * scale + offset`.
+
+        There is a scale, a zero point and an offset for each `block` of codes. `groups` says which block each
+        position of the last axis is in, where they do not follow each other.
+        """
         from ckptscope.model.storage.quantized import QuantizedStorage, block_counts
 
+        if self.dtype.kind is Kind.OPAQUE:
+            return self
         shape, block = self.shape or (1,), tuple(max(size, 1) for size in block) or (1,)
-        count = math.prod(block_counts(shape, block))
-        storage: Storage = QuantizedStorage(
-            self.storage, shape, block, scales._elements(), zero_points._elements() if zero_points else None
+        counts, fault = block_counts(shape, block), None
+        figures = {"scales": scales, "zero points": zero_points, "offsets": offsets, "group indices": groups}
+        layouts: list[Layout | None] = []
+        for what, each in figures.items():
+            needed = shape[-1:] if what == "group indices" else counts
+            if each is not None and each.size != (count := math.prod(needed)) and self.size:
+                fault = f"has {each.size:,} {what}, where its shape {list(self.shape)} needs {count:,}"
+            layouts.append(None if each is None else each.reshaped(needed)._layout())
+        table = None if levels is None else levels.reshaped([levels.size])._layout()
+        by_scale, by_zero, by_offset, by_group = layouts
+        assert by_scale is not None
+        storage = (
+            MissingStorage(CorruptFileError(fault, where=f"tensor {self.name!r}"))
+            if fault
+            else QuantizedStorage(
+                self.storage, self.name, shape, block, by_scale, by_zero, by_offset, table, by_group
+            )
         )
-        for what, each in (("scales", scales), ("zero points", zero_points)):
-            if each is not None and each.size != count and self.size:
-                message = f"has {each.size:,} {what}, where its shape {list(self.shape)} needs {count:,}"
-                storage = MissingStorage(CorruptFileError(message, where=f"tensor {self.name!r}"))
-        return (
-            self
-            if self.dtype.kind is Kind.OPAQUE
-            else Tensor(self.name, DTYPES["float32"], self.shape, storage)
-        )
+        return Tensor(self.name, DTYPES["float32"], self.shape, storage)
 
-    def _elements(self) -> Elements:
-        return Elements(self.storage, self.dtype, self.size)
-
-    def _layout(self) -> tuple[Elements, int, Sequence[Axis]]:
-        """The elements, the offset and the axes by which a part is read. A view gives its own."""
+    def _layout(self) -> Layout:
+        """How a part is read. A view gives its own."""
         storage = self.storage
         if isinstance(storage, StridedStorage) and storage.shape == self.shape:
-            return storage.elements, storage.offset, storage.axes
-        return self._elements(), 0, c_axes(self.shape)
+            return Layout(storage.elements, storage.offset, storage.axes)
+        return Layout(Elements(storage, self.dtype, self.size), 0, c_axes(self.shape))
 
     def _view(self, change: Callable[[Sequence[Axis]], list[Axis]], verify: bool) -> Tensor:
         elements, offset, axes = self._layout()

@@ -84,6 +84,17 @@ class Elements:
         return out
 
 
+class Layout(NamedTuple):
+    """Where a tensor's values lie among stored elements."""
+
+    elements: Elements
+    offset: int
+    axes: Sequence[Axis]
+
+    def gather(self, box: Sequence[slice]) -> Values:
+        return self.elements.gather(self.offset, sliced_axes(self.axes, box))
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class StridedStorage(Storage):
     elements: Elements
