@@ -1,8 +1,11 @@
-"""Folders that are one model, in formats that have no reader yet. An archive's folders count too."""
+"""Folders that are one model, and their pieces. An archive's folders count too."""
 
 import re
 from dataclasses import dataclass
+from importlib import import_module
 
+from ckptscope.model import Model
+from ckptscope.readers.common.options import OpenOptions
 from ckptscope.readers.locating.claim import Claim, Format
 from ckptscope.readers.locating.detect import REFUSED
 from ckptscope.readers.locating.folder import Folder, peek
@@ -21,6 +24,8 @@ class Container(Format):
     """Files, any of which shows that a folder is in this format."""
     remote_pieces: str = ""
     """The pieces that are worth a request to a server: they would pass for a model, and have rare names."""
+    module: str | None = None
+    """Under `ckptscope.readers`, with `read_folder(claim, options) -> Model`. None if it is refused."""
 
     def claim(self, place: Location) -> list[Claim]:
         piece, folder = place.name, place.parent
@@ -41,6 +46,12 @@ class Container(Format):
             return self.claim(found[0].location if found else place.location) or found
         # There is no use in choosing among models that are all refused, such as the steps of a run.
         return found[:1] if self.name in REFUSED and all(c.format == self.name for c in found) else found
+
+    def read(self, claim: Claim, options: OpenOptions) -> Model:
+        if self.module is None:
+            return super().read(claim, options)
+        model: Model = import_module(f"ckptscope.readers.{self.module}").read_folder(claim, options)
+        return model
 
 
 class RankFiles(Container):
@@ -63,8 +74,15 @@ CONTAINERS = (
         r"archive_\w+|(data|models|extra|\.data)(/.+)?",
         ("archive_format",),
         r"data/sample_inputs/.+|data/(weights|constants)/(model\.pt|(weight|tensor)_[0-9]+)",
+        "torch_export",
     ),
-    Container("torch-export", _OLD_PT2_PIECES, ("serialized_exported_program.json",), _OLD_PT2_PIECES),
+    Container(
+        "torch-export",
+        _OLD_PT2_PIECES,
+        ("serialized_exported_program.json",),
+        _OLD_PT2_PIECES,
+        "torch_export",
+    ),
     Container("torch-package", r"\.data|.+/.+", (".data/extern_modules",)),
     Container(
         "orbax",

@@ -45,14 +45,13 @@ REFUSED = {
         "a PyTorch distributed checkpoint",
         "Join its ranks first, with PyTorch's dcp_to_torch_save or consolidate_safetensors_files.",
     ),
-    "torch-export": ("a torch.export archive (.pt2)", "Load it in PyTorch, and torch.save its state_dict."),
     "torch-package": ("a torch.package archive", "Load it in PyTorch, and torch.save the state_dict."),
     "ort": ("a model in ONNX Runtime's ORT format", "Name the .onnx file that it was made from."),
     "orbax": ("an Orbax checkpoint", "Restore it with Orbax, and save its arrays as .npz or .safetensors."),
 }
 FILE_FORMATS = (
     FileFormat("torch-distributed", None, signatures.is_rank_file, ()),
-    FileFormat("torch-export", None, signatures.is_torch_export, (".pt2",), is_zip=True),
+    FileFormat("torch-export", "torch_export", signatures.is_torch_export, (".pt2",), is_zip=True),
     FileFormat("torch-package", None, signatures.is_torch_package, ()),
     FileFormat("ort", None, signatures.is_ort, (".ort",), rank=COPY_RANK),
     FileFormat("safetensors", "safetensors", signatures.is_safetensors, (".safetensors",)),

@@ -19,8 +19,13 @@ def read(location: Location, source: Source, options: OpenOptions) -> Model:
 
 
 def read_shard(source: Source) -> Model:
+    return read_saved(source, "")
+
+
+def read_saved(source: Source, root: str) -> Model:
+    """One `torch.save`, which may be a part of another format. `root` is the name of the saved object."""
     container = read_container(source)
-    contents = Contents(container, source.path)
+    contents = Contents(container, source.path, root)
     if container.constants is not None:
         contents.tensors |= Contents(container.constants, source.path, "CONSTANTS").tensors
     tensors = TensorMap(rebuilt.tensor for rebuilt in contents.tensors.values())

@@ -23,10 +23,6 @@ RANK_0, RANK_1 = (f"shard-0000{rank}-model-00001-of-00001.safetensors" for rank 
 PIECES = {
     "distcp": (DISTRIBUTED, ["", "/", "/__0_0.distcp", "/.metadata"]),
     "ranks": (DISTRIBUTED, ["", f"/{RANK_0}", f"/{RANK_1}"]),
-    "model.pt2": (EXPORT, ["", "/model", "/model/data/", "/model/data/sample_inputs/model.pt"]),
-    "unpacked": (EXPORT, ["", "/model/data", "/model/data/weights/weight_0", "/model/data/sample_inputs/"]),
-    "old.pt2": (EXPORT, ["", "/serialized_state_dict.pt", "/serialized_example_inputs.pt"]),
-    "old": (EXPORT, ["", "/serialized_example_inputs.pt"]),
     "bundle.pt": (PACKAGE, ["", "/bundle/model/model.pkl", "/bundle/.data/0.storage"]),
     "model.ort": (ORT, [""]),
     "run": (ORBAX, ["", "/50", "/50/default", "/50/default/_METADATA", "/50/default/params.w/0.0"]),
@@ -42,13 +38,6 @@ def save_second_rank(file):
 def root(tmp_path_factory):
     root = shutil.copytree(CONTAINERS, tmp_path_factory.mktemp("all") / "containers")
     save_second_rank(root / "ranks" / RANK_1)
-    shutil.unpack_archive(root / "model.pt2", root / "unpacked", "zip")
-    with zipfile.ZipFile(root / "old.pt2", "w") as old:  # As PyTorch 2.3 to 2.7 lay it out.
-        old.writestr("serialized_exported_program.json", "{}")
-        for part in ("state_dict", "constants", "example_inputs"):
-            old.write(STATE_DICT, f"serialized_{part}.pt")
-        old.writestr("version", "8.2")
-    shutil.unpack_archive(root / "old.pt2", root / "old", "zip")
     for step in (50, 100):  # A CheckpointManager's folder.
         for name in ("_CHECKPOINT_METADATA", "default/_METADATA", "default/params.w/0.0"):
             file = root / f"run/{step}/{name}"
@@ -80,14 +69,14 @@ def test_a_search_from_above_stops_at_the_container(root, tmp_path, name, archiv
     assert_refused(top, PIECES[name][0])
 
 
-@pytest.mark.parametrize("name", ["model.pt2", "old.pt2", "bundle.pt", "model.ort", f"ranks/{RANK_1}"])
+@pytest.mark.parametrize("name", ["bundle.pt", "model.ort", f"ranks/{RANK_1}"])
 def test_the_content_tells_a_renamed_file(root, tmp_path, name):
     shutil.copy(root / name, tmp_path / "download")
     for path in (tmp_path, tmp_path / "download"):
         assert_refused(path, PIECES[name.partition("/")[0]][0])
 
 
-@pytest.mark.parametrize("name", ["model.pt2", "distcp", "ranks"])
+@pytest.mark.parametrize("name", ["distcp", "ranks"])
 def test_check_and_diff_cannot_tell_and_say_why(root, capsys, name):
     for command in (["check", str(root / name)], ["diff", str(root / name), str(root / name)]):
         assert main(command) == 2
@@ -100,9 +89,6 @@ def test_check_and_diff_cannot_tell_and_say_why(root, capsys, name):
     [
         "distcp/__0_0.distcp",
         f"ranks/{RANK_0}",
-        "model.pt2",
-        "unpacked/model/data/sample_inputs/model.pt",
-        "old/serialized_example_inputs.pt",
     ],
 )
 def test_a_piece_on_a_server_is_refused(root, path, lists):
@@ -138,14 +124,6 @@ def test_a_trainers_state_is_not_taken_for_its_distributed_model(tmp_path):
     assert_refused(tmp_path, DISTRIBUTED)
 
 
-@pytest.mark.parametrize("name", ["model.pt2", "old.pt2"])
-def test_a_cut_pt2_is_not_taken_for_the_zip_inside_it(root, tmp_path, name):
-    data = (root / name).read_bytes()
-    for size in range(200, len(data), len(data) // 40):
-        (tmp_path / "download").write_bytes(data[:size])
-        assert_refused(tmp_path / "download", EXPORT)
-
-
 def test_a_timeline_does_not_call_a_refused_save_damaged(root):
     with pytest.raises(ckptscope.CkptscopeError, match=r"^left out 50: .*Orbax"):
         ckptscope.timeline(root / "run")
@@ -156,7 +134,7 @@ def test_whole_tensors_from_the_distributed_writer_open():
     assert {name: t.shape for name, t in model.tensors.items()} == {"weight": (2, 3), "bias": (2,)}
 
 
-@pytest.mark.parametrize("folder", ["distcp", "unpacked/model", "old", "run/50"])
+@pytest.mark.parametrize("folder", ["distcp", "run/50"])
 def test_a_model_that_was_put_into_a_container_opens_by_its_name(root, tmp_path, folder):
     copy = shutil.copytree(root / folder, tmp_path / "copy")
     assert_true_values(ckptscope.open(shutil.copy(STATE_DICT, copy / "joined.pt")), "torch-state-dict")
