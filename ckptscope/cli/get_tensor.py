@@ -30,7 +30,7 @@ from ckptscope.errors import CkptscopeError, UsageError, quote_names
 from ckptscope.escaping import command_line
 from ckptscope.model import Model, Role, Tensor
 from ckptscope.readers import open_model
-from ckptscope.render.inspect.summary import quantization_lines, tensor_heading
+from ckptscope.render.inspect.summary import quantization_lines, scheme_line, tensor_heading
 from ckptscope.render.layout.lines import Line, sections
 from ckptscope.render.tensor.stats import stats_panel
 from ckptscope.render.tensor.values import all_value_lines, is_elided, value_lines
@@ -56,6 +56,9 @@ def get_tensor(
     ] = None,
     with_stats: Annotated[bool, typer.Option("--stats", help="Show statistics and a histogram.")] = False,
     show_all: Annotated[bool, typer.Option("--all", help="Show every value, however many.")] = False,
+    dequantize: Annotated[
+        bool, typer.Option("--dequantize", help="Give a quantized weight's real values, not its codes.")
+    ] = False,
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE", help="Save as .npy, .csv or .txt.")
     ] = None,
@@ -73,14 +76,21 @@ def get_tensor(
     with open_chosen(path, model_option, graph=graph, follow_links=follow_links, adapter=adapter) as model:
         if name is None:
             raise _name_needed(model)
-        selection = select(model, name)
+        selection = select(model, name, real=dequantize)
         tensor = selection.tensor
         tensor.check_readable()
         warn_of_problems(model)
         result = tensor_json(tensor)
         usage = model.usage.get(selection.source.name)
-        if quantization := usage.quantization if usage else None:
+        source = selection.source
+        is_real = source.name in model.quantized and source is model.weights[source.name]
+        if quantization := usage.quantization if usage and not is_real else None:
             result["quantization"] = quantization
+        about = (
+            [scheme_line(model.quantized[source.name])] if is_real else [*quantization_lines(quantization)]
+        )
+        if not is_real:
+            _note_codes(model, source)
         if output is not None:
             _save(tensor, output, model, force=force)
             result["output"] = output
@@ -92,9 +102,16 @@ def get_tensor(
             print_json(result | ({"values": _json_values(tensor, show_all)} if with_values else {}))
         elif with_stats or with_values:
             panel = stats_panel(result["stats"], output_width()) if with_stats else ()
-            heading = [tensor_heading(tensor), *quantization_lines(quantization)]
+            heading = [tensor_heading(tensor), *about]
             print_lines(sections(heading, _values(tensor, show_all, with_values), panel))
         _note_what_is_unverified(selection, edges_only=with_values and not (show_all or as_json))
+
+
+def _note_codes(model: Model, stored: Tensor) -> None:
+    for weight in model.schemes.values():
+        if weight.stored[0] == stored.name and stored.dtype.block == 1:
+            without = ", without the adapter" if weight.is_adapted else ""
+            note(f"these are the stored codes ({weight.scheme}){without}; --dequantize gives the real values")
 
 
 def _model_and_name(words: list[str], model_option: str | None) -> tuple[str | None, str | None]:
@@ -127,7 +144,7 @@ def _is_in_default_model(word: str) -> bool:
 
 
 def _name_needed(model: Model) -> UsageError:
-    entries = sorted(entries_of(model), key=lambda entry: entry.role is not Role.PARAMETER)
+    entries = sorted(entries_of(model, real=True), key=lambda entry: entry.role is not Role.PARAMETER)
     names = quote_names(entry.name for entry in entries)
     hint = f"It has {names}; `{command_line('inspect', model.path)}` lists them."
     return UsageError("a tensor's name is needed", where=model.path, hint=hint if entries else "It has none.")

@@ -40,7 +40,7 @@ from ckptscope.render.inspect.summary import about_lines, constant_lines, headin
 from ckptscope.render.layout.lines import Line, dim, sections
 
 if TYPE_CHECKING:
-    from ckptscope.analysis.inspect.report import StatsByName
+    from ckptscope.analysis.inspect.report import StatsByTensor
 
 EXAMPLES = (
     "ckptscope inspect model-330000",
@@ -84,11 +84,11 @@ def inspect(
         )
         return
     with open_chosen(model, model_option, graph=graph, follow_links=follow_links, adapter=adapter) as opened:
-        entries = entries_of(opened)
+        entries = entries_of(opened, real=True)
         tree = scope_tree(matching(entries, match), sort)
         if match and not tree.children:
             note_no_match(match)
-        stats = _read_stats(tree, jobs, scheduler, distribution=as_json) if with_stats else None
+        stats = _read_stats(tree, jobs, scheduler, for_json=as_json) if with_stats else None
     listing = Listing(opened, entries, tree, sort, stats)
     if as_json:
         print_json(listing.json())
@@ -102,13 +102,15 @@ def inspect(
     raise typer.Exit(ExitCode.FAILED if errors else ExitCode.OK)
 
 
-def _read_stats(tree: Scope, jobs: int | None, scheduler: str | None, *, distribution: bool) -> StatsByName:
+def _read_stats(tree: Scope, jobs: int | None, scheduler: str | None, *, for_json: bool) -> StatsByTensor:
     from ckptscope.analysis.stats.describe import stats_of_each
 
     tensors = [entry.tensor for entry in tree.entries()]
+    if for_json:  # It lists the stored tensors too.
+        tensors += dict.fromkeys(each for entry in tree.entries() for each in entry.stored)
     with scanning("Reading", jobs, scheduler) as scanner:
-        results = stats_of_each(tensors, distribution=distribution, scanner=scanner)
-        return {tensor.name: result for tensor, result in zip(tensors, results, strict=True)}
+        results = stats_of_each(tensors, distribution=for_json, scanner=scanner)
+        return dict(zip(tensors, results, strict=True))
 
 
 def _report(listing: Listing, fold: Fold | None) -> Iterator[Line]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ckptscope.model import Dialect, Family, Node, NodeRole, OpFacts
 from ckptscope.model.facts import op
 
+_QUANTIZED = "data scale zero_point "
 _QUANTIZED_PAIR = "data scale zero_point kernel scale zero_point"
 _TABLE = {
     "Constant": op(Family.CONSTANT),
@@ -29,11 +30,26 @@ _TABLE = {
     "MatMulInteger": op(Family.MATMUL, "data kernel zero_point zero_point", "oi", "io"),
     "QLinearMatMul": op(Family.MATMUL, f"{_QUANTIZED_PAIR} scale zero_point"),
     "com.microsoft.QGemm": op(Family.MATMUL, f"{_QUANTIZED_PAIR} bias scale zero_point"),
+    "com.microsoft.DynamicQuantizeMatMul": op(Family.MATMUL, "data kernel scale zero_point bias", "oi", "io"),
+    "com.microsoft.MatMulIntegerToFloat": op(
+        Family.MATMUL, "data kernel scale scale zero_point zero_point bias", "oi", "io"
+    ),
+    "com.microsoft.MatMulNBits": op(Family.MATMUL, "data kernel scale zero_point setting bias"),
+    "com.microsoft.MatMul(Bnb4|FpQ4)": op(Family.MATMUL, "data kernel scale"),
+    "com.microsoft.QAttention": op(
+        Family.OTHER, "data kernel bias scale scale setting zero_point zero_point"
+    ),
+    "com.microsoft.QLinear(Add|Mul)": op(Family.OTHER, f"{_QUANTIZED * 2} scale zero_point"),
+    "com.microsoft.QLinearWhere": op(Family.OTHER, f"setting {_QUANTIZED * 2} scale zero_point"),
+    "com.microsoft.QLinearConcat": op(Family.OTHER, f"scale zero_point {_QUANTIZED * 16}"),
+    "com.microsoft.QLinear.*Pool": op(Family.POOL, f"{_QUANTIZED} scale zero_point"),
+    "com.microsoft.QLinear(Sigmoid|LeakyRelu)": op(Family.ACTIVATION, f"{_QUANTIZED} scale zero_point"),
+    "com.microsoft.QLinear(Softmax|ReduceMean)": op(Family.OTHER, f"{_QUANTIZED} scale zero_point"),
     "Einsum|com.microsoft.(Fused)?(MatMul.*|Gemm)": op(Family.MATMUL),
     "Conv": op(Family.CONV, "data kernel bias", "ni*", "oi*"),
     "ConvTranspose": op(Family.CONV, "data kernel bias", "", "io*"),
     "ConvInteger": op(Family.CONV, "data kernel zero_point zero_point", "ni*", "oi*"),
-    "QLinearConv": op(Family.CONV, f"{_QUANTIZED_PAIR} scale zero_point bias"),
+    "(com.microsoft.)?QLinearConv": op(Family.CONV, f"{_QUANTIZED_PAIR} scale zero_point bias"),
     "com.microsoft.FusedConv": op(Family.CONV),
     ".*Pool": op(Family.POOL),
     "Resize|Upsample": op(Family.RESIZE, "data setting setting setting"),

@@ -39,6 +39,8 @@ class Usage:
     tied_to: str | None = None
     """The stored name of an earlier tensor that is this very one, which totals count in its place."""
     quantization: Quantization | None = None
+    is_activation_scale: bool = False
+    """Whether it says how a layer's inputs or outputs are quantized, and so has no use once dequantized."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,6 +159,9 @@ class Model:
     """Every file that was read or is held open."""
     schemes: Mapping[str, QuantizedWeight] = field(default_factory=dict)
     """By the weight's name: the quantized ones, but for those whose `usage` has their scales."""
+    config: Mapping[str, Any] = field(default_factory=dict)
+    """The `config.json` that describes it."""
+    config_file: Location | None = None
 
     def __repr__(self) -> str:
         return f"<{self.format} model {self.path!r} with {len(self.tensors):,} tensors>"
@@ -277,15 +282,17 @@ class Model:
     def unlisted_losses(self) -> list[Problem]:
         """The problems that may have cost more than the listed tensors: those that name none of them."""
         faults = (problem for problem in self.problems if not problem.is_warning)
-        return [each for each in faults if not any(name in self.tensors for name in each.tensors)]
+        return [
+            each for each in faults if not any(n in self.tensors or n in self.schemes for n in each.tensors)
+        ]
 
     def shares_format(self, other: Model) -> bool:
         """If not, one may be a conversion of the other, and converters drop and add things."""
         return self.format == other.format
 
     def role(self, name: str) -> Role:
-        """The role of the tensor stored as `name`."""
-        usage = self.usage.get(name)
+        """The role of a stored tensor or a weight."""
+        usage = self.usage.get(self.schemes[name].stored[0] if name in self.schemes else name)
         return Role.PARAMETER if usage is None else usage.role
 
     def get_collection(self, key: str, scope: str | None = None) -> list[CollectionItem]:

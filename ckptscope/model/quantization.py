@@ -36,8 +36,10 @@ class QuantizedWeight(NamedTuple):
 
     scheme: str
     bits: float
-    """Of one value's code."""
+    """Of one value's code; 0 where that is unknown."""
     stored: tuple[str, ...]
     """The tensor that holds the codes, and then those of its scales, zero points and indices."""
     decode: Callable[..., Tensor]
     """From those tensors to the lazy values, as float32. It reads no codes."""
+    is_adapted: bool = False
+    """Whether an adapter changes the values, so that the stored tensors alone no longer give them."""

@@ -112,11 +112,11 @@ class Workspace:
     def replace_model(self, model: Model) -> None:
         """Move to another checkpoint, and to its tensor of the same name."""
         name = self.tensor.name if self.tensor is not None and self.is_stored(self.tensor) else None
-        self.tensor = model.tensors.get(name) if name is not None else None
+        self.tensor = model.weights.get(name) if name is not None else None
         self.other = None
         self.model = model  # A worker may still be reading the old one, whose files close once it is let go.
         self._stats.clear()
 
 
 def _holds(model: Model, tensor: Tensor) -> bool:
-    return tensor.name in model.tensors and model.tensors[tensor.name] is tensor
+    return any(tensor.name in each and each[tensor.name] is tensor for each in (model.tensors, model.weights))

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
@@ -60,15 +60,49 @@ def atomic_files(
         for temporary, path in zip(temporaries, paths, strict=True):
             _rename(temporary, path, force=force)
     except OSError as error:
-        raise AccessError(
-            f"cannot be written: {error.strerror or error}",
-            where=paths[0],
-            hint="Check the folder's permissions and the disk's free space.",
-        ) from error
+        raise _unwritable(paths[0], error) from error
     finally:
         for temporary in temporaries:
             with suppress(OSError):
                 os.unlink(temporary)
+
+
+@contextmanager
+def atomic_folder(path: str, replaced: Sequence[str] = ()) -> Iterator[Callable[[str], BinaryIO]]:
+    """Gives a function that creates a file by its name. A new folder appears in one step, at the end.
+
+    In a folder that exists, the files `replaced` go once all the new ones are complete. Those then arrive in
+    the order in which they were made, so make an index last.
+    """
+    exists, names = os.path.isdir(path), []
+    staging = _temporary_name(os.path.join(path, "") if exists else path)
+
+    def create(name: str) -> BinaryIO:
+        names.append(name)
+        return open(os.path.join(staging, name), "x+b")
+
+    try:
+        os.mkdir(staging)
+        yield create
+        for name in names:
+            with open(os.path.join(staging, name), "r+b") as file:
+                os.fsync(file.fileno())
+        if not exists:
+            os.rename(staging, path)
+            return
+        for old in replaced:
+            os.unlink(old)
+        for name in names:
+            os.replace(os.path.join(staging, name), os.path.join(path, name))
+    except OSError as error:
+        raise _unwritable(path, error) from error
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _unwritable(path: str, error: OSError) -> AccessError:
+    hint = "Check the folder's permissions and the disk's free space."
+    return AccessError(f"cannot be written: {error.strerror or error}", where=path, hint=hint)
 
 
 def _temporary_name(path: str) -> str:

@@ -1,20 +1,25 @@
 """The formats that weights are exported to: what each can hold, and which files it takes."""
 
+import json
 import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import BinaryIO, ClassVar
 
 from ckptscope.errors import AccessError, UnsupportedError, UsageError
 from ckptscope.model import DType, Model, Tensor
 from ckptscope.model.dtypes import DTYPES
+from ckptscope.readers.hugging_face import CONFIG, QUANTIZATION_KEYS
+from ckptscope.readers.schemes.settings import stated_settings
 from ckptscope.readers.tensorflow.dtypes import code_of, dtype_of
 from ckptscope.readers.tensorflow.files import prefix_of
 from ckptscope.readers.tensorflow.object_graph import OBJECT_GRAPH_KEY
-from ckptscope.writers.atomic import atomic_files, check_target, inputs_of
+from ckptscope.writers import shards
+from ckptscope.writers.atomic import atomic_files, atomic_folder, check_target, inputs_of
 from ckptscope.writers.npz import write_npz
 from ckptscope.writers.payload import BlocksOf
 from ckptscope.writers.safetensors import CODES, METADATA_KEY, write_safetensors
@@ -37,6 +42,10 @@ class Target(ABC):
 
     path: str
     model: Model
+    tensors: Sequence[Tensor] = ()
+    """Those to write, once they are known."""
+    is_dequantized: bool = False
+    is_cast: bool = False
     format: ClassVar[str]
 
     @abstractmethod
@@ -47,7 +56,7 @@ class Target(ABC):
     def allows_name(self, name: str) -> bool: ...
 
     @abstractmethod
-    def _write(self, files: list[BinaryIO], tensors: Sequence[Tensor], blocks_of: BlocksOf) -> list[str]: ...
+    def _write(self, files: list[BinaryIO], blocks_of: BlocksOf) -> list[str]: ...
 
     @property
     def paths(self) -> list[str]:
@@ -65,11 +74,11 @@ class Target(ABC):
         for path in self.paths:
             check_target(path, force=force, inputs=inputs_of(self.model))
 
-    def write(self, tensors: Sequence[Tensor], blocks_of: BlocksOf, *, force: bool) -> list[str]:
+    def write(self, blocks_of: BlocksOf, *, force: bool) -> list[str]:
         """Returns what the user should know of the files."""
         self.check(force=force)
         with atomic_files(self.paths, force=force, inputs=inputs_of(self.model)) as files:
-            return self._write(files, tensors, blocks_of)
+            return self._write(files, blocks_of)
 
 
 class _Safetensors(Target):
@@ -84,11 +93,85 @@ class _Safetensors(Target):
     def allows_size(self, tensor: Tensor) -> bool:
         return tensor.size * tensor.dtype.bits % 8 == 0
 
-    def _write(self, files: list[BinaryIO], tensors: Sequence[Tensor], blocks_of: BlocksOf) -> list[str]:
-        known = self.model.metadata if self.model.format == self.format else {}
-        metadata = {key: value for key, value in known.items() if isinstance(value, str)}
-        write_safetensors(files[0], tensors, metadata, blocks_of)
+    def _write(self, files: list[BinaryIO], blocks_of: BlocksOf) -> list[str]:
+        """With no config beside it, the file itself must say how its codes are read."""
+        key, metadata = QUANTIZATION_KEYS[0], self._metadata()
+        if self.model.schemes and not self.is_dequantized and (settings := stated_settings(self.model)):
+            metadata[key] = json.dumps(settings)
+        write_safetensors(files[0], self.tensors, metadata, blocks_of)
         return []
+
+    def _metadata(self) -> dict[str, str]:
+        """torchao describes each weight under its name, which is untrue once that is dequantized."""
+        model = self.model
+        known = {
+            k: v for k, v in model.metadata.items() if isinstance(v, str) and model.format == self.format
+        }
+        outdated = {*model.weights, *QUANTIZATION_KEYS, "tensor_names"} if self.is_dequantized else set()
+        return {key: value for key, value in known.items() if key not in outdated}
+
+
+@dataclass(frozen=True)
+class _Shards(_Safetensors):
+    shard_nbytes: int = 0
+
+    @cached_property
+    def _stem(self) -> str:
+        return "diffusion_pytorch_model" if "_diffusers_version" in self.model.config else "model"
+
+    @cached_property
+    def _shards(self) -> dict[str, list[Tensor]]:
+        return shards.split(self.tensors, self.shard_nbytes, self._stem)
+
+    @cached_property
+    def _small_files(self) -> dict[str, bytes]:
+        model = self.model
+        config = shards.config_for(
+            model, self.tensors, is_dequantized=self.is_dequantized, is_cast=self.is_cast
+        )
+        return {
+            **({CONFIG: config} if config else {}),
+            **(shards.companions_of(model.config_file) if model.config_file else {}),
+            f"{self._stem}.safetensors.index.json": shards.index_of(self._shards),
+        }
+
+    @property
+    def paths(self) -> list[str]:
+        return [os.path.join(self.path, name) for name in (*self._shards, *self._small_files)]
+
+    def _earlier_weights(self) -> list[str]:
+        """An index first, so that it never points to shards that are gone."""
+        names = filter(shards.WEIGHT_FILE.fullmatch, _names_in(self.path) if os.path.isdir(self.path) else ())
+        return [
+            os.path.join(self.path, name) for name in sorted(names, key=lambda n: not n.endswith(".json"))
+        ]
+
+    def check(self, *, force: bool) -> None:
+        if os.path.isdir(self.path):
+            for path in (*self._earlier_weights(), *self.paths):
+                check_target(path, force=force, inputs=inputs_of(self.model))
+        elif os.path.lexists(self.path):
+            raise UsageError("is not a folder", where=self.path, hint="Shards are written into a folder.")
+        else:
+            check_target(self.path)
+
+    def write(self, blocks_of: BlocksOf, *, force: bool) -> list[str]:
+        self.check(force=force)
+        metadata = {key: value for key, value in self._metadata().items() if key not in self.model.config}
+        with atomic_folder(self.path, self._earlier_weights()) as create:
+            for name, tensors in self._shards.items():
+                with create(name) as file:
+                    is_mlx = metadata.get("format") == "mlx" and not self.is_dequantized
+                    write_safetensors(
+                        file, tensors, metadata | {"format": "mlx" if is_mlx else "pt"}, blocks_of
+                    )
+            for name, data in self._small_files.items():
+                with create(name) as file:
+                    file.write(data)
+        has_config = CONFIG in self._small_files
+        return (
+            [] if has_config else [f"the model has no {CONFIG}, which transformers needs to load the shards"]
+        )
 
 
 class _Npz(Target):
@@ -101,8 +184,8 @@ class _Npz(Target):
     def allows_name(self, name: str) -> bool:
         return name.isprintable() and len(name.encode()) <= _MAX_ZIP_NAME_NBYTES
 
-    def _write(self, files: list[BinaryIO], tensors: Sequence[Tensor], blocks_of: BlocksOf) -> list[str]:
-        return write_npz(files[0], tensors, blocks_of)
+    def _write(self, files: list[BinaryIO], blocks_of: BlocksOf) -> list[str]:
+        return write_npz(files[0], self.tensors, blocks_of)
 
 
 class _Checkpoint(Target):
@@ -137,23 +220,18 @@ class _Checkpoint(Target):
                 hint = "Use another name, or pass `force=True`, which removes only the old shards."
                 raise UsageError("would be taken for a part of the new checkpoint", where=path, hint=hint)
 
-    def write(self, tensors: Sequence[Tensor], blocks_of: BlocksOf, *, force: bool) -> list[str]:
-        return super().write(tensors, blocks_of, force=force) + list(
-            map(self._remove_if_shard, self._stale_files())
-        )
+    def write(self, blocks_of: BlocksOf, *, force: bool) -> list[str]:
+        return super().write(blocks_of, force=force) + list(map(self._remove_if_shard, self._stale_files()))
 
-    def _write(self, files: list[BinaryIO], tensors: Sequence[Tensor], blocks_of: BlocksOf) -> list[str]:
-        write_bundle(files[0], files[1], tensors, blocks_of)
+    def _write(self, files: list[BinaryIO], blocks_of: BlocksOf) -> list[str]:
+        write_bundle(files[0], files[1], self.tensors, blocks_of)
         return []
 
     def _stale_files(self) -> list[str]:
         """The other files under this prefix: shards, a graph, a checkpoint in the older format."""
         folder, prefix = os.path.split(self.path)
         own = set(map(os.path.basename, self.paths))
-        try:
-            names = sorted(os.listdir(folder or os.curdir))
-        except OSError as error:
-            raise AccessError(f"cannot be listed: {error.strerror}", where=folder or os.curdir) from error
+        names = _names_in(folder or os.curdir)
         return [os.path.join(folder, n) for n in names if prefix in (n, prefix_of(n)) and n not in own]
 
     def _remove_if_shard(self, stale_file: str) -> str:
@@ -164,6 +242,13 @@ class _Checkpoint(Target):
         return f"{stale_file} was there before and is unchanged: remove it unless it fits the new values"
 
 
+def _names_in(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError as error:
+        raise AccessError(f"cannot be listed: {error.strerror}", where=folder) from error
+
+
 def _is_same_prefix(a: str, b: str) -> bool:
     return os.path.realpath(a) == os.path.realpath(b)
 
@@ -172,8 +257,16 @@ _TARGETS: dict[str, type[Target]] = {each.format: each for each in (_Safetensors
 _BY_SUFFIX = {".safetensors": _Safetensors.format, ".npz": _Npz.format}
 
 
-def target_for(model: Model, path: str, format: str | None = None) -> Target:
+def target_for(
+    model: Model, path: str, format: str | None = None, shard_size: str | int | None = None
+) -> Target:
     """In the given format, else the one that the suffix names, else as a TensorFlow checkpoint."""
+    if shard_size is not None:
+        if format not in (None, _Shards.format) or path.lower().endswith(tuple(_BY_SUFFIX)):
+            raise UsageError(
+                "`shard_size=` writes a folder of safetensors", where=path, hint="Name a folder."
+            )
+        return _Shards(path and os.path.normpath(path), model, shard_nbytes=shards.parse_size(shard_size))
     if format is not None and format not in _TARGETS:
         raise UsageError(f"there is no format {format!r}", hint=f"The formats are {', '.join(_TARGETS)}.")
     suffix = os.path.splitext(path)[1].lower()

@@ -79,13 +79,17 @@ class _TensorChecks:
         else:
             self.findings += (*non_finite_faults(item, found), *finite_faults(item, found))
 
+    def _cause_of(self, name: str) -> Problem | None:
+        weight = self._model.quantized.get(name)
+        return next(filter(None, map(self._causes.get, (name, *(weight.stored if weight else ())))), None)
+
     def add_unreadable(self, item: CheckedTensor, error: CkptscopeError) -> None:
         name = item.name
         if item.tensor.storage.fault is None and isinstance(
             error, FileChangedError | AccessError | UsageError
         ):
             raise error  # It says nothing of the model.
-        cause = error.cause if isinstance(error, ExplainedChecksumError) else self._causes.get(name)
+        cause = error.cause if isinstance(error, ExplainedChecksumError) else self._cause_of(name)
         if cause is not None and cause.message not in self._told:
             self._told.add(cause.message)
             self.findings.append(_as_finding(cause))

@@ -8,7 +8,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ckptscope.model import DType, Kind, Model, Quantization, Role, Tensor, Usage
+from ckptscope.errors import UnsupportedError
+from ckptscope.model import DType, Kind, Model, Quantization, QuantizedWeight, Role, Tensor, Usage
 from ckptscope.model.nesting import scopes
 
 _PARAMETER = Usage(Role.PARAMETER)
@@ -16,7 +17,7 @@ _PARAMETER = Usage(Role.PARAMETER)
 
 @dataclass(slots=True, unsafe_hash=True)  # It never changes, but freezing it would slow a long listing.
 class Entry:
-    """A stored tensor, with what its model knows of it."""
+    """A stored tensor or a weight, with what its model knows of it."""
 
     name: str
     """What to call it: its variable's name where that is unambiguous, else its stored name."""
@@ -33,6 +34,14 @@ class Entry:
     quantization: Quantization | None = None
     stored: tuple[Tensor, ...] = ()
     """For a weight's real values, the tensors that they are made from, the codes first."""
+    scheme: QuantizedWeight | None = None
+    stored_nbytes: int | None = None
+    """Of those tensors. One that weights share counts for the first of them."""
+
+    @property
+    def nbytes(self) -> int:
+        """What it takes in the files."""
+        return self.tensor.nbytes if self.stored_nbytes is None else self.stored_nbytes
 
     @property
     def stored_dtype(self) -> DType:
@@ -55,7 +64,7 @@ class Totals:
             totals.tensors += 1
             totals.elements += size
             totals.parameters += size if entry.role is Role.PARAMETER else 0
-            totals.nbytes += 0 if entry.tied_to else entry.tensor.nbytes
+            totals.nbytes += 0 if entry.tied_to else entry.nbytes
             totals.damaged += entry.is_damaged
         return totals
 
@@ -76,25 +85,22 @@ def entries_of(model: Model, *, real: bool = False) -> list[Entry]:
     aliases, usages, quantized = model.tensors.aliases, model.usage, model.quantized if real else {}
     uses = Counter(aliases.values())
     damaged = {name for problem in model.problems if not problem.is_warning for name in problem.tensors}
-    entries = []
+    entries, counted = [], set[Tensor]()
     for key, tensor in (model.weights if real else model.tensors).items():
-        stored = tuple(model.tensors[each] for each in quantized[key].stored) if key in quantized else ()
-        alias, usage = aliases.get(key) or None, usages.get(stored[0].name if stored else key, _PARAMETER)
+        scheme = quantized.get(key)
+        alias, usage = aliases.get(key) or None, usages.get(scheme.stored[0] if scheme else key, _PARAMETER)
         name = alias if alias and uses[alias] == 1 and alias not in model.tensors else key
-        is_damaged = key in damaged or tensor.storage.fault is not None
-        entries.append(
-            Entry(
-                name,
-                tensor,
-                usage.role,
-                alias,
-                usage.owner,
-                is_damaged,
-                usage.tied_to,
-                usage.quantization,
-                stored,
-            )
+        fault = tensor.storage.fault
+        is_damaged = key in damaged or fault is not None
+        is_damaged = is_damaged and not isinstance(fault, UnsupportedError)
+        entry = Entry(
+            name, tensor, usage.role, alias, usage.owner, is_damaged, usage.tied_to, usage.quantization
         )
+        if scheme is not None:
+            entry.scheme, entry.stored = scheme, tuple(model.tensors[each] for each in scheme.stored)
+            entry.stored_nbytes = sum(each.nbytes for each in entry.stored if each not in counted)
+            counted.update(entry.stored)
+        entries.append(entry)
     return entries
 
 
@@ -131,7 +137,13 @@ def matching(entries: Iterable[Entry], globs: Sequence[str] | None) -> list[Entr
     if not globs:
         return list(entries)
     fits = re.compile("|".join(option for glob in globs for option in _patterns(glob))).match
-    return [entry for entry in entries if fits(entry.tensor.name) or (entry.alias and fits(entry.alias))]
+    return [
+        entry
+        for entry in entries
+        if fits(entry.tensor.name)
+        or (entry.alias and fits(entry.alias))
+        or any(fits(t.name) for t in entry.stored)
+    ]
 
 
 def _patterns(glob: str) -> list[str]:

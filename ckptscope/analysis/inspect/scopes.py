@@ -81,7 +81,7 @@ def _leaves_by_scope(entries: Sequence[Entry]) -> _Members:
         name, tensor = entry.name, entry.tensor
         if entry.owner in slots:
             continue
-        if (own := slots.get(tensor.name, ())) or not tensor.dtype.bits:
+        if (own := slots.get(tensor.name, ())) or entry.stored or not tensor.dtype.bits:
             totals = Totals.of((entry, *own))
         else:
             kind = tensor.shape, tensor.dtype.name, entry.role, entry.is_damaged, entry.tied_to

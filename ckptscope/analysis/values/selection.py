@@ -23,9 +23,9 @@ class Selection(NamedTuple):
     """Whether the source has a checksum that reading all of `tensor` does not verify."""
 
 
-def select(model: Model, text: str) -> Selection:
+def select(model: Model, text: str, *, real: bool = False) -> Selection:
     """A name with an optional numpy index."""
-    source, _, index = find_indexed(text, lambda name: find_tensor(model, name))
+    source, _, index = find_indexed(text, lambda name: find_tensor(model, name, real=real))
     if index is None:
         return Selection(source, source, skips_checksum=False)
     return select_part(source, parse_index(index), f"{source.name}[{index}]")
@@ -42,10 +42,17 @@ def find_indexed(text: str, find: Callable[[str], _T]) -> tuple[_T, str, str | N
     return find(name), name, index
 
 
-def find_tensor(model: Model, name: str) -> Tensor:
-    """By any name that the model's tensors answer to, or by the name of a variable in its graph."""
+def find_tensor(model: Model, name: str, *, real: bool = False) -> Tensor:
+    """By any name that the model's tensors answer to, or by the name of a variable in its graph.
+
+    It is the real weight for a name that only a weight has and, with `real`, for the name of its codes too.
+    """
     try:
-        return model.tensors[name]
+        stored = model.tensors.get(name) if model.quantized else model.tensors[name]
+        if stored is None:
+            return model.weights[name]
+        owners = (key for key, each in model.quantized.items() if real and each.stored[0] == stored.name)
+        return next(map(model.weights.__getitem__, owners), stored)
     except UnknownNameError as error:
         error.where = model.path
         if model.graph is not None and (name in model.graph.by_name or name in model.graph.producers):

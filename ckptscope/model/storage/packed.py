@@ -32,7 +32,7 @@ class PackedStorage(Storage):
         parts = [self._read_box(box).reshape(-1) for box in boxes(self.shape, start, stop)]
         codes = parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.uint8), *parts])
         if self.dtype.name == "int8":
-            return (codes << (8 - self.bits)).view(np.int8) >> (8 - self.bits)
+            codes = (codes << (8 - self.bits)).view(np.int8) >> (8 - self.bits)
         return codes.view(self.dtype.to_numpy())
 
     def _read_box(self, box: tuple[slice, ...]) -> Values:

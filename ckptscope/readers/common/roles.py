@@ -28,7 +28,19 @@ _COUNTERS = frozenset(
     """Global_Step Training_step epoch global_step globalStep iter iteration iterations local_step
     num_batches_tracked save_counter step steps train_step""".split()  # noqa: SIM905
 )
-_KNOWN = _SLOTS | _SLOTS_IF_OWNED | _STATISTICS | _SETTINGS | _COUNTERS
+_BUFFERS = frozenset(
+    """attention_mask attn_mask bias_mask causal_mask cos_cached freqs_cis inv_freq masked_bias
+    original_inv_freq sin_cached tril weight_mask""".split()  # noqa: SIM905
+)
+"""Masks and tables of positions, which a model computes and does not learn."""
+_KNOWN = _SLOTS | _SLOTS_IF_OWNED | _STATISTICS | _SETTINGS | _COUNTERS | _BUFFERS
+_AVERAGES = tuple(
+    f"{outer}{name}."
+    for outer in ("", "state_dict.")
+    for name in """current_model_state ema ema_model ema_state ema_state_dict model_ema state_dict_ema
+    swa_model swa_state_dict""".split()  # noqa: SIM905
+)
+"""Scopes that hold a model a second time. Lightning's `current_model_state` is the one before averaging."""
 _OPTIMIZER_SCOPE = re.compile(r"(?:optimizer|optim)(?:s|_states?|_state_dict|_weights)?[./]")
 _NOT_NUMBERS = frozenset({Kind.STRING, Kind.OPAQUE, Kind.BOOL})
 _INTEGERS = frozenset({Kind.INT, Kind.UINT})
@@ -37,7 +49,7 @@ _PARAMETER = Role.PARAMETER  # Looking it up in its class, for each tensor, woul
 _USAGES = {role: Usage(role) for role in Role}
 
 
-def guess_usage(tensors: Mapping[str, Tensor]) -> dict[str, Usage]:
+def guess_usage(tensors: Mapping[str, Tensor], *, averages: bool = True) -> dict[str, Usage]:
     """`Model.usage` for these tensors: an entry for each that is no parameter."""
     usage = {}
     for name, tensor in tensors.items():
@@ -49,7 +61,13 @@ def guess_usage(tensors: Mapping[str, Tensor]) -> dict[str, Usage]:
             usage[name] = Usage(Role.OPTIMIZER, owner)
         elif role is not _PARAMETER:
             usage[name] = _USAGES[role]
-    return usage
+    return usage | averaged_copies(tensors, usage) if averages else usage
+
+
+def averaged_copies(tensors: Mapping[str, Tensor], usage: Mapping[str, Usage]) -> dict[str, Usage]:
+    """The usage of a second copy of the parameters. An average that is saved alone is the model."""
+    copies = [name for name in tensors if name.startswith(_AVERAGES) and name not in usage]
+    return dict.fromkeys(copies, _USAGES[Role.STATISTIC]) if len(copies) + len(usage) < len(tensors) else {}
 
 
 def guess_role(name: str, dtype: DType, shape: tuple[int | None, ...]) -> Role:
@@ -62,6 +80,8 @@ def _role(name: str, word: str, dtype: DType, shape: tuple[int | None, ...]) -> 
         return Role.OTHER
     if word in _KNOWN and (role := _role_by_word(word, is_scalar=shape in ((), (1,)))):
         return role
+    if len(shape) == 4 and word in ("bias", "mask") and shape[:2] == (1, 1) and shape[2] == shape[3] != 1:
+        return Role.OTHER  # GPT-2 and its heirs call their causal mask `bias`.
     if _OPTIMIZER_SCOPE.match(name):
         return Role.OPTIMIZER
     # Narrow integers are quantized weights; wide ones are ids and sizes, unless weights are packed in them.
@@ -75,7 +95,7 @@ def _role_by_word(word: str, *, is_scalar: bool) -> Role | None:
         return Role.OPTIMIZER
     if is_scalar and word in _COUNTERS:
         return Role.COUNTER
-    return Role.STATISTIC if word in _STATISTICS else None
+    return Role.STATISTIC if word in _STATISTICS else Role.OTHER if word in _BUFFERS else None
 
 
 def _last_word(name: str) -> str:

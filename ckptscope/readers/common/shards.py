@@ -99,7 +99,7 @@ def _read_shards(
         models[0].format,
         TensorMap(tensors.values()),
         usage=guess_usage(tensors) | usage,
-        metadata=models[0].metadata,
+        metadata={key: value for model in models[::-1] for key, value in model.metadata.items()},
         problems=tuple(problems),
         schemes={name: weight for model in models for name, weight in model.schemes.items()},
         sources=tuple(source for model in models for source in model.sources),

@@ -2,12 +2,14 @@
 
 import os
 import re
+from dataclasses import replace
 
 from ckptscope.errors import CorruptFileError, NotFoundError, UsageError, nearest_names, quote_names
 from ckptscope.readers.common.diagnose import wrong_file_type
 from ckptscope.readers.locating.claim import Claim
 from ckptscope.readers.locating.detect import format_by_name
 from ckptscope.readers.locating.folder import Folder, peek
+from ckptscope.readers.locating.hub_cache import cached_path, not_cached
 from ckptscope.readers.locating.search import FORMATS, claims_below, first_answer
 from ckptscope.sources import Location, as_archive, location_of
 
@@ -32,6 +34,22 @@ def path_text(path: object, what: str = "the model") -> str:
 
 def locate(path: object) -> Claim:
     typed = path_text(path)
+    if (cached := cached_path(typed)) is None:
+        try:
+            return _locate(typed)
+        except NotFoundError as error:
+            raise not_cached(typed) or error from None
+    try:
+        claim = _locate(cached)
+    except NotFoundError as error:
+        error.hint = (
+            "Only some of its files were downloaded. Download its weights, or read them through hf://."
+        )
+        raise
+    return replace(claim, notes=(f"{typed} is read from the Hugging Face cache", *claim.announced().notes))
+
+
+def _locate(typed: str) -> Claim:
     place = location_of(typed)
     is_folder = not place.is_file() and place.is_dir()
     is_no_prefix = is_folder and typed.endswith(("/", os.sep, "/."))

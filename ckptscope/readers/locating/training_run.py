@@ -14,7 +14,7 @@ from ckptscope.readers.locating.folder import Folder
 from ckptscope.readers.locating.locate import AmbiguousModelError, locate, path_text
 from ckptscope.readers.locating.numbered import NUMBERED, numbered_saves
 from ckptscope.readers.locating.search import format_of
-from ckptscope.readers.opening import open_model
+from ckptscope.readers.opening import open_model, read_claim
 from ckptscope.readers.tensorboard import EventFile, event_files
 from ckptscope.sources import Location, as_archive, location_of
 from ckptscope.sources.checksum import Crc
@@ -95,7 +95,7 @@ class TrainingRun:
         """Its tensors, without a graph that is in a file of its own."""
         if checkpoint.format == NUMBERED:
             return replace(open_model(checkpoint.path), step=checkpoint.step)
-        return format_of(checkpoint).read(checkpoint, OpenOptions(values_only=True))
+        return read_claim(checkpoint, OpenOptions(values_only=True))
 
 
 def _folder_if_archive(place: Location) -> Location:

@@ -11,11 +11,14 @@ from ckptscope.errors import LimitError, UsageError
 from ckptscope.model import Checker, Function, Graph, Model, Problem, TensorMap, ValueType
 from ckptscope.model.nesting import check_calls
 from ckptscope.readers.common.options import OpenOptions
+from ckptscope.readers.common.undecodable import with_weights
 from ckptscope.readers.common.wire import Outline
 from ckptscope.readers.onnx.checker import NAME, check, without_weights
 from ckptscope.readers.onnx.external import ExternalData
 from ckptscope.readers.onnx.graphs import GraphReader, opsets_of, stated_types
 from ckptscope.readers.onnx.loading import load
+from ckptscope.readers.onnx.naming import scoped_names
+from ckptscope.readers.onnx.quantization import quantized_weights
 from ckptscope.readers.onnx.schema import text
 from ckptscope.readers.onnx.tensors import TensorReader
 from ckptscope.readers.onnx.usage import usage_of
@@ -73,17 +76,19 @@ def _convert(proto: ModelProto, tensors: TensorReader, *, is_cut: bool = False) 
     )
     graph = replace(graph, infer_types=partial(_infer_types, proto, graph))
     checker = Checker(NAME, partial(check, proto, tensors.outline, graph, tensors.path))
-    return Model(
+    schemes = quantized_weights(graph, tensors.path)
+    model = Model(
         tensors.path,
         "onnx",
-        TensorMap(graph.initializers.values()),
-        usage_of(graph),
+        TensorMap(graph.initializers.values(), scoped_names(proto, graph)),
+        usage_of(graph, schemes),
         graph,
         producer=f"{text(proto.producer_name)} {text(proto.producer_version)}".strip() or None,
         metadata=_metadata(proto),
         problems=tuple(tensors.problems),
         checker=None if is_cut else checker,  # Of a cut model, it would only name the loose ends.
     )
+    return with_weights(model, schemes)
 
 
 def _metadata(proto: ModelProto) -> dict[str, Any]:

@@ -1,6 +1,9 @@
 """What each initializer is for, judged by the ops that read it."""
 
-from ckptscope.model import Graph, Kind, OpFacts, Role, Tensor, Usage
+from collections.abc import Mapping
+
+from ckptscope.model import Graph, Kind, OpFacts, QuantizedWeight, Role, Tensor, Usage
+from ckptscope.model.nesting import Scope, scopes
 
 _ROLES = {
     **dict.fromkeys(("mean", "variance"), Role.STATISTIC),
@@ -8,13 +11,14 @@ _ROLES = {
 }
 
 
-def usage_of(graph: Graph) -> dict[str, Usage]:
+def usage_of(graph: Graph, schemes: Mapping[str, QuantizedWeight]) -> dict[str, Usage]:
     """The initializers that are not parameters. One that is shared is a parameter if any reader says so."""
     roles: dict[str, set[Role]] = {name: set() for name in graph.initializers}
-    for node in graph.nodes:
-        for position, value in enumerate(node.inputs):
-            if value in roles:
-                roles[value].add(_role(graph.initializers[value], graph.dialect.facts(node), position))
+    for scope in scopes(graph) if schemes else [Scope(graph)]:
+        for node in scope.graph.nodes:
+            for position, value in enumerate(node.inputs):
+                if value in roles and (scope.graph is graph or not scope.graph.defines(value)):
+                    roles[value].add(_role(graph.initializers[value], graph.dialect.facts(node), position))
     usage = {}
     for name, found in roles.items():
         found = found or {_role_by_type(graph.initializers[name])}

@@ -8,28 +8,25 @@ from dataclasses import replace
 from typing import Any
 
 from ckptscope.model import Role, Tensor, Usage
-from ckptscope.readers.common.roles import guess_usage
+from ckptscope.readers.common.roles import averaged_copies, guess_usage
 from ckptscope.readers.pytorch.contents import Contents
 
 _SLOT = re.compile(r"(?:(.*)\.)?state\.([0-9]+)\.[^.]+")
 """An optimizer's state dict numbers its parameters, where the model's names them."""
-_AVERAGED = re.compile(r"(?:(?:model|state_dict)_ema|ema(?:_model|_state_dict|_state)?)\.")
 _BOOKKEEPING = re.compile(r"(?:callbacks|loops|(?:lr_)?schedulers?|(?:\w+_)?rng(?:_states?)?)(?:\.|$)")
 _STEP_KEYS = ("global_step", "step", "steps", "iteration", "iter", "iter_num", "num_updates")
 _PARAMETER = Usage(Role.PARAMETER)
 
 
 def usage_of(contents: Contents, tensors: Mapping[str, Tensor]) -> dict[str, Usage]:
-    usage = guess_usage(tensors)
+    usage = guess_usage(tensors, averages=False)
     usage |= {
         name: Usage(Role.OTHER) for name in tensors if name in contents.transient or _BOOKKEEPING.match(name)
     }
     optimizers = _slots_by_optimizer(tensors)
     for slots in optimizers.values():
         usage |= {name: Usage(Role.OPTIMIZER) for names in slots.values() for name in names}
-    averages = [name for name in tensors if name not in usage and _AVERAGED.match(name)]
-    if len(averages) + len(usage) < len(tensors):
-        usage |= dict.fromkeys(averages, Usage(Role.STATISTIC))
+    usage |= averaged_copies(tensors, usage)
     _mark_ties(contents, usage)
     parameters = [tensor for name, tensor in tensors.items() if name not in usage]
     for path, slots in optimizers.items():

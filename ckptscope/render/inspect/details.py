@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from ckptscope.analysis.inspect.entries import Entry, Totals, totals_by_role
 from ckptscope.analysis.inspect.scopes import Leaf, Scope
 from ckptscope.model import Role, Tensor
-from ckptscope.render.inspect.summary import quantization_lines, totals_table
+from ckptscope.render.inspect.summary import quantization_lines, scheme_line, totals_table, type_name
 from ckptscope.render.layout.columns import flowed
 from ckptscope.render.layout.lines import Line, Piece, accent, bad, bold, dim, line_width, sections, titled
 from ckptscope.render.layout.numbers import format_bytes, format_count, format_shape, format_share
@@ -54,26 +54,29 @@ def _size_cells(item: Item, width: int) -> list[Piece]:
     shape = "" if entry is None else compact_shape(entry.tensor.shape)
     cells: list[Piece] = [dim(shape) if shape or width >= _ROOM_FOR_COUNTS else count]
     if width >= _ROOM_FOR_TYPES:
-        cells.append(dim(f"  {entry.tensor.dtype.name:<8}" if entry else ""))
+        cells.append(dim(f"  {type_name(entry):<8}" if entry else ""))
     if width >= _ROOM_FOR_COUNTS:
         cells.append(f" {count:>6} ")
     return [*cells, dim(f" {format_bytes(totals.nbytes):>8}")]
 
 
-def tensor_facts(tensor: Tensor, width: int) -> Iterator[Line]:
-    facts: list[Line] = [tensor.dtype.name, format_shape(tensor.shape), dim(format_bytes(tensor.nbytes))]
+def tensor_facts(tensor: Tensor, width: int, nbytes: int | None = None) -> Iterator[Line]:
+    size = format_bytes(tensor.nbytes if nbytes is None else nbytes)
+    facts: list[Line] = [tensor.dtype.name, format_shape(tensor.shape), dim(size)]
     return flowed(facts, width, " ")
 
 
 def entry_heading(entry: Entry, width: int) -> Iterator[Line]:
     yield bold(entry.name)
-    yield from tensor_facts(entry.tensor, width)
+    yield from tensor_facts(entry.tensor, width, entry.nbytes)
     if entry.name != entry.tensor.name:
         yield dim(f"stored as {entry.tensor.name}")
     if entry.role is not Role.PARAMETER:
         yield dim(f"optimizer state of {entry.owner}" if entry.owner else f"role: {entry.role}")
     if entry.tied_to:
         yield dim(f"tied to {entry.tied_to}")
+    if entry.scheme:
+        yield scheme_line(entry.scheme)
     yield from quantization_lines(entry.quantization)
 
 

@@ -7,12 +7,13 @@ from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from ckptscope.analysis.inspect.entries import Entry, Totals
-from ckptscope.analysis.inspect.report import StatsByName
+from ckptscope.analysis.inspect.report import StatsByTensor
 from ckptscope.analysis.inspect.scopes import Leaf, Scope
-from ckptscope.errors import CkptscopeError
+from ckptscope.errors import CkptscopeError, UnsupportedError
 from ckptscope.model import Kind, Role
+from ckptscope.render.inspect.summary import scheme_details, type_name
 from ckptscope.render.layout.columns import columns
-from ckptscope.render.layout.lines import Line, Piece, bad, bold, dim, line_width
+from ckptscope.render.layout.lines import Line, Piece, bad, bold, dim, line_width, warn
 from ckptscope.render.layout.numbers import format_bytes, format_count, format_shape
 from ckptscope.render.layout.text import plural
 from ckptscope.render.tensor.stats import STATS_TITLES, non_finite_mark, stats_cells
@@ -65,7 +66,7 @@ def fold_to_fit(root: Scope, width: int, screenful: int, tolerated: int) -> Fold
 
 
 def scope_table(
-    root: Scope, fold: Fold, *, width: int | None = None, stats: StatsByName | None = None
+    root: Scope, fold: Fold, *, width: int | None = None, stats: StatsByTensor | None = None
 ) -> Iterator[Line]:
     """Names are in full, unless they would overflow a `width`: then they are relative to their scope.
 
@@ -152,7 +153,7 @@ def _stored_name(row: _Row) -> list[Line]:
     return [dim(entry.tensor.name)] if isinstance(entry, Entry) and entry.name != entry.tensor.name else []
 
 
-def _figures(row: _Row, stats: StatsByName | None) -> list[Line]:
+def _figures(row: _Row, stats: StatsByTensor | None) -> list[Line]:
     """The cells after the name."""
     item = row.item
     if isinstance(item, Scope | _Rest):
@@ -160,14 +161,14 @@ def _figures(row: _Row, stats: StatsByName | None) -> list[Line]:
         return ["", count, *(_scope_sizes(item.totals, row.is_open) if stats is None else ())]
     entry = item if isinstance(item, Entry) else item.entry
     tensor = entry.tensor
-    kind = [tensor.dtype.name, format_shape(tensor.shape)]
+    kind = [type_name(entry), format_shape(tensor.shape)]
     if stats is not None:
-        return [*kind, *_stats_figures(entry, stats[tensor.name])]
+        return [*kind, *_stats_figures(entry, stats[tensor])]
     parameters = _parameters(tensor.size) if entry.role is Role.PARAMETER and not entry.tied_to else ""
     if isinstance(item, Leaf) and not row.is_open:
         remarks = _remarks(entry, len(item.slots), item.totals.damaged)
         return [*kind, parameters, format_bytes(item.totals.nbytes), remarks]
-    return [*kind, parameters, format_bytes(tensor.nbytes), _remarks(entry, 0, entry.is_damaged)]
+    return [*kind, parameters, format_bytes(entry.nbytes), _remarks(entry, 0, entry.is_damaged)]
 
 
 def _scope_sizes(totals: Totals, is_open: bool) -> list[Line]:
@@ -178,7 +179,8 @@ def _scope_sizes(totals: Totals, is_open: bool) -> list[Line]:
 def _stats_figures(entry: Entry, stats: Stats | CkptscopeError) -> list[Line]:
     blank = [dim("-")] * len(STATS_TITLES)
     if isinstance(stats, CkptscopeError):
-        return [*blank, "" if entry.tensor.dtype.kind is Kind.OPAQUE else bad("unreadable")]
+        why = warn("not supported") if isinstance(stats, UnsupportedError) else bad("unreadable")
+        return [*blank, "" if entry.tensor.dtype.kind is Kind.OPAQUE else why]
     if stats.of == "length":
         return [*blank, ""]
     return [*stats_cells(stats), non_finite_mark(stats) or dim("magnitudes" if stats.of != "value" else "")]
@@ -190,6 +192,10 @@ def _parameters(count: int) -> str:
 
 def _remarks(entry: Entry, hidden_slots: int, damaged: int) -> Line:
     remarks: list[Piece] = [bad("damaged")] if damaged else []
+    if isinstance(entry.tensor.storage.fault, UnsupportedError):
+        remarks.append(warn("not supported"))
+    if entry.scheme and (details := scheme_details(entry.scheme)):
+        remarks.append(dim(details))
     if entry.role is not Role.PARAMETER:
         remarks.append(dim(entry.role.value))
     if entry.tied_to:

@@ -1,13 +1,14 @@
 """The parts of a model's summary that stand around its list of tensors."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
-from ckptscope.analysis.inspect.entries import Totals, inner_constants
-from ckptscope.model import Graph, Model, Problem, Quantization, Role, Tensor
+from ckptscope.analysis.inspect.entries import Entry, Totals, inner_constants
+from ckptscope.model import Graph, Model, Problem, Quantization, QuantizedWeight, Role, Tensor
 from ckptscope.render.layout.columns import columns, flowed, wrapped
 from ckptscope.render.layout.lines import Line, bad, bold, dim, pieces, warn
 from ckptscope.render.layout.numbers import format_bytes, format_shape
-from ckptscope.render.layout.text import as_flags, plural, shorten
+from ckptscope.render.layout.text import as_flags, listed, plural, shorten
 
 _ROLE_TITLES = {
     Role.PARAMETER: "parameters",
@@ -39,6 +40,21 @@ def heading(model: Model) -> Iterator[Line]:
 def tensor_heading(tensor: Tensor) -> Line:
     facts = f"  {tensor.dtype}  {format_shape(tensor.shape)}"
     return [bold(tensor.name), facts, dim(f"  {format_bytes(tensor.nbytes)}")]
+
+
+def type_name(entry: Entry) -> str:
+    return entry.scheme.scheme.partition(",")[0] if entry.scheme else entry.tensor.dtype.name
+
+
+def scheme_details(weight: QuantizedWeight) -> str:
+    """What `type_name` leaves out."""
+    bits = f"{weight.bits:.3g} bits" if weight.bits else ""
+    return ", ".join(filter(None, (bits, weight.scheme.partition(", ")[2], "adapted" * weight.is_adapted)))
+
+
+def scheme_line(weight: QuantizedWeight) -> Line:
+    scheme = ", ".join(filter(None, (weight.scheme.partition(",")[0], scheme_details(weight))))
+    return dim(f"real values, from {scheme}; stored as {listed(weight.stored, 1)}")
 
 
 def quantization_lines(quantization: Quantization | None) -> Iterator[Line]:
@@ -85,6 +101,9 @@ def about_lines(model: Model, width: int) -> Iterator[Line]:
     if model.graph is not None:
         yield from _labelled("graph", flowed(_graph_facts(model.graph), room))
         yield from _port_lines(model, model.graph, room)
+    schemes = Counter(weight.scheme.partition(",")[0] for weight in model.quantized.values())
+    uses: list[Line] = [[scheme, dim(f" ({count:,})")] for scheme, count in schemes.most_common()]
+    yield from _labelled("quantized", flowed(uses, room))
     yield from _labelled("signatures", flowed(model.signatures, room))
     counts: list[Line] = [[key, dim(f" ({len(items):,})")] for key, items in model.collections.items()]
     yield from _labelled("collections", flowed(counts, room))

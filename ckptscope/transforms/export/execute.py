@@ -19,7 +19,7 @@ def write_export(plan: Plan, *, force: bool = False, on_progress: OnProgress | N
         is_cast = source.dtype.to_numpy() != written.dtype.to_numpy()
         return cast_blocks(source, written.dtype) if is_cast else source.blocks()
 
-    return plan.target.write(list(sources), reporting(blocks_of, sources, on_progress), force=force)
+    return plan.target.write(reporting(blocks_of, sources, on_progress), force=force)
 
 
 def dry_run_export(plan: Plan, on_progress: OnProgress | None = None) -> None:

@@ -6,11 +6,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from ckptscope.analysis.inspect.entries import Entry, entries_of, matching
+from ckptscope.analysis.inspect.entries import Entry, matching
 from ckptscope.errors import UsageError, quote_names
 from ckptscope.model import DType, Kind, Model, Role, Tensor
 from ckptscope.model.dtypes import DTYPES
 from ckptscope.transforms.export.casting import float_type
+from ckptscope.transforms.export.quantized import (
+    DEQUANTIZE,
+    entries_to_export,
+    packed_weights,
+    warnings_about,
+)
 from ckptscope.transforms.export.renaming import rename
 from ckptscope.writers.targets import BOOKKEEPING, Target, target_for
 
@@ -84,22 +90,20 @@ class _Fault(NamedTuple):
 
 def plan_export(model: Model, request: Request) -> Plan:
     """Raises one error that lists all that stands in the way."""
-    if request.dequantize or request.shard_size is not None:
-        raise UsageError("`dequantize=True` and `shard_size=` are not supported yet")
-    target = target_for(model, request.output, request.format)
+    target = target_for(model, request.output, request.format, request.shard_size)
     cast_to = float_type(request.dtype) if request.dtype is not None else None
-    entries = entries_of(model)
+    entries = entries_to_export(model, request.match, dequantize=request.dequantize)
     chosen, omissions = _choose([e for e in entries if e.tensor.name not in BOOKKEEPING], request, model)
     names, idle = rename(
         [e.name if request.variable_names else e.tensor.name for e in chosen], request.renames
     )
-    items = [
-        Item(
-            entry.tensor, replace(entry.tensor, name=name, dtype=_dtype(entry.tensor.dtype, cast_to, target))
-        )
-        for entry, name in zip(chosen, names, strict=True)
-    ]
-    _refuse(list(_faults(items, target)), model)
+    packed = packed_weights(model, chosen)
+    uncast = {key for weight in packed.values() for key in weight.stored}
+    items = []
+    for source, name in zip((entry.tensor for entry in chosen), names, strict=True):
+        dtype = _dtype(source.dtype, None if source.name in uncast else cast_to, target)
+        items.append(Item(source, replace(source, name=name, dtype=dtype)))
+    _refuse(list(_faults(items, target, uncast)), model)
     new_names = {item.source.name: item.written.name for item in items}
     for entry in (entry for entry in entries if entry.tensor.name in BOOKKEEPING):
         if request.exclude and matching([entry], request.exclude):
@@ -108,13 +112,15 @@ def plan_export(model: Model, request: Request) -> Plan:
             items.append(Item(fitted, fitted))
         else:
             omissions.append(Omission(entry.tensor, "of use only with the original keys and format"))
+    keeps_scheme = model.graph is None and target.format == "safetensors"
     warnings = [f"`rename=` {rule!r} matches no name" for rule in idle]
     for option, globs in (("`match=`", request.match), ("`exclude=`", request.exclude)):
         warnings += [
             f"{option} {glob!r} matches no tensor" for glob in globs if not matching(entries, [glob])
         ]
-    if scaled := [entry.name for entry in chosen if entry.quantization]:
-        warnings.append(f"{quote_names(scaled, 2)}: the quantized integers are written without their scales")
+    warnings += warnings_about(packed, new_names, is_cast=cast_to is not None, keeps_scheme=keeps_scheme)
+    written, is_real = [item.written for item in items], bool(model.quantized) and not packed
+    target = replace(target, tensors=written, is_dequantized=is_real, is_cast=cast_to is not None)
     return Plan(target, tuple(items), tuple(omissions), tuple(warnings))
 
 
@@ -129,6 +135,10 @@ def _choose(entries: list[Entry], request: Request, model: Model) -> tuple[list[
             omissions.append(Omission(entry.tensor, "excluded"))
         elif request.drop_optimizer and _is_optimizer_state(entry):
             omissions.append(Omission(entry.tensor, "optimizer state"))
+        elif (
+            request.dequantize and (usage := model.usage.get(entry.tensor.name)) and usage.is_activation_scale
+        ):
+            omissions.append(Omission(entry.tensor, "a scale for quantized activations"))
         else:
             chosen.append(entry)
     if not chosen:
@@ -156,7 +166,7 @@ def _dtype(stored: DType, cast_to: DType | None, target: Target) -> DType:
     return target.stored_dtype(wanted) or target.stored_dtype(plain) or wanted
 
 
-def _faults(items: list[Item], target: Target) -> Iterator[_Fault]:
+def _faults(items: list[Item], target: Target, uncast: set[str]) -> Iterator[_Fault]:
     sources: dict[str, list[str]] = defaultdict(list)
     lacking: dict[DType, list[str]] = defaultdict(list)
     leave_out = "`exclude=` leaves tensors out."
@@ -174,6 +184,7 @@ def _faults(items: list[Item], target: Target) -> Iterator[_Fault]:
         hint = (
             "`dtype='float32'` holds every narrower float exactly." if dtype.kind is Kind.FLOAT else leave_out
         )
+        hint = DEQUANTIZE if uncast.intersection(names) else hint
         yield _Fault(f"{target.format} has no type {dtype}, for {quote_names(names)}", hint)
     for name, names in sources.items():
         if len(names) > 1:

@@ -171,7 +171,8 @@ class TimelineView(View):
 
 def _rows(model: Model, scalars: Mapping[str, Series]) -> list[TimelineRow]:
     entries = sorted(
-        entries_of(model), key=lambda each: (each.role is not Role.PARAMETER, natural_key(each.name))
+        entries_of(model, real=True),
+        key=lambda each: (each.role is not Role.PARAMETER, natural_key(each.name)),
     )
     headings = [
         TimelineRow(

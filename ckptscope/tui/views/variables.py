@@ -64,7 +64,9 @@ class VariablesView(View, ScopeTreeModel):
     def load(self) -> None:
         model = self.workspace.model
         self.workers.cancel_group(self, "check")
-        in_background(self, "entries", lambda _: Flaws(entries_of(model)), self._list, self.show_error)
+        in_background(
+            self, "entries", lambda _: Flaws(entries_of(model, real=True)), self._list, self.show_error
+        )
 
     def _list(self, flaws: Flaws) -> None:
         self.flaws = flaws
@@ -91,7 +93,9 @@ class VariablesView(View, ScopeTreeModel):
 
     def reveal(self, target: Tensor) -> None:
         """It may be asked before the tensors have been listed."""
-        name = next((entry.name for entry in self.flaws.entries if entry.tensor is target), None)
+        name = next(
+            (entry.name for entry in self.flaws.entries if target in (entry.tensor, *entry.stored)), None
+        )
         self._wanted = target if name is None else None
         if name is not None:
             self.pane.reveal(name)
@@ -106,8 +110,9 @@ class VariablesView(View, ScopeTreeModel):
             return Selected(item.name or self.workspace.model.path, command("inspect", *match))
 
         entry = entry_of(item)
+        real = ["--dequantize"] if entry.scheme else []
         fetch = next(iter(self.workspace.model.graph_values.get(entry.tensor.name, ())), None)
-        return Selected(entry.name, command("get-tensor", entry.name, "--stats"), entry.tensor, fetch)
+        return Selected(entry.name, command("get-tensor", entry.name, *real, "--stats"), entry.tensor, fetch)
 
     def draw(self, item: Item, label: str, width: int) -> Line:
         label = label.removeprefix("/") or ("matches" if self.pane.search.value else "all tensors")

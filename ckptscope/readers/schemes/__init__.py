@@ -1,0 +1,1 @@
+"""Quantized weights in files of named tensors. A scheme is a module here, with `RULES`."""
