@@ -14,6 +14,8 @@ MAX_CALLED_NODES = 1_000_000
 """Nodes in functions and subgraphs, once for each call: calls of calls can make exponentially many."""
 MAX_PICKLE_STEPS = 1 << 24
 """Opcodes in one pickle; a tensor takes about 25."""
+MAX_MSGPACK_ITEMS = 1 << 22
+"""Keys and values in a Flax file; a tensor takes about 8."""
 MAX_ARCHIVE_MEMBERS = 200_000
 MAX_COMPRESSION_RATIO = 100
 """For what decompresses to more than `MAX_EXPANDED_NBYTES`."""

@@ -35,6 +35,7 @@ from ckptscope.sources import Location, Source, Span
 from ckptscope.sources.checksum import Checksum, Digest
 
 _MAX_HEADER_NBYTES = 1 << 16
+_ML_DTYPES = "ml_dtypes."
 _KINDS = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
 _OPAQUE_KINDS = {"O": "object", "M": "datetime64", "m": "timedelta64", "V": "void"}
 
@@ -44,12 +45,14 @@ class Layout:
     """How numpy lays an array out, in a file or in a pickle."""
 
     descr: str
-    """The element type, such as `<f4`."""
+    """The element type, such as `<f4` or, in a pickle, `<ml_dtypes.bfloat16`."""
     shape: tuple[int, ...]
     is_fortran: bool
 
     @property
     def itemsize(self) -> int:
+        if _ML_DTYPES in self.descr:
+            return self.dtype.bits // 8
         found = re.fullmatch(r"[<>|=]?([a-zA-Z])([0-9]{1,9})(\[\w+\])?", self.descr)
         return int(found[2]) * (4 if found[1] == "U" else 1) if found and found[1] != "O" else 0
 
@@ -60,6 +63,9 @@ class Layout:
     @property
     def dtype(self) -> DType:
         code = re.sub(r"^[<>|=]", "", self.descr)
+        if _ML_DTYPES in code:
+            name = code.removeprefix(_ML_DTYPES)
+            return DTYPES[name] if name in DTYPES and DTYPES[name].bits >= 8 else opaque(name)
         if code == "b1":
             return DTYPES["bool"]
         if re.fullmatch(r"[SU][1-9][0-9]{0,7}", code):

@@ -70,6 +70,17 @@ class Span(NamedTuple):
         return bytes(buffer)
 
 
+class Window(Source):
+    """A file inside another."""
+
+    def __init__(self, span: Span) -> None:
+        self.path, self.size, self.is_remote = span.source.path, span.nbytes, span.source.is_remote
+        self._span = span
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        self._span.source.read_into(self._span.offset + offset, buffer)
+
+
 class Location(ABC):
     """A file or folder, which may not exist. `str()` gives the form shown to users."""
 

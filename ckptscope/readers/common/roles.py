@@ -41,7 +41,9 @@ _AVERAGES = tuple(
     swa_model swa_state_dict""".split()  # noqa: SIM905
 )
 """Scopes that hold a model a second time. Lightning's `current_model_state` is the one before averaging."""
-_OPTIMIZER_SCOPE = re.compile(r"(?:optimizer|optim)(?:s|_states?|_state_dict|_weights)?[./]")
+_OPTIMIZER_SCOPE = re.compile(
+    r"(?:optimizer|optim)(?:s|_states?|_state_dict|_weights)?[./]|(?:\w+\.)?opt_state[./]"
+)
 _NOT_NUMBERS = frozenset({Kind.STRING, Kind.OPAQUE, Kind.BOOL})
 _INTEGERS = frozenset({Kind.INT, Kind.UINT})
 _MAX_SCOPES = 8
@@ -84,6 +86,8 @@ def _role(name: str, word: str, dtype: DType, shape: tuple[int | None, ...]) -> 
         return Role.OTHER  # GPT-2 and its heirs call their causal mask `bias`.
     if _OPTIMIZER_SCOPE.match(name):
         return Role.OPTIMIZER
+    if "batch_stats." in name:  # Flax's collection.
+        return Role.STATISTIC
     # Narrow integers are quantized weights; wide ones are ids and sizes, unless weights are packed in them.
     if dtype.kind in _INTEGERS and dtype.bits > 16 and not word.endswith("weight"):
         return Role.OTHER if shape else Role.COUNTER

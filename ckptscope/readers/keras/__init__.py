@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from ckptscope.errors import AGAIN, CkptscopeError, CorruptFileError, UnsupportedError, quote_names
+from ckptscope.errors import (
+    AGAIN,
+    AccessError,
+    CkptscopeError,
+    CorruptFileError,
+    NotFoundError,
+    UnsupportedError,
+    quote_names,
+)
 from ckptscope.model import Model, Problem, RawStorage, Tensor, TensorMap
 from ckptscope.model.dtypes import DTYPES
 from ckptscope.model.storage.strided import Elements
@@ -15,10 +25,12 @@ from ckptscope.readers.common.diagnose import (
     damage,
     explain,
     lost_storage,
+    problem_of,
     zero_tail_warning,
 )
 from ckptscope.readers.common.options import OpenOptions
-from ckptscope.readers.common.text import parse_json_object
+from ckptscope.readers.common.shards import read_if_holder
+from ckptscope.readers.common.text import parse_json_object, read_text
 from ckptscope.readers.common.zipped import sound_members
 from ckptscope.readers.keras.hdf5 import Listing, list_file, stated_size
 from ckptscope.readers.keras.naming import aliases_of, step_counter, usage_of
@@ -26,7 +38,8 @@ from ckptscope.readers.locating.signatures import HDF5_MAGIC
 from ckptscope.sources import Location, Source, Span
 from ckptscope.sources.checksum import Digest
 
-_WEIGHTS = "model.weights.h5"
+_WEIGHTS, _INDEX = "model.weights.h5", "model.weights.json"
+_SHARD = re.compile(r"(.+)_[0-9]{5}\.weights\.h5")
 _TEXT_MODE = Diagnosis(
     "text-mode",
     "a text-mode transfer changed its line endings",
@@ -35,29 +48,82 @@ _TEXT_MODE = Diagnosis(
 
 
 def read(location: Location, source: Source, options: OpenOptions) -> Model:
-    model = _read_zip(source) if source.head.startswith(b"P") else _read_hdf5(source, {})
+    shard = _SHARD.fullmatch(location.name)
+    index = location.parent / f"{shard[1]}.weights.json" if shard else None
+    if index and (whole := read_if_holder(location, lambda: read_index(index, index.open(), options))):
+        source.close()
+        return replace(whole, notes=(f"opened {index}, since {location.name} is one of its shards",))
+    model = _read_zip(source) if source.head.startswith(b"P") else _read_hdf5([_part(source)], {})
     return replace(model, path=source.path, sources=(source,))
+
+
+def read_index(location: Location, source: Source, options: OpenOptions) -> Model:
+    sources = [source]
+
+    def part_of(name: str) -> _Part:
+        sources.append(location.inside(name, follow_links=options.follow_links).open())
+        return _part(sources[-1])
+
+    return replace(_read_hdf5(_shards(source, part_of), {}), path=source.path, sources=tuple(sources))
+
+
+class _Part(NamedTuple):
+    """What one HDF5 file holds."""
+
+    tensors: list[Tensor]
+    problems: list[Problem]
+    attributes: Mapping[str, Mapping[str, Any]]
+
+
+def _part(source: Source) -> _Part:
+    listing = _list(source)
+    return _Part(*_sound_tensors(source, listing), listing.attributes)
+
+
+def _shards(index: Source, part_of: Callable[[str], _Part]) -> list[_Part]:
+    """The index gives each group its file, or a list of them."""
+    listed = parse_json_object(read_text(index), where=index.path).get("weight_map")
+    groups: dict[str, list[str]] = {}
+    for group, files in listed.items() if isinstance(listed, dict) else ():
+        for file in files if isinstance(files, list) else [files]:
+            groups.setdefault(str(file), []).append(group)
+    if not groups:
+        raise CorruptFileError("has no weight_map from groups to files", where=index.path, hint=AGAIN)
+    parts = []
+    for file, held in sorted(groups.items()):
+        try:
+            parts.append(part_of(file))
+        except (NotFoundError, AccessError, CorruptFileError) as error:
+            problem = problem_of(error)
+            message = f"{problem.message}; it has weights of {quote_names(held, 3)}, which are not listed"
+            parts.append(_Part([], [replace(problem, message=message)], {}))
+    return parts
 
 
 def _read_zip(source: Source) -> Model:
     members, fault = sound_members(source)
-    if _WEIGHTS not in members:
+    if _WEIGHTS not in members and _INDEX not in members:
         if fault is not None:
             raise fault.error(source.path)
-        hint = "Sharded weights, and weights kept as .npz, open once they are unpacked."
+        hint = "Weights that are kept as .npz open once they are unpacked."
         raise UnsupportedError(f"has no {_WEIGHTS}", where=source.path, hint=hint)
     stated: dict[str, Any] = {}
     if "metadata.json" in members:
         stated |= parse_json_object(members["metadata.json"].read(), where=members["metadata.json"].path)
     if "config.json" in members:
         stated["model_config"] = members["config.json"].read()
-    weights = members[_WEIGHTS].open()
-    stored = RawStorage(Span(weights, 0, weights.size), DTYPES["uint8"], members[_WEIGHTS].checksum)
-    whole = Elements(stored, stored.dtype, weights.size)
-    model = _read_hdf5(weights, stated)
-    tensors = TensorMap((_checked_by(whole, each) for each in model.tensors.values()), model.tensors.aliases)
-    problems = (*model.problems, fault.problem(source.path)) if fault else model.problems
-    return replace(model, tensors=tensors, problems=problems)
+
+    def part_of(name: str) -> _Part:
+        if name not in members:
+            raise NotFoundError(f"lacks {name}", where=source.path, hint=AGAIN)
+        weights = members[name].open()
+        stored = RawStorage(Span(weights, 0, weights.size), DTYPES["uint8"], members[name].checksum)
+        whole, part = Elements(stored, stored.dtype, weights.size), _part(weights)
+        return part._replace(tensors=[_checked_by(whole, each) for each in part.tensors])
+
+    parts = [part_of(_WEIGHTS)] if _WEIGHTS in members else _shards(members[_INDEX].open(), part_of)
+    model = _read_hdf5(parts, stated)
+    return replace(model, problems=(*model.problems, fault.problem(source.path))) if fault else model
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,12 +144,12 @@ def _checked_by(member: Elements, tensor: Tensor) -> Tensor:
     return replace(tensor, storage=_InMember(raw.span, raw.dtype, None, raw.byteorder, member=member))
 
 
-def _read_hdf5(source: Source, stated: dict[str, Any]) -> Model:
-    listing = _list(source)
-    tensors, problems = _sound_tensors(source, listing)
-    stated = {key: text for key, text in listing.attributes.get("", {}).items() if text is not None} | stated
+def _read_hdf5(parts: list[_Part], stated: dict[str, Any]) -> Model:
+    tensors = [tensor for part in parts for tensor in part.tensors]
+    attributes = {path: found for part in parts for path, found in part.attributes.items() if found}
+    stated = {key: text for key, text in attributes.get("", {}).items() if text is not None} | stated
     config = _json_of(stated.pop("model_config", None))
-    aliases = aliases_of(tensors, listing.attributes, config)
+    aliases = aliases_of(tensors, attributes, config)
     usage = usage_of(tensors, aliases)
     step = None
     if counter := step_counter(tensors, usage):
@@ -93,7 +159,7 @@ def _read_hdf5(source: Source, stated: dict[str, Any]) -> Model:
     if "training_config" in stated:
         stated["training_config"] = _json_of(stated["training_config"])
     return Model(
-        source.path,
+        "",
         "keras",
         TensorMap(tensors, aliases),
         usage,
@@ -101,7 +167,7 @@ def _read_hdf5(source: Source, stated: dict[str, Any]) -> Model:
         step=step,
         global_step=step,
         metadata=stated | ({"model_config": config} if config else {}),
-        problems=tuple(problems),
+        problems=tuple(problem for part in parts for problem in part.problems),
     )
 
 

@@ -1,13 +1,12 @@
 """Folders that are one model, and their pieces. An archive's folders count too."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 
 from ckptscope.model import Model
 from ckptscope.readers.common.options import OpenOptions
 from ckptscope.readers.locating.claim import Claim, Format
-from ckptscope.readers.locating.detect import REFUSED
 from ckptscope.readers.locating.folder import Folder, peek
 from ckptscope.readers.locating.signatures import is_rank_file
 from ckptscope.sources import Location
@@ -42,10 +41,9 @@ class Container(Format):
         return [Claim(self.name, folder.location, files)] if files else []
 
     def resolve(self, place: Folder, found: list[Claim]) -> list[Claim]:
-        if len(found) <= 1:
-            return self.claim(found[0].location if found else place.location) or found
-        # There is no use in choosing among models that are all refused, such as the steps of a run.
-        return found[:1] if self.name in REFUSED and all(c.format == self.name for c in found) else found
+        if len(found) > 1 or (found and found[0].format == self.name):
+            return found
+        return self.claim(found[0].location if found else place.location) or found
 
     def read(self, claim: Claim, options: OpenOptions) -> Model:
         if self.module is None:
@@ -63,12 +61,35 @@ class RankFiles(Container):
 
     def claims_in(self, folder: Folder) -> list[Claim]:
         files = tuple(folder.location / n for n in filter(re.compile(self.pieces).fullmatch, folder.names))
-        return [Claim(self.name, folder.location, files)] if any(peek(f, is_rank_file) for f in files) else []
+        claim = Claim(self.name, folder.location, files, is_minor=folder.location.name.startswith("optim"))
+        return [claim] if any(peek(file, is_rank_file) for file in files) else []
+
+
+class Orbax(Container):
+    """A manager's folder has a subfolder for each step, and stands for the last."""
+
+    def claim(self, place: Location) -> list[Claim]:
+        return [each for piece in super().claim(place) for each in self.claims_in(Folder(piece.location))]
+
+    def claims_in(self, folder: Folder) -> list[Claim]:
+        step = re.fullmatch(r"(?:.*[_-])?([0-9]{1,18})", folder.location.name)
+        return [replace(each, step=int(step[1]) if step else None) for each in super().claims_in(folder)]
+
+    def resolve(self, place: Folder, found: list[Claim]) -> list[Claim]:
+        """A save that is still being written has a temporary name."""
+        found = [each for each in found if ".orbax-checkpoint-tmp" not in each.name] or found
+        steps = {each.step: each for each in found if each.format == self.name and each.step is not None}
+        if len(steps) < max(len(found), 2) or len({str(each.location.parent) for each in found}) > 1:
+            return super().resolve(place, found)
+        last = steps[max(steps)]
+        return [replace(last, notes=(f"opened {last.path}, the last of {len(steps):,} steps",))]
 
 
 _OLD_PT2_PIECES = r"serialized_\w+\.(pt|json)"
 CONTAINERS = (
-    RankFiles("torch-distributed", r".+\.distcp|shard-[0-9]{5}-model-.+\.safetensors"),
+    RankFiles(
+        "torch-distributed", r".+\.distcp|shard-[0-9]{5}-model-.+\.safetensors", module="torch_distributed"
+    ),
     Container(
         "torch-export",
         r"archive_\w+|(data|models|extra|\.data)(/.+)?",
@@ -84,10 +105,11 @@ CONTAINERS = (
         "torch_export",
     ),
     Container("torch-package", r"\.data|.+/.+", (".data/extern_modules",)),
-    Container(
+    Orbax(
         "orbax",
         r"_\w*METADATA|_sharding|manifest\.ocdbt|(d|ocdbt\.process_[0-9]+|array_metadatas)(/.+)?"
         r"|commit_success\.txt|[^/]+/(\.zarray|zarr\.json|0|[0-9]+(\.[0-9]+)+|c(/[0-9]+)*)",
-        ("_METADATA", "_CHECKPOINT_METADATA", "_sharding"),
+        ("_METADATA", "_CHECKPOINT_METADATA", "_sharding", "default/_METADATA"),
+        module="orbax",
     ),
 )

@@ -38,19 +38,14 @@ COPY_RANK = 3
 ARRAYS_RANK = 4
 """From here on, files in a folder are more often a model's data than the model."""
 _TORCH_SUFFIXES = (".pt", ".pth", ".ptl", ".pt.tar", ".pth.tar")
-_INDEX_SUFFIXES = (".safetensors.index.json", ".bin.index.json")
+_INDEX_SUFFIXES = (".safetensors.index.json", ".bin.index.json", ".weights.json")
 _TF_GRAPHS = "tensorflow.graph_files"
 REFUSED = {
-    "torch-distributed": (
-        "a PyTorch distributed checkpoint",
-        "Join its ranks first, with PyTorch's dcp_to_torch_save or consolidate_safetensors_files.",
-    ),
     "torch-package": ("a torch.package archive", "Load it in PyTorch, and torch.save the state_dict."),
     "ort": ("a model in ONNX Runtime's ORT format", "Name the .onnx file that it was made from."),
-    "orbax": ("an Orbax checkpoint", "Restore it with Orbax, and save its arrays as .npz or .safetensors."),
 }
 FILE_FORMATS = (
-    FileFormat("torch-distributed", None, signatures.is_rank_file, ()),
+    FileFormat("torch-distributed", "torch_distributed", signatures.is_rank_file, ()),
     FileFormat("torch-export", "torch_export", signatures.is_torch_export, (".pt2",), is_zip=True),
     FileFormat("torch-package", None, signatures.is_torch_package, ()),
     FileFormat("ort", None, signatures.is_ort, (".ort",), rank=COPY_RANK),
@@ -63,6 +58,8 @@ FILE_FORMATS = (
     FileFormat("tflite", "tflite", signatures.is_tflite, (".tflite", ".lite")),
     FileFormat("npz", "numpy_files", signatures.is_npz, (".npz",), rank=ARRAYS_RANK, is_zip=True),
     FileFormat("npy", "numpy_files", signatures.is_npy, (".npy",), rank=ARRAYS_RANK + 1),
+    FileFormat("flax", "flax", signatures.is_flax, (".msgpack",), rank=COPY_RANK),
+    FileFormat("pickle", "pytorch.plain", signatures.is_pickle, (".pkl", ".pickle"), rank=ARRAYS_RANK + 2),
     FileFormat("onnx", "onnx", is_onnx, (".onnx",)),
     FileFormat("saved-model", _TF_GRAPHS, is_saved_model, ("saved_model.pb", "saved_model.pbtxt")),
     FileFormat("tf-graph", _TF_GRAPHS, is_graph, (".pb", ".pbtxt", ".meta"), owns_suffixes=False),
@@ -118,5 +115,5 @@ def _format_of_damaged(location: Location, source: Source) -> FileFormat:
     raise UnknownFormatError(
         f"is not a model in a format that ckptscope reads; it starts with {source.head[:16]!r}",
         where=source.path,
-        hint=f"The formats are: tf-checkpoint, {names}.",
+        hint=f"The formats are: tf-checkpoint, orbax, {names}.",
     )

@@ -15,6 +15,7 @@ from ckptscope.readers.locating import detect
 from ckptscope.readers.locating.claim import FILE, Claim, Format
 from ckptscope.readers.locating.containers import CONTAINERS
 from ckptscope.readers.locating.folder import Folder, peek
+from ckptscope.readers.locating.ranks import RankByRank
 from ckptscope.readers.tensorflow.locating import TensorFlow
 from ckptscope.sources import Location
 
@@ -67,12 +68,12 @@ def _rank(file: Location) -> int | None:
         # A pointer or a page under a model's name is opened, so that the error can say what it is.
         row = peek(file, detect.format_by_content) or (row if row and peek(file, wrong_file_type) else None)
     if row and TRAINER_FILE.fullmatch(file.name):
-        return detect.ARRAYS_RANK
+        return max(detect.ARRAYS_RANK, row.rank)
     # A `.bin` is often an older copy of the weights, or the data of the model beside it.
     return None if row is None else detect.COPY_RANK if file.name.endswith(".bin") else row.rank
 
 
-FORMATS: tuple[Format, ...] = (TensorFlow(), HuggingFace(), *CONTAINERS, SingleFiles())
+FORMATS: tuple[Format, ...] = (TensorFlow(), HuggingFace(), *CONTAINERS, RankByRank(), SingleFiles())
 """They are asked in this order, and the first answer counts."""
 
 

@@ -58,8 +58,22 @@ def is_npz(source: Source) -> bool:
 def is_keras(source: Source) -> bool:
     """HDF5, perhaps with its line ends changed, or a zip with that at its top."""
     names = _zip_names(source)
-    is_zipped = names == ["metadata.json"] or {"metadata.json", "model.weights.h5"} <= {*names}
+    is_zipped = names == ["metadata.json"] or (
+        "metadata.json" in names and not {"model.weights.h5", "model.weights.json"}.isdisjoint(names)
+    )
     return is_zipped or source.head.startswith(HDF5_MAGIC[:4])
+
+
+def is_flax(source: Source) -> bool:
+    """A map with a text key, and soon an array: an extension that holds a list of a shape and more."""
+    starts_map = re.match(rb"(?s)(?:[\x81-\x8f]|\xde..)[\xa1-\xbf\xd9]", source.head)
+    array = rb"(?s)(?:\xc7.|\xc8..|\xc9....|\xd8)[\x01\x03]\x93[\x90-\x9f]"
+    return bool(starts_map and re.search(array, source.head))
+
+
+def is_pickle(source: Source) -> bool:
+    """From protocol 2 on. Only its name tells an older one."""
+    return re.match(rb"\x80[\x02-\x05][]}(c\x95]", source.head) is not None
 
 
 def is_legacy_pytorch(source: Source) -> bool:

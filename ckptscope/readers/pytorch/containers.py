@@ -35,6 +35,8 @@ class Container:
     byteorder: Literal["little", "big"] = "little"
     constants: Container | None = None
     """The tensors that TorchScript's code uses."""
+    is_plain: bool = False
+    """Whether `pickle.dump` wrote it, and not PyTorch."""
 
 
 def read_container(source: Source) -> Container:
@@ -46,7 +48,7 @@ def read_container(source: Source) -> Container:
     if source.head.startswith(b"P"):
         return _read_zip(source)
     try:
-        return _read_legacy(source)
+        return read_legacy(source)
     except CorruptFileError as error:
         raise explain(source, error) from None
 
@@ -98,12 +100,11 @@ def _storage_sizes(pickle: Pickle) -> dict[str, int]:
     return {found.key: found.nbytes for found in map(storage_reference, pickle.references) if found}
 
 
-def _read_legacy(source: Source) -> Container:
+def read_legacy(source: Source) -> Container:
     if not is_legacy_pytorch(source):
         if source.size < 32:
             raise CorruptFileError(f"is cut short: it has {source.size} bytes", where=source.path, hint=AGAIN)
-        what = "it is a plain pickle" if source.head[0] == 0x80 else f"it starts with {source.head[:16]!r}"
-        message = f"was not written by torch.save: {what}"
+        message = f"was not written by torch.save: it starts with {source.head[:16]!r}"
         raise CorruptFileError(message, where=source.path, hint="Check that it is the model's file.")
     at = 0
     for _ in range(3):

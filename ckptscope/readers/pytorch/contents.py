@@ -3,14 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from ckptscope.limits import MAX_NESTING, check_limit
 from ckptscope.model import Kind, Tensor
 from ckptscope.readers.pytorch.arrays import pickled_array
 from ckptscope.readers.pytorch.containers import Container
-from ckptscope.readers.pytorch.pickles import Global, Instance, Key, Persistent, as_bytes, as_key
+from ckptscope.readers.pytorch.packed import packed_state
+from ckptscope.readers.pytorch.pickles import (
+    Global,
+    Instance,
+    Key,
+    Persistent,
+    as_bytes,
+    as_key,
+    attributes_of,
+)
 from ckptscope.readers.pytorch.tensors import Rebuilt, TensorBuilder
+from ckptscope.sources import Span
 
 _NOTHING = object()
 """Stands for a value that had only tensors in it."""
@@ -33,7 +44,7 @@ class Contents:
         self.too_deep: list[str] = []
         self._path = path
         self._builder = TensorBuilder(container, path)
-        self._has_storages = bool(container.pickle.references)
+        self._has_storages, self._is_plain = bool(container.pickle.references), container.is_plain
         self._work, self._budget = 0, _BASE_WORK + _WORK_PER_BYTE * container.pickle.nbytes
         self._open: set[int] = set()
         self._seen: set[int] = set()
@@ -49,13 +60,14 @@ class Contents:
     def _visit(self, name: str, value: Any) -> Any:
         """Collect the tensors in `value`, and give the rest of it as plain data."""
         self._count_work(len(name))
-        if not isinstance(value, dict | list | tuple | Instance | Persistent):
+        if isinstance(value, Tensor):
+            return self._add(Rebuilt(replace(value, name=self._free_name(name))))
+        if isinstance(value, Span) or not isinstance(value, dict | list | tuple | Instance | Persistent):
             plain = _plain(value)
             self._count_work(len(plain) if isinstance(plain, str) else 0)
             return plain
         if rebuilt := self._builder.build(self._free_name(name), value):
-            self.tensors[rebuilt.tensor.name] = rebuilt
-            return _NOTHING
+            return self._add(rebuilt)
         if id(value) in self._open:
             return "<cycle>"
         if len(self._open) >= MAX_NESTING:
@@ -67,6 +79,13 @@ class Contents:
         )
         self._open.remove(id(value))
         return plain
+
+    def _add(self, rebuilt: Rebuilt) -> object:
+        self.tensors[rebuilt.tensor.name] = rebuilt
+        for part in rebuilt.subclass.parts.values() if rebuilt.subclass else ():
+            self._count_work(len(part.name))
+            self.tensors[part.name] = Rebuilt(part)
+        return _NOTHING
 
     def _free_name(self, name: str) -> str:
         """Different keys can join to one name: `{"a.b": x, "a": {"b": y}}`."""
@@ -91,12 +110,12 @@ class Contents:
 
     def _visit_object(self, name: str, value: Instance) -> Any:
         if array := pickled_array(self._free_name(name), value, self._path):
-            return self._visit_array(array)
+            return self._visit_array(array, is_scalar=value.name.endswith(".scalar"))
         if value.name == "_codecs.encode":
             data = as_bytes(value)
             self._count_work(len(data or b""))
             return _plain(data)
-        attributes = _attributes(value)
+        attributes = _module_attributes(value) or attributes_of(value)
         if "_modules" in attributes or value.name.startswith("__torch__."):
             self._visit_module(name, value, attributes)
             return {"class": value.name} if len(self._open) == 1 else _NOTHING
@@ -117,9 +136,11 @@ class Contents:
             return f"{_plain(value.name)}({', '.join(map(repr, plain))})"
         return plain
 
-    def _visit_array(self, array: Tensor) -> Any:
+    def _visit_array(self, array: Tensor, *, is_scalar: bool) -> Any:
         self._count_work(array.nbytes)
         is_setting = not array.shape or (self._has_storages and 0 < array.size <= _MAX_PLAIN_ARRAY)
+        is_setting = is_scalar if self._is_plain else is_setting
+        is_setting = is_setting and array.dtype.kind is not Kind.OPAQUE and not array.storage.fault
         if is_setting and array.dtype.kind is Kind.STRING:
             texts = [item.decode(errors="backslashreplace") for item in array.numpy().flat]
             return texts if array.shape else texts[0]
@@ -136,6 +157,7 @@ class Contents:
             return
         for member in _MEMBERS:
             self._visit(name, attributes.get(member))
+        self._visit_all(name, packed_state(module, attributes))
         prefix = f"{name}." if name else ""
         unsaved = _contained(attributes.get("_non_persistent_buffers_set")) or ()
         self.transient.update(prefix + key for key in unsaved if isinstance(key, str))
@@ -144,17 +166,20 @@ class Contents:
             if isinstance(key, str) and not key.startswith("_") and isinstance(item, Instance):
                 rebuilt = self._builder.build(self._free_name(prefix + key), item)
                 if rebuilt is not None:
-                    self.tensors[rebuilt.tensor.name] = rebuilt
+                    self._add(rebuilt)
                     self.transient.add(rebuilt.tensor.name)
 
 
-def _attributes(value: Instance) -> dict[Any, Any]:
-    match value.state:
-        case dict(attributes) | (dict(attributes), None) | (None, dict(attributes)):
+def _module_attributes(value: Instance) -> dict[Any, Any] | None:
+    """Those of a module that pickles itself in its own way."""
+    match value.name.rpartition(".")[2], value.args, value.state:
+        case "reduce_graph_module", (dict(attributes), *_), _:
             return attributes
-        case (dict(attributes), dict(slots)):
-            return attributes | slots
-    return {}
+        case "OptimizedModule", (Instance() as inner, *_), _:
+            return {"_modules": {"_orig_mod": inner}}
+        case _, _, (_, _, _, _, _, _, _, _, _, str(), Instance(), _, _, _, _) if ".quantized." in value.name:
+            return {"_modules": {}}
+    return None
 
 
 def _contained(value: Any) -> Any:
@@ -179,6 +204,8 @@ def _plain(value: Any) -> Any:
     match value:
         case Global(name):
             return name
+        case Span():
+            return f"<{value.nbytes:,} bytes>"
         case bytes() | bytearray():
             return value.decode(errors="backslashreplace") if len(value) <= 256 else f"<{len(value):,} bytes>"
         case int() if value.bit_length() > 1024:

@@ -8,19 +8,21 @@ from __future__ import annotations
 
 import io
 import pickletools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ckptscope.errors import AGAIN, CorruptFileError
 from ckptscope.limits import MAX_HEADER_NBYTES, MAX_PICKLE_STEPS, check_limit
-from ckptscope.sources import Source
+from ckptscope.sources import MemorySource, Source, Span
 from ckptscope.sources.stream import SourceStream
 
 _LITERALS = frozenset(
     """INT BININT BININT1 BININT2 LONG LONG1 LONG4 FLOAT BINFLOAT UNICODE BINUNICODE SHORT_BINUNICODE
     BINUNICODE8 BINBYTES SHORT_BINBYTES BINBYTES8 BYTEARRAY8 NONE""".split()  # noqa: SIM905
 )
+_OPCODES = {opcode.code.encode("latin-1"): opcode for opcode in pickletools.opcodes}
+_SIZE_NBYTES = {"BINBYTES": 4, "BINBYTES8": 8, "BYTEARRAY8": 8}
 _TUPLE_SIZES = {"EMPTY_TUPLE": 0, "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 _MAX_KEY_BITS = 60
 """Larger integers can be made to share one hash."""
@@ -83,14 +85,33 @@ class _Stream(io.BufferedReader):
         return super().readline(self._most)
 
 
-def read_pickle(source: Source, start: int = 0, objects: Mapping[str, Any] | None = None) -> Pickle:
-    """`objects` are what references stand for, in a format that keeps those outside the pickle."""
+def _opcodes(source: Source, stream: _Stream, leaves_bytes: bool) -> Iterator[tuple[str, Any]]:
+    while True:
+        opcode = _OPCODES[stream.read(1)]
+        if leaves_bytes and opcode.name in _SIZE_NBYTES:
+            nbytes, at = int.from_bytes(stream.read(_SIZE_NBYTES[opcode.name]), "little"), stream.tell()
+            if stream.seek(min(at + nbytes, source.size)) < at + nbytes:
+                raise ValueError("the bytes are cut short")
+            yield opcode.name, Span(source, at, nbytes)
+        else:
+            yield opcode.name, opcode.arg and opcode.arg.reader(stream)
+        if opcode.name == "STOP":
+            return
+
+
+def read_pickle(
+    source: Source, start: int = 0, objects: Mapping[str, Any] | None = None, *, leaves_bytes: bool = False
+) -> Pickle:
+    """`objects` are what references stand for, in a format that keeps those outside the pickle.
+
+    With `leaves_bytes`, a long run of bytes stays in the file, and its `Span` stands for it.
+    """
     machine, stream = _Machine(objects), _Stream(source, start)
     try:
-        for steps, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
+        for steps, (opcode, argument) in enumerate(_opcodes(source, stream, leaves_bytes)):
             if steps > MAX_PICKLE_STEPS:
                 check_limit("the count of its pickle's steps", steps, MAX_PICKLE_STEPS, where=source.path)
-            machine.step(opcode.name, argument)
+            machine.step(opcode, argument)
         return Pickle(machine.stack.pop(), machine.references, stream.tell() - start, stream.tell())
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, DeprecationWarning):
         fault = "is cut short inside its pickle" if stream.tell() >= source.size else "its pickle is damaged"
@@ -217,6 +238,23 @@ def _from_python2(text: str) -> str | bytes:
         return data.decode()
     except UnicodeDecodeError:
         return data
+
+
+def attributes_of(value: Any) -> dict[Any, Any]:
+    """Those of an object, in its `__dict__` or its slots."""
+    match value.state if isinstance(value, Instance) else None:
+        case dict(attributes) | (dict(attributes), None) | (None, dict(attributes)):
+            return attributes
+        case (dict(attributes), dict(slots)):
+            return attributes | slots
+    return {}
+
+
+def as_span(value: Any, path: str) -> Span | None:
+    if isinstance(value, Span):
+        return value
+    data = as_bytes(value)
+    return None if data is None else Span(MemorySource(data, path), 0, len(data))
 
 
 def as_bytes(value: Any) -> bytes | None:

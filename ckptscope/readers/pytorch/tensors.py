@@ -24,15 +24,28 @@ from ckptscope.model.storage.base import ConvertedStorage, Values
 from ckptscope.model.storage.strided import Axis, Elements
 from ckptscope.model.tensor import checked_shape
 from ckptscope.readers.common.diagnose import Diagnosis, lost_storage
-from ckptscope.readers.pytorch.containers import Container
-from ckptscope.readers.pytorch.pickles import Global, Instance, Persistent
+from ckptscope.readers.pytorch.arrays import pickled_array
+from ckptscope.readers.pytorch.containers import Container, read_legacy
+from ckptscope.readers.pytorch.dtensors import Piece, piece_of
+from ckptscope.readers.pytorch.pickles import Global, Instance, Persistent, as_span, attributes_of
 from ckptscope.readers.pytorch.sparse import densify
 from ckptscope.readers.pytorch.storages import Reference, named_dtype, storage_reference
+from ckptscope.sources import Window
 from ckptscope.sources.checksum import Digest
 
 _WRAPPERS = ("_rebuild_parameter", "_rebuild_parameter_with_state", "Parameter", "Variable")
 _FROM_TYPE = ("_rebuild_from_type", "_rebuild_from_type_v2")
+_BITSANDBYTES_STATE = ("quant_state", "SCB")
 _NO_STORAGE = Diagnosis("damaged-file", "lacks a storage that its pickle refers to")
+
+
+class Subclass(NamedTuple):
+    """One of torchao's, whose codes are listed as the tensor."""
+
+    kind: str
+    shape: tuple[int, ...]
+    attributes: dict[Any, Any]
+    parts: dict[str, Tensor]
 
 
 class Rebuilt(NamedTuple):
@@ -40,19 +53,27 @@ class Rebuilt(NamedTuple):
     identity: Hashable = None
     """Equal for tensors that are the same elements in the same order."""
     quantization: Quantization | None = None
+    piece: Piece | None = None
+    """For a DTensor, of which the tensor is one rank's part."""
+    subclass: Subclass | None = None
 
 
 class TensorBuilder:
     def __init__(self, container: Container, path: str) -> None:
         self._container = container
         self._path = path
+        self._storages = dict(container.storages)
         self._elements: dict[tuple[str, DType], Elements] = {}
 
     def build(self, name: str, value: Any) -> Rebuilt | None:
         """None if `value` is no tensor."""
-        if isinstance(value, Persistent) and (found := storage_reference(value)):
-            return self._view(name, value, 0, (found.count_stored - found.start,), (1,))
+        if isinstance(value, Persistent) and (flat := storage_reference(value)):
+            return self._view(name, value, 0, (flat.count_stored - flat.start,), (1,))
         function, args = _unwrap(value)
+        state = _own_state(value) if function else {}
+        if any(state.get(key) is not None for key in _BITSANDBYTES_STATE):
+            why = "bitsandbytes quantized it, and only a state dict of such a model is supported"
+            return Rebuilt(self._unreadable(name, opaque("bitsandbytes"), (), why))
         match function, args:
             case "_rebuild_tensor", (storage, _, (), ()) if _is_empty(storage):
                 return self._view(name, storage, 0, (0,), (1,))  # Before version 0.4, rank 0 meant empty.
@@ -74,6 +95,13 @@ class TensorBuilder:
                 )
             case "_rebuild_sparse_tensor", (Instance(args=(str(layout),)), tuple(parts)):
                 return Rebuilt(self._sparse(name, layout.removeprefix("torch."), parts))
+            case "_rebuild_device_tensor_from_numpy", (Instance() as array, Global(dtype), *_):
+                if tensor := pickled_array(name, array, self._path):
+                    return Rebuilt(_as_saved(tensor, named_dtype(dtype)))
+            case "_rebuild_wrapper_subclass", (Global(kind), _, shape, *_) if found := self._subclass(
+                name, kind, shape, state
+            ):
+                return found
             case ("_rebuild_meta_tensor_no_storage", (Global(dtype), shape, *_)) | (
                 "_rebuild_wrapper_subclass",
                 (_, Global(dtype), shape, *_),
@@ -88,6 +116,36 @@ class TensorBuilder:
             why = f"PyTorch rebuilds it with {function}, in a way that is unknown here"
             return Rebuilt(self._unreadable(name, opaque("unknown"), (), why))
         return None
+
+    def _subclass(self, name: str, kind: str, dims: Any, state: dict[Any, Any]) -> Rebuilt | None:
+        shape = self._shape(name, dims)
+        inner = {
+            key: item
+            for key, item in state.items()
+            if isinstance(key, str) and "_rebuild" in _unwrap(item)[0]
+        }
+        if not all(_unwrap(item)[0].startswith("_rebuild_tensor") for item in inner.values()):
+            return None
+        if kind.endswith(".DTensor") and "_local_tensor" in inner:
+            local, piece = self.build(name, inner["_local_tensor"]), piece_of(state.get("_spec"), shape)
+            return local._replace(piece=piece) if local and piece else None
+        if not kind.startswith("torchao.") or "qdata" not in inner:
+            return None
+        codes = self.build(name, inner.pop("qdata"))
+        parts = {key: self._part(f"{name}.{key}", item) for key, item in inner.items()}
+        return codes and codes._replace(subclass=Subclass(kind.rpartition(".")[2], shape, state, parts))
+
+    def _reference(self, storage: Any) -> Reference | None:
+        """In a plain pickle, a storage is the bytes of a `torch.save` of its own."""
+        match storage:
+            case Instance(name="torch.storage._load_from_bytes", args=(data,)):
+                if (span := as_span(data, self._path)) is None:
+                    return None
+                inner, key = read_legacy(Window(span)), f"embedded {id(storage)}"
+                if (found := storage_reference(inner.pickle.value)) and found.key in inner.storages:
+                    self._storages[key] = inner.storages[found.key]
+                return found and found._replace(key=key)
+        return storage_reference(storage)
 
     def _where(self, name: str) -> str:
         return f"{self._path}, tensor {name!r}"
@@ -114,14 +172,14 @@ class TensorBuilder:
     def _view(
         self, name: str, storage: Any, offset: Any, dims: Any, steps: Any, dtype: DType | None = None
     ) -> Rebuilt:
-        reference = storage_reference(storage)
+        reference = self._reference(storage)
         shape, strides = self._shape(name, dims), self._integers(name, steps)
         if reference is None or len(shape) != len(strides):
             raise self._invalid(name, "its storage or strides is invalid")
         dtype = dtype or reference.dtype
         start = reference.start + self._integers(name, [offset])[0]
         identity = (id(self), reference.key, dtype, start, shape, strides) if 0 not in shape else None
-        if reference.key not in self._container.storages:
+        if reference.key not in self._storages:
             lost = lost_storage(self._container.fault or _NO_STORAGE, self._path, name)
             return Rebuilt(Tensor(name, dtype, shape, lost), identity)
         elements = self._elements_of(name, reference, dtype)
@@ -139,7 +197,7 @@ class TensorBuilder:
 
     def _elements_of(self, name: str, reference: Reference, dtype: DType) -> Elements:
         if (reference.key, dtype) not in self._elements:
-            span, checksum = self._container.storages[reference.key]
+            span, checksum = self._storages[reference.key]
             count, rest = divmod(span.nbytes, dtype.bits // 8 or 1)
             if span.nbytes < reference.nbytes:
                 raise self._invalid(name, f"expected {reference.nbytes:,} bytes, found {span.nbytes:,}")
@@ -201,6 +259,25 @@ def _unwrap(value: Any) -> tuple[str, tuple[Any, ...]]:
         else:
             return function, args
     return "", ()
+
+
+def _own_state(value: Any) -> dict[Any, Any]:
+    """The attributes of a tensor subclass or of a parameter."""
+    match value:
+        case Instance(args=(_, _, _, state)) if value.name.endswith((*_FROM_TYPE, "_with_state")):
+            return attributes_of(Instance(None, (), state))
+    return {}
+
+
+def _as_saved(array: Tensor, dtype: DType) -> Tensor:
+    """numpy had no bfloat16, so such a tensor went through float32."""
+    if array.dtype == dtype or (array.dtype.name, dtype.name) != ("float32", "bfloat16"):
+        return array
+    return Tensor(array.name, dtype, array.shape, DecodedStorage(partial(_cast, array, dtype), array.size))
+
+
+def _cast(array: Tensor, dtype: DType) -> Values:
+    return array.numpy().astype(dtype.to_numpy())
 
 
 def _with_flags(rebuilt: Rebuilt, rest: list[Any]) -> Rebuilt:

@@ -10,9 +10,11 @@ from typing import Any
 from ckptscope.model import Role, Tensor, Usage
 from ckptscope.readers.common.roles import averaged_copies, guess_usage
 from ckptscope.readers.pytorch.contents import Contents
+from ckptscope.readers.pytorch.packed import packed_usage
 
 _SLOT = re.compile(r"(?:(.*)\.)?state\.([0-9]+)\.[^.]+")
 """An optimizer's state dict numbers its parameters, where the model's names them."""
+_NAMED_SLOT = re.compile(r"(?:.*optim.*?\.)?state\.(.+\.(?:weight|bias)|(?<=\.state\.).+)\.[^.]+")
 _BOOKKEEPING = re.compile(r"(?:callbacks|loops|(?:lr_)?schedulers?|(?:\w+_)?rng(?:_states?)?)(?:\.|$)")
 _STEP_KEYS = ("global_step", "step", "steps", "iteration", "iter", "iter_num", "num_updates")
 _PARAMETER = Usage(Role.PARAMETER)
@@ -32,10 +34,26 @@ def usage_of(contents: Contents, tensors: Mapping[str, Tensor]) -> dict[str, Usa
     for path, slots in optimizers.items():
         for numbers in _parameter_groups(contents.metadata, path) or [sorted(slots)]:
             usage |= _with_owners([slots[n] for n in numbers if n in slots], parameters, tensors)
+    usage |= named_owners(tensors)
+    if any(each.quantization for each in contents.tensors.values()):
+        usage.update(packed_usage(tensors))
     for name, rebuilt in contents.tensors.items():
         if rebuilt.quantization is not None:
             usage[name] = replace(usage.get(name, _PARAMETER), quantization=rebuilt.quantization)
     return usage
+
+
+def named_owners(tensors: Mapping[str, Tensor]) -> dict[str, Usage]:
+    """A distributed optimizer's slots have their owners' names: `optim.state.0.weight.exp_avg`."""
+    slots = {
+        name: found[1] for name in tensors if "state." in name and (found := _NAMED_SLOT.fullmatch(name))
+    }
+    known = (
+        {key: name for name in tensors if name not in slots for key in (name.partition(".")[2], name)}
+        if slots
+        else {}
+    )
+    return {name: Usage(Role.OPTIMIZER, known[owner]) for name, owner in slots.items() if owner in known}
 
 
 def _mark_ties(contents: Contents, usage: dict[str, Usage]) -> None:

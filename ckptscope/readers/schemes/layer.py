@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ckptscope.errors import CorruptFileError, NotFoundError, UnsupportedError
+from ckptscope.errors import CkptscopeError, CorruptFileError, NotFoundError, UnsupportedError
 from ckptscope.model import QuantizedWeight, Tensor
-from ckptscope.readers.common.undecodable import unknown_scheme
+from ckptscope.readers.common.undecodable import refused, unknown_scheme
 
 _MIXED_UP = "The config and the weights may be from two different models."
 
@@ -103,6 +103,14 @@ class Rule(NamedTuple):
     weight_name: Callable[[Tensor, Mapping[str, Tensor], str], str | None]
     """From a tensor, all tensors and the method: the weight whose codes the tensor holds, if any."""
     read: Callable[[Layer], QuantizedWeight]
+
+
+def decoded(layer: Layer, read: Callable[[Layer], QuantizedWeight]) -> QuantizedWeight:
+    """What the rule makes of it, or else a weight that says why it cannot be read."""
+    try:
+        return read(layer)
+    except CkptscopeError as error:
+        return refused([layer.codes, *layer.taken], layer.scheme, error, layer.shape, layer.bits)
 
 
 def grain(shape: tuple[int, ...], block: tuple[int, ...]) -> str:

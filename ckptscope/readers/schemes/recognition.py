@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 
-from ckptscope.errors import CkptscopeError
 from ckptscope.model import Kind, Model, Problem, QuantizedWeight, Role, Tensor, Usage
 from ckptscope.readers.common.undecodable import refused, with_weights
 from ckptscope.readers.schemes import (
@@ -19,7 +18,7 @@ from ckptscope.readers.schemes import (
     scaled,
     torchao,
 )
-from ckptscope.readers.schemes.layer import Layer
+from ckptscope.readers.schemes.layer import Layer, decoded
 from ckptscope.readers.schemes.settings import settings_in, stated_settings
 from ckptscope.sources import Location
 
@@ -82,13 +81,6 @@ def _layers(
             if (name := rule.weight_name(codes, free, method)) is not None:
                 yield Layer(name, codes, free, None, model.metadata, model.path, rule.scheme), rule.read
                 break
-
-
-def decoded(layer: Layer, read: Callable[[Layer], QuantizedWeight]) -> QuantizedWeight:
-    try:
-        return read(layer)
-    except CkptscopeError as error:
-        return refused([layer.codes, *layer.taken], layer.scheme, error, layer.shape, layer.bits)
 
 
 def _unknown_weights(

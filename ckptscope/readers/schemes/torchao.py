@@ -29,7 +29,7 @@ def read_subclass(
         raise layer.unsupported("its class lays out its codes in a way that is unknown here")
     if others := [key for key in parts if key not in ("scale", "zero_point")]:
         raise layer.unsupported(f"it has a {others[0]}")
-    target = re.search(r"int([1-8])\b", str(attributes.get("target_dtype"))[:200])
+    target = re.search(r"int([1-8])\b", _name_of(attributes.get("target_dtype")))
     layer.bits, stated = int(target[1]) if target else 8, attributes.get("block_size")
     if not isinstance(stated, list | tuple) or len(stated) != codes.ndim:
         raise layer.contradiction(f"its block_size does not fit the shape {list(codes.shape)}")
@@ -40,6 +40,12 @@ def read_subclass(
         layer.expect(scales, block_counts(codes.shape, block), f"blocks of {list(block)}")
     layer.scheme = f"torchao {'FP8' if kind == 'Float8Tensor' else f'int{layer.bits}'}"
     return layer.weight(grain(codes.shape, block), partial(_decode, block), scales, zero_points)
+
+
+def _name_of(dtype: Any) -> str:
+    """JSON and a pickle each wrap it."""
+    name = dtype.get("_data") if isinstance(dtype, dict) else getattr(dtype, "name", "")
+    return name if isinstance(name, str) else ""
 
 
 def _decode(block: tuple[int, ...], codes: Tensor, scales: Tensor, zero_points: Tensor | None) -> Tensor:

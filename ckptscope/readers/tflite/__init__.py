@@ -9,10 +9,11 @@ from ckptscope.errors import AGAIN, CkptscopeError, CorruptFileError
 from ckptscope.model import Function, Kind, Model, Role, Signature, TensorMap, Usage
 from ckptscope.readers.common.diagnose import explain, problem_of, zero_tail_warning
 from ckptscope.readers.common.options import OpenOptions
+from ckptscope.readers.common.undecodable import with_weights
 from ckptscope.readers.locating.signatures import is_tflite
 from ckptscope.readers.tflite.flatbuffer import FlatBuffer, Table
 from ckptscope.readers.tflite.graphs import GraphBuilder, operator_name
-from ckptscope.readers.tflite.values import NAME, Value, buffer_span, read_value
+from ckptscope.readers.tflite.values import NAME, Value, buffer_span, detailed_weights, read_value
 from ckptscope.sources import Location, Source, Span
 
 _OPERATOR_CODES, _SUBGRAPHS, _DESCRIPTION, _BUFFERS, _METADATA, _SIGNATURES = 1, 2, 3, 4, 6, 7
@@ -53,7 +54,7 @@ def _read(buffer: FlatBuffer) -> Model:
         else zero_tail_warning(source, tensors.values())
     )
     ports = [value for value in values[0] if value.name in (*main.inputs, *main.outputs)]
-    return Model(
+    model = Model(
         source.path,
         "tflite",
         tensors,
@@ -66,6 +67,7 @@ def _read(buffer: FlatBuffer) -> Model:
         problems=(problem,) if problem else (),
         sources=(source,),
     )
+    return with_weights(model, dict(pair for each in values for pair in detailed_weights(each, source.path)))
 
 
 def _unique(names: list[str], blank: str, taken: set[str]) -> list[str]:
@@ -91,7 +93,7 @@ def _usage(subgraphs: list[list[Value]]) -> dict[str, Usage]:
     usage = {}
     earlier: dict[int, str] = {}
     for values in subgraphs:
-        for name, _, quantization, constant, buffer in values:
+        for name, _, quantization, constant, buffer, _ in values:
             if constant is not None:
                 is_weight = quantization is not None or constant.dtype.kind in (Kind.FLOAT, Kind.COMPLEX)
                 role = Role.PARAMETER if is_weight else Role.OTHER

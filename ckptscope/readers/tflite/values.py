@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 import struct
+from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
-from ckptscope.errors import AGAIN, CorruptFileError, UnsupportedError
+from ckptscope.errors import AGAIN, CkptscopeError, CorruptFileError, UnsupportedError
 from ckptscope.model import (
     DecodedStorage,
     DType,
     Kind,
     MissingStorage,
     Quantization,
+    QuantizedWeight,
     RawStorage,
     Storage,
     Tensor,
@@ -24,12 +26,15 @@ from ckptscope.model.dtypes import DTYPES, opaque
 from ckptscope.model.storage.base import Values
 from ckptscope.model.tensor import checked_shape
 from ckptscope.readers.common.diagnose import Diagnosis, lost_storage
+from ckptscope.readers.common.undecodable import refused, unknown_scheme
 from ckptscope.readers.tflite.flatbuffer import Table
 from ckptscope.readers.tflite.schema import TYPE_NAMES
+from ckptscope.readers.tflite.sparsity import sparse_storage
 from ckptscope.sources import Source, Span
 
 _SHAPE, _TYPE, _BUFFER, NAME, _QUANTIZATION, _SPARSITY, _SIGNATURE, _EXTERNAL = 0, 1, 2, 3, 4, 6, 7, 10
-_SCALES, _ZERO_POINTS, _AXIS = 2, 3, 6
+_SCALES, _ZERO_POINTS, _DETAILS_TYPE, _DETAILS, _AXIS = range(2, 7)
+_BLOCKWISE = 2
 _DATA, _OFFSET, _SIZE = range(3)
 _MAX_PADDING_NBYTES = 16
 
@@ -40,6 +45,8 @@ class Value(NamedTuple):
     quantization: Quantization | None
     constant: Tensor | None
     buffer: int
+    details: tuple[int, Table | None]
+    """The type and the table of a quantization that has more than scales along an axis."""
 
 
 def buffer_span(source: Source, buffer: Table) -> Span:
@@ -61,13 +68,18 @@ def read_value(name: str, table: Table, buffers: list[Span], path: str) -> Value
     constant = None
     if table.number(_EXTERNAL, "I") or (buffers and buffers[number].nbytes):
         shape = checked_shape(dims, where=where)
-        storage = _unsupported(table, where) or _storage(
-            name, buffers[number], dtype, math.prod(shape), where
-        )
+        if table.number(_EXTERNAL, "I"):
+            hint = "Only its name, type and shape can be shown."
+            storage: Storage = MissingStorage(
+                UnsupportedError("its values are kept in another file", where=where, hint=hint)
+            )
+        else:
+            storage = _storage(name, buffers[number], dtype, shape, table.table(_SPARSITY), where)
         constant = Tensor(name, dtype, shape, storage)
-    return Value(
-        name, ValueType(dtype, declared), _quantization(table.table(_QUANTIZATION)), constant, number
-    )
+    how = table.table(_QUANTIZATION)
+    details = (how.number(_DETAILS_TYPE, "B"), how.table(_DETAILS)) if how else (0, None)
+    quantization = None if details[0] and constant else _quantization(how)
+    return Value(name, ValueType(dtype, declared), quantization, constant, number, details)
 
 
 def _quantization(table: Table | None) -> Quantization | None:
@@ -77,19 +89,45 @@ def _quantization(table: Table | None) -> Quantization | None:
     return Quantization(scales, table.numbers(_ZERO_POINTS, "q"), axis)
 
 
-def _unsupported(table: Table, where: str) -> Storage | None:
-    if not table.number(_EXTERNAL, "I") and table.table(_SPARSITY) is None:
-        return None
-    how = "in another file" if table.number(_EXTERNAL, "I") else "in a sparse layout"
-    hint = "Only its name, type and shape can be shown."
-    return MissingStorage(UnsupportedError(f"its values are kept {how}", where=where, hint=hint))
+def detailed_weights(values: list[Value], path: str) -> Iterator[tuple[str, QuantizedWeight]]:
+    """A subgraph's constants whose scales are other tensors: one for each block of the last axis."""
+    constants = {at: each.constant for at, each in enumerate(values) if each.constant}
+    for value in values:
+        kind, details = value.details
+        if not kind or (codes := value.constant) is None:
+            continue
+        where = f"{path}, weight {codes.name!r}"
+        if kind != _BLOCKWISE or details is None:
+            error = unknown_scheme(f"TFLite's type {kind}", "only blockwise details are known here", where)
+            yield codes.name, refused([codes], "TFLite custom", error)
+            continue
+        scales, zero_points, size = (details.number(field, "i") for field in range(3))
+        if scales not in constants or (zero_points >= 0 and zero_points not in constants) or size < 1:
+            lost = CorruptFileError("its scales or its block size are missing", where=where, hint=AGAIN)
+            yield codes.name, refused([codes], f"{codes.dtype}, blockwise", lost, bits=codes.dtype.bits)
+            continue
+        stored = (codes.name, *(constants[at].name for at in (scales, zero_points) if at >= 0))
+        scheme = f"{codes.dtype}, groups of {size}"
+        yield codes.name, QuantizedWeight(scheme, codes.dtype.bits, stored, partial(_blockwise, size))
 
 
-def _storage(name: str, span: Span, dtype: DType, count: int, where: str) -> Storage:
+def _blockwise(size: int, codes: Tensor, scales: Tensor, zero_points: Tensor | None = None) -> Tensor:
+    return codes.dequantized(scales, zero_points, (*[1] * (codes.ndim - 1), size))
+
+
+def _storage(
+    name: str, span: Span, dtype: DType, shape: tuple[int, ...], sparsity: Table | None, where: str
+) -> Storage:
+    count = math.prod(shape)
     source, end = span.source, span.offset + span.nbytes
     if end > source.size:
         fault = Diagnosis("cut-file", f"is cut short: it has {source.size:,} of at least {end:,} bytes")
         return lost_storage(fault, source.path, name)
+    if sparsity is not None and dtype.bits:
+        try:
+            return sparse_storage(sparsity, span, dtype, shape, where)
+        except CkptscopeError as error:
+            return MissingStorage(error)
     needed = 4 * (count + 2) if dtype.kind is Kind.STRING else dtype.nbytes(count)
     if span.nbytes < needed or (dtype.bits and span.nbytes > needed + _MAX_PADDING_NBYTES):
         message = f"expected {needed:,} bytes for {count:,} values of {dtype}, found {span.nbytes:,}"

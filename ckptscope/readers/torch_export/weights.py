@@ -13,9 +13,9 @@ from ckptscope.model import DType, Kind, MissingStorage, Model, RawStorage, Role
 from ckptscope.model.dtypes import opaque
 from ckptscope.model.storage.strided import Axis, Elements
 from ckptscope.model.tensor import checked_shape
-from ckptscope.readers import pytorch
 from ckptscope.readers.common.diagnose import problem_of
 from ckptscope.readers.common.parts import model_of_tensors
+from ckptscope.readers.pytorch.saves import read_saved
 from ckptscope.readers.torch_export.archive import Archive, Program
 from ckptscope.readers.torch_export.schema import STRIDED_LAYOUT, scalar_type
 from ckptscope.sources import Span
@@ -36,7 +36,7 @@ def read_weights(archive: Archive, program: Program, prefix: str) -> Iterator[Mo
 def _read_record(archive: Archive, record: str, prefix: str) -> list[Model]:
     if not record.endswith("_config.json"):
         source = archive.open(record)
-        return [pytorch.read_saved(source, prefix.removesuffix("."))] if source.size else []
+        return [read_saved(source, prefix.removesuffix("."))] if source.size else []
     entries = archive.json(record).get("config")
     if not isinstance(entries, dict):
         raise CorruptFileError("lists no tensors", where=f"{archive.path}/{record}", hint=AGAIN)
@@ -48,7 +48,7 @@ def _read_record(archive: Archive, record: str, prefix: str) -> list[Model]:
         try:
             match entry:
                 case {"path_name": str(file), "use_pickle": True}:
-                    part = pytorch.read_saved(archive.open(f"{record.rpartition('/')[0]}/{file}"), name)
+                    part = read_saved(archive.open(f"{record.rpartition('/')[0]}/{file}"), name)
                     parts.append(part if entry.get("is_param") else _as_buffers(part))
                 case {"path_name": str(file), "tensor_meta": meta}:
                     tensors.append(views.tensor(name, f"{record.rpartition('/')[0]}/{file}", meta))
