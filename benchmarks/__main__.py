@@ -1,6 +1,6 @@
 """Run ckptscope and its peers side by side, check that their answers agree, and print the ratios.
 
-It needs the `bench` extra and an idle machine. The first run writes about 10 GB of model files to
+It needs the `bench` extra and an idle machine. The first run writes about 16 GB of model files to
 ~/.cache/ckptscope-benchmarks, or to $CKPTSCOPE_BENCH_CACHE.
 """
 
@@ -24,6 +24,7 @@ GROUPS = {
     "gpu": "executor",
     "growth": "scaling",
     "memory": "scaling",
+    "quantized": "scaling",
 }
 """Each is a function of that module, which yields rows."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import os
 import shutil
 from collections.abc import Callable
@@ -177,3 +178,38 @@ def large_onnx(path: Path) -> None:
         for name in ("x0", "x100")
     ]
     onnx.save(helper.make_model(helper.make_graph(nodes, "large", *ends, weights)), path)
+
+
+@cached("model")
+def four_bit(folder: Path, scheme: str) -> None:
+    """2 GB of random codes in a 7B model's matrices, as `gptq`, `awq` or `compressed-tensors` packs them."""
+    from safetensors.numpy import save_file
+
+    rng, (rows, columns), size = np.random.default_rng(0), (11008, 4096), 128
+
+    def words(*shape: int) -> np.ndarray:
+        return rng.integers(-(1 << 31), 1 << 31, shape, np.int32)
+
+    def layer() -> dict[str, np.ndarray]:
+        scales = rng.uniform(0.001, 0.01, (columns // size, rows)).astype(np.float16)
+        if scheme == "compressed-tensors":
+            shape = np.array([rows, columns])
+            return {
+                "weight_packed": words(rows, columns // 8),
+                "weight_scale": scales.T.copy(),
+                "weight_shape": shape,
+            }
+        shared = {"scales": scales, "qzeros": words(columns // size, rows // 8)}
+        if scheme == "awq":
+            return shared | {"qweight": words(columns, rows // 8)}
+        groups = (rng.permutation(columns) // size).astype(np.int32)
+        return shared | {"qweight": words(columns // 8, rows), "g_idx": groups}
+
+    folder.mkdir()
+    save_file(
+        {f"layers.{at}.{key}": each for at in range(86) for key, each in layer().items()},
+        folder / "model.safetensors",
+    )
+    group = {"targets": ["Linear"], "weights": {"num_bits": 4, "group_size": size}}
+    settings = {"quant_method": scheme, "bits": 4, "group_size": size, "config_groups": {"all": group}}
+    (folder / "config.json").write_text(json.dumps({"quantization_config": settings}))

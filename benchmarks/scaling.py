@@ -15,6 +15,7 @@ from benchmarks.measure import (
     duration,
     faster,
     python,
+    run_process,
     time_calls,
     time_processes,
 )
@@ -88,3 +89,34 @@ def memory() -> Iterator[Row]:
             peer = f"200 MB: {small.mib:.0f} MiB, {duration(small.seconds)}"
             result = f"{large.mib / small.mib:.2f}x its memory"
             yield Row(f"`{name}`, 2 GB", ours, peer, result, "under 300 MiB", large.mib < 300)
+
+
+_COUNT_READS = """
+import sys, ckptscope.cli.main
+from ckptscope.sources.local import FileSource
+read, counts = FileSource.read_into, []
+FileSource.read_into = lambda self, at, buffer: counts.append(len(buffer)) or read(self, at, buffer)
+ckptscope.cli.main.main(["inspect", sys.argv[1]])
+print(sum(counts))
+"""
+
+
+def quantized() -> Iterator[Row]:
+    """The export is 8 GB of bfloat16."""
+    for scheme in ("gptq", "awq", "compressed-tensors"):
+        model = files.four_bit(scheme)
+        nbytes = int(run_process(python(_COUNT_READS, model)).output.split()[-1])
+        yield Row(
+            f"`inspect`, 2 GB {scheme}",
+            f"reads {nbytes / 1024:.0f} KiB",
+            "",
+            "",
+            "under 1 MiB",
+            nbytes < 1 << 20,
+        )
+        with tempfile.TemporaryDirectory(dir=files.CACHE) as scratch:
+            output = ("--dtype", "bfloat16", "--shard-size", "5GB", "-o", scratch)
+            for name, options in {"check": (), "export --dequantize": output}.items():
+                run = run_process(ckptscope(*name.split(), model, *options))
+                ours = f"{run.mib:.0f} MiB, {duration(run.seconds)}"
+                yield Row(f"`{name}`, 2 GB {scheme}", ours, "", "", "under 300 MiB", run.mib < 300)

@@ -32,8 +32,6 @@ def main() -> None:
         package.extern("**")
         package.save_pickle("model", "model.pkl", net)
 
-    dcp.save(net.state_dict(), checkpoint_id="distcp")
-    dcp.save(net.state_dict(), storage_writer=dcp.HuggingFaceStorageWriter("ranks", save_distributed=True))
     dcp.save(net.state_dict(), storage_writer=dcp.HuggingFaceStorageWriter("whole"))
 
     options = onnxruntime.SessionOptions()

@@ -5,6 +5,8 @@ import json
 import shutil
 from pathlib import Path
 
+from ckptscope.cli.main import main
+
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 
 
@@ -38,3 +40,16 @@ def assert_true_values(model, case):
     want = {name: each["sha256"] for name, each in expected(case)["tensors"].items() if "sha256" in each}
     assert want
     assert {name: sha256(model.tensors[name].numpy()) for name in want} == want
+
+
+def edit_json(file, change):
+    values = json.loads(file.read_bytes())
+    change(values)
+    file.write_text(json.dumps(values))
+
+
+def run_json(capsys, *words):
+    """What a command prints with --json."""
+    capsys.readouterr()
+    main([*map(str, words), "--json"])
+    return json.loads(capsys.readouterr().out)

@@ -85,7 +85,8 @@ def _beside_other_saves(file: Location, folder: Folder) -> Claim:
     message = f"{file} is what transformers loads, but files of a sharded save lie beside it"
     hint = "If that save is the one that you want, name its index. Remove whichever is out of date."
     problem = Problem("mixed-saves", f"{message}: {quote_names(stale, 3)}", hint, is_warning=True)
-    return Claim(FILE, file, (file,), notes=(note,) if others else (), problems=(problem,) if stale else ())
+    has_shards = any(not name.endswith(".json") for name in stale)  # MLX writes an index for one file too.
+    return Claim(FILE, file, (file,), notes=(note,) * bool(others), problems=(problem,) * has_shards)
 
 
 def _save_name(name: str) -> str:

@@ -44,6 +44,7 @@ _MARKS = (_TREE, "_sharding", "manifest.ocdbt")
 
 def read_folder(claim: Claim, options: OpenOptions) -> Model:
     top = claim.location
+    _tensorstore(str(top))
     if top.is_remote or not os.path.isdir(str(top)):
         message = "is an Orbax checkpoint, which is read only from a local folder"
         raise UnsupportedError(message, where=str(top), hint="Download or unpack it first.")

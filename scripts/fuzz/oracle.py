@@ -24,8 +24,9 @@ def exercise(open_model, rng):
         str(error)
         return False
     with model:
-        totals_by_role(entries_of(model))
-        tensors = [*model.tensors.values(), *(v.tensor for v in model.variables if v.tensor is not None)]
+        totals_by_role(entries_of(model, real=True))
+        tensors = [*model.tensors.values(), *model.weights.values()]
+        tensors += (v.tensor for v in model.variables if v.tensor is not None)
         if model.graph is not None:
             tensors += _decode_graph(model.graph)
             _plan(model, rng)

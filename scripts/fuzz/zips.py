@@ -10,3 +10,8 @@ def zipped(members, method=zipfile.ZIP_STORED):
         for name, data in members.items():
             archive.writestr(zipfile.ZipInfo(name), data, method)
     return file.getvalue()
+
+
+def unzipped(data):
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}

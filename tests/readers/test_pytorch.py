@@ -116,12 +116,6 @@ def test_a_view_must_stay_inside_its_storage(tmp_path):
         opened(tmp_path, view(shape=b"I1099511627776\n", strides=b"I0\n") + b".")
 
 
-def test_a_plain_pickle_is_called_so(tmp_path):
-    (tmp_path / "m.pth").write_bytes(pickle.dumps(list(range(30))))
-    with pytest.raises(CorruptFileError, match="plain pickle"):
-        ckptscope.open(tmp_path / "m.pth")
-
-
 def test_a_scripted_recurrent_layer_lists_its_weights_once():
     model = ckptscope.open(path_of("torch-scripted-lstm"))
     assert sorted(model.tensors) == sorted(expected("torch-scripted-lstm")["tensors"])

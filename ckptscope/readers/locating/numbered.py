@@ -13,7 +13,8 @@ from ckptscope.sources import Location
 NUMBERED = "numbered"
 _NUMBER = re.compile(r"(?<![0-9])(?<![0-9]\.)([0-9]{1,18})(?![0-9]|\.[0-9])")
 """A whole one: a decimal in a name is a loss or a score."""
-_SHARD = re.compile(r"[0-9]-of-[0-9]")
+_NO_SAVE = re.compile(r"[0-9]-of-[0-9]|\.orbax-checkpoint-tmp")
+"""A shard, or a save that is still being written."""
 _LABELS = (r"steps?|iter(ation)?s?", r"epochs?", r"checkpoint|ckpt")
 """The words before a number that counts saves, the finest first."""
 
@@ -38,7 +39,7 @@ def _models_in(folder: Folder) -> Iterator[tuple[Location, str, tuple[Location, 
     """Each with its name less any suffix, and its files."""
     for name in folder.names:
         entry = folder.location / name
-        if not _NUMBER.search(name) or _SHARD.search(name):
+        if not _NUMBER.search(name) or _NO_SAVE.search(name):
             continue
         if not entry.is_dir() and format_by_name(name):
             yield entry, name.rpartition(".")[0], (entry,)

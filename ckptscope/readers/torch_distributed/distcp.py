@@ -131,6 +131,9 @@ class _Reader:
         if name not in self._files:
             try:
                 self._files[name] = self._anchor.inside(name, follow_links=self._options.follow_links).open()
+            except NotFoundError as error:
+                hint = "Each rank writes a file, and all are needed. Look for it on the other machines."
+                self._files[name] = NotFoundError("this rank's file is missing", where=error.where, hint=hint)
             except CkptscopeError as error:
                 self._files[name] = error
         if isinstance(found := self._files[name], CkptscopeError):
@@ -142,8 +145,10 @@ class _Reader:
         if place.is_transformed:
             raise UnsupportedError("its pieces are compressed by an extension", where=file.path)
         if place.offset + place.nbytes > file.size:
-            message = f"is cut short: it has only {file.size:,} bytes"
-            raise explain(file, CorruptFileError(message, where=file.path, hint=AGAIN))
+            error = CorruptFileError(
+                f"is cut short: it has only {file.size:,} bytes", where=file.path, hint=AGAIN
+            )
+            raise error if file.head.startswith(b"PK") else explain(file, error)
         return Window(file.span(place.offset, place.nbytes, "piece"))
 
     def model(self, path: str) -> Model:

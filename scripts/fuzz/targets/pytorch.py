@@ -154,6 +154,10 @@ def _mutated(rng, seed):
     return mutate_bytes(rng, data) if rng.random() < 0.08 else data
 
 
+def mutated_pickle(rng, data):
+    return _mutated(rng, _opcodes(data))
+
+
 @target
 def pytorch_zip():
     seeds = _small_pickles()
