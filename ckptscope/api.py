@@ -11,7 +11,7 @@ from ckptscope import results
 from ckptscope.analysis.report import plain_data
 from ckptscope.analysis.scan.scanner import open_scanner
 from ckptscope.arguments import check_arguments
-from ckptscope.errors import UsageError
+from ckptscope.errors import CkptscopeError, UsageError
 from ckptscope.model import Model
 from ckptscope.readers import open_model
 
@@ -30,15 +30,20 @@ def check(
     adapter: Path | None = None,
 ) -> results.CheckResult:
     """Look for damage, NaN and Inf and, with `restore_into`, for why the model would not restore."""
-    from ckptscope.analysis.check.health import check_model
+    from ckptscope.analysis.check.health import check_model, check_unopened
 
     check_arguments(jobs=jobs, scheduler=scheduler)
-    with (
-        _opened([model], graph, follow_links, adapter) as (opened,),
-        _opened([] if restore_into is None else [restore_into], None, follow_links) as targets,
-        open_scanner(jobs, scheduler) as scanner,
-    ):
-        report = check_model(opened, restore_into=next(iter(targets), None), scanner=scanner)
+    named = model if isinstance(model, str | os.PathLike) else None
+    with ExitStack() as stack:
+        try:
+            (opened,) = stack.enter_context(_opened([model], graph, follow_links, adapter))
+        except CkptscopeError as error:
+            return cast(results.CheckResult, plain_data(check_unopened(named, error).json()))
+        targets = stack.enter_context(
+            _opened([] if restore_into is None else [restore_into], None, follow_links)
+        )
+        scanner = stack.enter_context(open_scanner(jobs, scheduler))
+        report = check_model(opened, named=named, restore_into=next(iter(targets), None), scanner=scanner)
         return cast(results.CheckResult, plain_data(report.json()))
 
 

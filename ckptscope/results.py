@@ -34,6 +34,8 @@ class CheckResult(Judged):
     deliberate: list[str]
     unsaved: list[str]
     accepted_by: str | None
+    imports: list[str]
+    unknown_imports: list[str]
     renames: NotRequired[dict[str, str]]
     guesses: NotRequired[dict[str, str]]
     missing: NotRequired[list[str]]
@@ -42,7 +44,11 @@ class CheckResult(Judged):
     unused: NotRequired[list[str]]
     candidates: NotRequired[dict[str, list[str]]]
     rename_rules: NotRequired[list[str]]
+    framework: NotRequired[str]
+    grown: NotRequired[list[str]]
+    new_head: NotRequired[list[str]]
     command: NotRequired[str | None]
+    command_without_head: NotRequired[str | None]
 
 
 class Compared(TypedDict):
@@ -102,6 +108,9 @@ class TimelineResult(TypedDict):
     first_non_finite: dict[str, Any] | None
     first_non_finite_scalar: dict[str, Any] | None
     blow_ups: list[dict[str, Any]]
+    spikes: list[dict[str, Any]]
+    went_wrong_at: int | None
+    last_good: int | None
     unchanged: list[str]
     problems: list[dict[str, Any]]
 

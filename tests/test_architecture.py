@@ -60,7 +60,7 @@ def test_the_library_names_no_flag():
     library = {path.stem for path in PACKAGE.iterdir()} - {"cli", "render", "tui"}
     flags = {(name, text) for name, text in strings_in(*library) if re.search(r"(^|\s)--[a-z]", text)}
     # A report offers a whole command line, for pasting into a shell.
-    assert flags == {("ckptscope.analysis.check.restore.plan", "--rename")}
+    assert flags == {("ckptscope.analysis.check.restore.plan", flag) for flag in ("--rename", "--exclude")}
 
 
 def test_no_modules_import_each_other():

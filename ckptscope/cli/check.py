@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ckptscope.cli.opening import open_chosen
+from ckptscope.cli.opening import chosen_path, open_chosen
 from ckptscope.cli.options import (
     AdapterOption,
     FollowLinksFlag,
@@ -27,6 +27,7 @@ from ckptscope.cli.output import (
     print_lines,
 )
 from ckptscope.cli.progress import scanning
+from ckptscope.errors import CkptscopeError
 from ckptscope.render.layout.lines import sections
 
 EXAMPLES = (
@@ -56,17 +57,23 @@ def check(
     scheduler: SchedulerOption = None,
 ) -> None:
     """Look for damage, NaN and Inf, or explain why a checkpoint does not restore."""
-    from ckptscope.analysis.check.health import check_model
+    from ckptscope.analysis.check.health import check_model, check_unopened
     from ckptscope.render.check.health import health_report
 
-    with (
-        open_chosen(model, model_option, graph=graph, follow_links=follow_links, adapter=adapter) as opened,
-        nullcontext()
-        if restore_into is None
-        else open_chosen(restore_into, follow_links=follow_links) as target,
-        scanning("Checking", jobs, scheduler) as scanner,
-    ):
-        health = check_model(opened, restore_into=target, scanner=scanner)
+    named = chosen_path(model, model_option)
+    try:
+        opened = open_chosen(model, model_option, graph=graph, follow_links=follow_links, adapter=adapter)
+    except CkptscopeError as error:
+        health = check_unopened(named, error)
+    else:
+        with (
+            opened,
+            nullcontext()
+            if restore_into is None
+            else open_chosen(restore_into, follow_links=follow_links) as target,
+            scanning("Checking", jobs, scheduler) as scanner,
+        ):
+            health = check_model(opened, named=named, restore_into=target, scanner=scanner)
     plan = health.restoration
     note(*plan.notes if plan else ())
     if as_json:

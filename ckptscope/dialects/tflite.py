@@ -9,6 +9,7 @@ _TABLE = {
     "DEQUANTIZE": op(Family.DEQUANTIZE),
     "FULLY_CONNECTED": op(Family.MATMUL, "data kernel bias", "ni", "oi"),
     "CONV_2D": op(Family.CONV, "data kernel bias", "n*i", "o*i"),
+    "SELECT(_V2)?": op(Family.SELECT),
     "ADD": op(Family.ADD),
 }
 

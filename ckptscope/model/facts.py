@@ -45,6 +45,8 @@ class Family(StrEnum):
     SHAPE = auto()
     """Its result depends on the shape of its input, and not on the values."""
     FILL = auto()
+    SELECT = auto()
+    """It takes each element from one of two inputs, by a condition."""
     MATMUL = auto()
     CONV = auto()
     POOL = auto()

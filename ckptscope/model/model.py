@@ -121,6 +121,7 @@ class Checker(NamedTuple):
     """A format's own test of whether a model is well formed."""
 
     name: str
+    """Empty for one that is not thorough enough to vouch for a model."""
     run: Callable[[], Sequence[Problem]]
     """Gives its objections. The model must still be open."""
 
@@ -162,6 +163,8 @@ class Model:
     config: Mapping[str, Any] = field(default_factory=dict)
     """The `config.json` that describes it."""
     config_file: Location | None = None
+    ordered_layers: tuple[tuple[str, ...], ...] = ()
+    """Each layer's stored names, in a format that is loaded by order and not by name."""
 
     def __repr__(self) -> str:
         return f"<{self.format} model {self.path!r} with {len(self.tensors):,} tensors>"

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import re
 import struct
-from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from typing import NamedTuple
@@ -30,8 +29,7 @@ _CHUNK_NBYTES = 1 << 20
 _MAX_EVENT_NBYTES = 32 << 20
 """A larger event is a graph or a video, and is passed over."""
 _MAX_REOPENINGS = 8
-_MAX_DEPTH = 4
-_MAX_FOLDERS = 500
+_SESSION_START = 1
 
 
 class Scalar(NamedTuple):
@@ -40,23 +38,13 @@ class Scalar(NamedTuple):
     value: float
 
 
-def event_files(top: Location) -> Iterator[tuple[str, Location]]:
-    """Each with the path of its folder from `top`, which is "" for `top`. A folder's oldest come first."""
-    queue: deque[tuple[Location, tuple[str, ...]]] = deque([(top, ())])
-    seen: set[Location] = set()
-    while queue and len(seen) < _MAX_FOLDERS:
-        folder, parts = queue.popleft()
-        if (real := folder.real()) in seen:
-            continue
-        seen.add(real)
-        entries = [entry for entry in folder.children() or () if not entry.name.startswith(".")]
-        files = [entry for entry in entries if "tfevents" in entry.name and entry.is_file()]
-        yield from (("/".join(parts), file) for file in sorted(files, key=_age))
-        if len(parts) < _MAX_DEPTH:
-            queue.extend((entry, (*parts, entry.name)) for entry in entries if entry.is_dir())
+class Restart(NamedTuple):
+    """A run was resumed, and has abandoned what it logged from this step on."""
+
+    step: int
 
 
-def _age(file: Location) -> list[int]:
+def file_age(file: Location) -> list[int]:
     """After `tfevents` come the time in seconds, the host, and perhaps a process id and a serial number."""
     return [
         int(word) for word in re.findall(r"(?<=\.)[0-9]{1,20}(?=\.|$)", file.name.partition("tfevents")[2])
@@ -81,7 +69,7 @@ class EventFile:
             found.append(Problem("damaged-file", message))
         return found
 
-    def new_scalars(self) -> Iterator[Scalar]:
+    def new_scalars(self) -> Iterator[Scalar | Restart]:
         """Those that were written since the last call."""
         self._ending = None
         try:
@@ -150,7 +138,9 @@ def _unreadable_rest(source: Source, offset: int) -> Problem:
     return Problem(cause.kind if cause else "damaged-file", message, cause.hint if cause else None)
 
 
-def _scalars(event: Message, where: str) -> Iterator[Scalar]:
+def _scalars(event: Message, where: str) -> Iterator[Scalar | Restart]:
+    if event.session_log.status == _SESSION_START:
+        yield Restart(event.step)
     for value in event.summary.value:
         kind = value.WhichOneof("value")
         if kind == "simple_value":

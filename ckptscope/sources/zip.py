@@ -94,14 +94,19 @@ class _StoredBytes(Source):
 
 def read_directory(archive: Source) -> dict[str, ZipMember]:
     """The files of a zip by name, in stored order."""
+    return {member.name: member for member in list_members(archive)}
+
+
+def list_members(archive: Source) -> list[ZipMember]:
+    """The files in a zip's directory, also those that share a name."""
     try:
         with zipfile.ZipFile(SourceStream(archive)) as file:
             entries = [entry for entry in file.infolist() if not entry.filename.endswith("/")]
     except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError, struct.error):
         message = "is cut short or damaged: the directory that ends a zip file cannot be read"
         raise CorruptFileError(message, where=archive.path, hint=AGAIN) from None
-    return {
-        e.filename: ZipMember(
+    return [
+        ZipMember(
             archive,
             e.filename,
             e.header_offset,
@@ -112,7 +117,7 @@ def read_directory(archive: Source) -> dict[str, ZipMember]:
             e.flag_bits,
         )
         for e in entries
-    }
+    ]
 
 
 def walk_members(archive: Source, size_of: Callable[[str], int] = lambda name: 0) -> Iterator[ZipMember]:

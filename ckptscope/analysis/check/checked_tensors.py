@@ -23,6 +23,8 @@ class CheckedTensor(NamedTuple):
     is_variance: bool = False
     is_trained: bool | None = None
     """None where the files do not say. False for a graph's constant that is not listed as a tensor."""
+    is_fill_value: bool = False
+    """Whether the graph only chooses it in place of a result, as for a label that is out of range."""
 
 
 def checked_tensors(model: Model) -> list[CheckedTensor]:
@@ -34,12 +36,22 @@ def checked_tensors(model: Model) -> list[CheckedTensor]:
     for entry in entries_of(model, real=True):
         name, label = entry.tensor.name, entry.alias or entry.name
         is_variance = name in variances or _VARIANCE.search(label) is not None
-        checked.append(CheckedTensor(name, label, entry.tensor, entry.role, is_variance, trained.get(name)))
+        role, is_fill_value = entry.role, _is_only_selected(model, name)
+        checked.append(
+            CheckedTensor(name, label, entry.tensor, role, is_variance, trained.get(name), is_fill_value)
+        )
     checked += (
         CheckedTensor(name, name, tensor, Role.OTHER, name in variances, is_trained=False)
         for name, tensor in inner_constants(model)
     )
     return checked
+
+
+def _is_only_selected(model: Model, name: str) -> bool:
+    if model.graph is None or model.variables or name not in model.graph_values:
+        return False
+    readers = model.graph.consumers.get(model.graph_values[name][0], ())
+    return {model.graph.family(node) for node in readers} == {Family.SELECT}
 
 
 def _variance_inputs(graph: Graph) -> Iterator[str]:

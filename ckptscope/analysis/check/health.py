@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from ckptscope.analysis.check.checked_tensors import CheckedTensor, checked_tensors
+from ckptscope.analysis.check.completeness import absent_values, empty_weights
+from ckptscope.analysis.check.config import config_faults
 from ckptscope.analysis.check.finding import Finding
+from ckptscope.analysis.check.pickles import Pickles
 from ckptscope.analysis.check.report import Health
 from ckptscope.analysis.check.screening import Screen, Screening
 from ckptscope.analysis.check.value_faults import finite_faults, is_deliberate, non_finite_faults
@@ -23,10 +26,33 @@ from ckptscope.errors import (
 )
 from ckptscope.model import Model, Problem, Role, Tensor
 from ckptscope.readers.common.diagnose import ExplainedChecksumError
+from ckptscope.readers.locating.locate import path_text
+from ckptscope.sources import location_of
+
+_UNREAD = ("unsupported", "unreadable-file", "unchecked-graph")
+"""The kinds of problem that say what could not be done here, and nothing of the model."""
+_MAX_FAILED_READS = 8
+"""Each costs a server that has gone away several tries."""
 
 
-def check_model(model: Model, *, restore_into: Model | None = None, scanner: Scanner | None = None) -> Health:
-    """Read every value once, in blocks, and list all that is wrong."""
+def check_unopened(named: object, error: CkptscopeError) -> Health:
+    """A pickle that does harm is a fault, model or not. Without one, the reason for not opening is raised."""
+    try:
+        pickles = Pickles.of(named, None)
+    except CkptscopeError:
+        raise error from None
+    if not pickles.findings:
+        raise error
+    path = str(location_of(path_text(named)))
+    not_checked = [NotChecked(path, error.message), *pickles.not_checked]
+    return Health(path, pickles.findings, 0, 0, 0, 0, (), (), None, not_checked, pickles)
+
+
+def check_model(
+    model: Model, *, named: object = None, restore_into: Model | None = None, scanner: Scanner | None = None
+) -> Health:
+    """Read every value once, in blocks, and list all that is wrong. `named` is the path as given."""
+    pickles = Pickles.of(named, model)
     restoration, unseen = None, []
     if restore_into is not None:
         from ckptscope.analysis.check.restore.plan import plan_restore
@@ -36,24 +62,34 @@ def check_model(model: Model, *, restore_into: Model | None = None, scanner: Sca
     checked = checked_tensors(model)
     jobs = [Job(Screen(item.is_variance), (item.tensor,)) for item in checked]
     checks = _TensorChecks(model)
-    for item, result in zip(checked, (scanner or Scanner()).scan(jobs), strict=True):
-        if isinstance(result, CkptscopeError):
-            checks.add_unreadable(item, result)
-        else:
-            checks.add_read(item, result)
+    checks.add_all(checked, (scanner or Scanner()).scan(jobs))
     objections = model.checker.run() if model.checker else ()
     read = checks.read
     return Health(
         model.path,
-        [*checks.findings, *_unrestored(model), *map(_as_finding, objections)],
+        [
+            *pickles.findings,
+            *empty_weights(model),
+            *config_faults(model),
+            *checks.findings,
+            *_unrestored(model),
+            *map(_as_finding, objections),
+        ],
         tensors=len(model.tensors),
         read=len(read),
         verified=sum(tensor.storage.has_checksum for tensor in read),
         nbytes=sum(tensor.nbytes for tensor in read),
         deliberate=checks.deliberate,
         unsaved=_unsaved(model),
-        accepted_by=model.checker.name if model.checker and not objections else None,
-        not_checked=[*checks.not_checked, *unseen],
+        accepted_by=(model.checker.name or None) if model.checker and not objections else None,
+        not_checked=[
+            *checks.not_checked,
+            *_unread(model, objections),
+            *pickles.not_checked,
+            *absent_values(model),
+            *unseen,
+        ],
+        pickles=pickles,
         restoration=restoration,
     )
 
@@ -67,10 +103,24 @@ class _TensorChecks:
         self._told = {problem.message for problem in problems}
         self.findings = [_as_finding(problem) for problem in problems]
         self.read: dict[Tensor, None] = {}
-        self.not_checked: list[NotChecked] = []
+        self.not_checked = _unread(model, model.unlisted_losses())
         self.deliberate: list[str] = []
 
-    def add_read(self, item: CheckedTensor, found: Screening) -> None:
+    def add_all(self, items: Sequence[CheckedTensor], results: Iterable[Screening | CkptscopeError]) -> None:
+        failures = 0
+        for done, (item, result) in enumerate(zip(items, results, strict=True), 1):
+            if not isinstance(result, CkptscopeError):
+                self._add_read(item, result)
+                failures = 0
+                continue
+            self._add_unreadable(item, result)
+            failures += isinstance(result, AccessError) and item.tensor.storage.fault is None
+            if failures == _MAX_FAILED_READS:
+                reason = f"it was not tried, after {failures} reads in a row had failed"
+                self.not_checked += (NotChecked(each.name, reason) for each in items[done:])
+                return
+
+    def _add_read(self, item: CheckedTensor, found: Screening) -> None:
         weight = self._model.quantized.get(item.name)
         stored = (key for key in (weight.stored if weight else [item.name]) if key in self._model.tensors)
         self.read.update(dict.fromkeys(map(self._model.tensors.__getitem__, stored)))
@@ -83,11 +133,9 @@ class _TensorChecks:
         weight = self._model.quantized.get(name)
         return next(filter(None, map(self._causes.get, (name, *(weight.stored if weight else ())))), None)
 
-    def add_unreadable(self, item: CheckedTensor, error: CkptscopeError) -> None:
+    def _add_unreadable(self, item: CheckedTensor, error: CkptscopeError) -> None:
         name = item.name
-        if item.tensor.storage.fault is None and isinstance(
-            error, FileChangedError | AccessError | UsageError
-        ):
+        if item.tensor.storage.fault is None and isinstance(error, FileChangedError | UsageError):
             raise error  # It says nothing of the model.
         cause = error.cause if isinstance(error, ExplainedChecksumError) else self._cause_of(name)
         if cause is not None and cause.message not in self._told:
@@ -98,8 +146,8 @@ class _TensorChecks:
             self.findings.append(
                 Finding("checksum", name, error.message, None if cause else AGAIN, cause=because)
             )
-        elif isinstance(error, UnsupportedError | LimitError) and (
-            cause is None or cause.kind == "unsupported"
+        elif isinstance(error, UnsupportedError | LimitError | AccessError) and (
+            cause is None or cause.kind in _UNREAD
         ):
             if not item.tensor.dtype.is_state:
                 self.not_checked.append(NotChecked(name, error.message))
@@ -110,9 +158,17 @@ class _TensorChecks:
 
 
 def _as_finding(problem: Problem) -> Finding:
-    """A type that cannot be read here is no fault of the model."""
-    is_warning = problem.is_warning or (problem.kind == "unsupported" and bool(problem.tensors))
+    is_warning = problem.is_warning or problem.kind in _UNREAD
     return Finding(problem.kind, None, problem.message, problem.hint, is_warning)
+
+
+def _unread(model: Model, problems: Iterable[Problem]) -> list[NotChecked]:
+    return [
+        NotChecked(name, each.message)
+        for each in problems
+        if each.kind in _UNREAD
+        for name in each.tensors or [model.path]
+    ]
 
 
 def _unrestored(model: Model) -> Iterator[Finding]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ckptscope.analysis.check.finding import Finding
+from ckptscope.analysis.check.pickles import Pickles
 from ckptscope.analysis.report import Judged, NotChecked
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class Health(Judged):
     accepted_by: str | None
     """The format's own checker, if it has one and that has no objection."""
     not_checked: Sequence[NotChecked]
+    pickles: Pickles
     restoration: Restoration | None = None
 
     @property
@@ -56,5 +58,7 @@ class Health(Judged):
             "deliberate": self.deliberate,
             "unsaved": self.unsaved,
             "accepted_by": self.accepted_by,
+            "imports": self.pickles.imports,
+            "unknown_imports": self.pickles.unknown,
             **(plan.json() if plan else {}),
         }

@@ -29,7 +29,7 @@ def is_deliberate(item: CheckedTensor, found: Screening, *, in_frozen_graph: boo
     """Whether it has values that are not finite, and all of them look meant."""
     size, is_setting = item.tensor.size, in_frozen_graph and item.role is Role.OTHER
     if found.nan.count:
-        return is_setting and size == 1  # A fill value.
+        return (is_setting and size == 1) or (item.is_fill_value and found.nan.count == size)
     if not found.inf.count or item.role is Role.STATISTIC:
         return False
     if not found.has_positive_inf and _is_mask(item, found):

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import takewhile
+from itertools import pairwise, takewhile
+from statistics import median
 
-from ckptscope.analysis.timeline.history import BlowUp, NonFinite, Point, Series, Track
+from ckptscope.analysis.timeline.history import BlowUp, NonFinite, Point, Series, Spike, Track, Trouble
+from ckptscope.analysis.timeline.spikes import is_loss
 from ckptscope.model import Role
 
 _GROWTH_ALONE = 1000
 """How many times its first size a weight must reach to be remarked on in a run that stayed finite."""
 _GROWTH_BEFORE_NAN = 30
 _GROWTH_AT_ONSET = 10
+_JUMP, _JUMP_FROM_START = 20, 200
+"""Small initial values may grow fast in a healthy run."""
 _SQUARED_ROLES = (Role.OPTIMIZER, Role.STATISTIC)
 """These hold sums of squares, which grow large in healthy runs too."""
 
@@ -50,7 +54,13 @@ def first_non_finite_scalar(scalars: Mapping[str, Series]) -> NonFinite | None:
 
 def blow_ups(tracks: Mapping[str, Track], until: int | None) -> list[BlowUp]:
     """`until` is the first step with a NaN or Inf, if there is one."""
-    found = [each for name, track in tracks.items() for each in _blow_up(name, track, until)]
+    firsts = [_peak(t.points[0]) for t in tracks.values() if t.role is Role.PARAMETER and t.points[0].max_abs]
+    usual = median(firsts) if firsts else 1.0
+    found = [
+        min(each, key=lambda blow_up: blow_up.onset.step)
+        for name, track in tracks.items()
+        if (each := [*_blow_up(name, track, until), *_jump(name, track, until, usual)])
+    ]
     return sorted(
         found,
         key=lambda each: (tracks[each.tensor].role is not Role.PARAMETER, each.onset.step, -_peak(each.last)),
@@ -71,6 +81,37 @@ def _blow_up(name: str, track: Track, until: int | None) -> Iterator[BlowUp]:
     if _peak(points[-1]) >= growth * start:
         at = max(at for at, point in enumerate(points) if _peak(point) < _GROWTH_AT_ONSET * start)
         yield BlowUp(name, points[at], points[at + 1], points[-1])
+
+
+def _jump(name: str, track: Track, until: int | None, usual: float) -> Iterator[BlowUp]:
+    """From one checkpoint to the next, and for good. One that starts at zero may reach the `usual` size."""
+    points = list(takewhile(lambda point: until is None or point.step < until, track.points))
+    for before, after in pairwise(points) if track.role is Role.PARAMETER else ():
+        size, factor = max(_peak(before), usual), _JUMP if before.step > 1 else _JUMP_FROM_START
+        if _peak(after) >= factor * size and _peak(points[-1]) >= _GROWTH_AT_ONSET * size:
+            yield BlowUp(name, before, after, points[-1])
+
+
+def trouble(
+    first: NonFinite | None,
+    blown: Sequence[BlowUp],
+    spikes: Sequence[Spike],
+    scalars: Mapping[str, Series],
+    steps: Sequence[int],
+) -> Trouble | None:
+    """A spike that heals is none. Nor is an infinite gradient, which a loss scaler skips."""
+    logged = first_non_finite_scalar({tag: series for tag, series in scalars.items() if is_loss(tag)})
+    signs = [(each.step, each.step) for each in (first, logged, *(b.onset for b in blown)) if each]
+    # A step's loss is that of the weights before it, so the checkpoint of the step before is suspect too.
+    signs += [
+        (each.step, each.step - (each.step_before == each.step - 1))
+        for each in spikes
+        if each.healed_at is None and is_loss(each.tag)
+    ]
+    if not signs:
+        return None
+    spoiled = min(since for _, since in signs)
+    return Trouble(min(signs)[0], max((step for step in steps if step < spoiled), default=None))
 
 
 def _peak(point: Point) -> float:

@@ -67,6 +67,26 @@ class BlowUp(NamedTuple):
     last: Point
 
 
+class Spike(NamedTuple):
+    """A loss or a gradient norm that leapt far above its level."""
+
+    tag: str
+    step: int
+    level: float
+    peak: float
+    step_before: int
+    healed_at: int | None
+    """When it was back at its level."""
+
+
+class Trouble(NamedTuple):
+    """The first sign of lasting harm, in the weights or in the logs."""
+
+    step: int
+    last_good: int | None
+    """None where no checkpoint is earlier."""
+
+
 @dataclass(frozen=True, slots=True)
 class Timeline:
     folder: str
@@ -79,6 +99,8 @@ class Timeline:
     first_non_finite_scalar: NonFinite | None
     blow_ups: Sequence[BlowUp]
     """Before any NaN or Inf; the earliest first, and of those the largest."""
+    spikes: Sequence[Spike]
+    trouble: Trouble | None
     unchanged: Sequence[str]
     problems: Sequence[Problem]
     """Files that were left out, in whole or in part. Those that are warnings may only be unfinished."""
@@ -103,6 +125,12 @@ class Timeline:
                 {"tensor": each.tensor, "step": each.onset.step, "max_abs": each.last.max_abs}
                 for each in self.blow_ups
             ],
+            "spikes": [
+                {"tag": e.tag, "step": e.step, "level": e.level, "peak": e.peak, "healed_at": e.healed_at}
+                for e in self.spikes
+            ],
+            "went_wrong_at": self.trouble and self.trouble.step,
+            "last_good": self.trouble and self.trouble.last_good,
             "unchanged": self.unchanged,
             "problems": self.problems,
         }

@@ -11,12 +11,14 @@ from typing import NamedTuple
 from ckptscope.analysis.inspect.entries import entries_of, matching
 from ckptscope.analysis.inspect.scopes import natural_key
 from ckptscope.analysis.scan.scanner import Scanner
-from ckptscope.analysis.timeline.findings import blow_ups, first_non_finite, first_non_finite_scalar
+from ckptscope.analysis.timeline.findings import blow_ups, first_non_finite, first_non_finite_scalar, trouble
 from ckptscope.analysis.timeline.history import Point, Timeline, Track
 from ckptscope.analysis.timeline.measuring import measure_step
+from ckptscope.analysis.timeline.spikes import spikes
 from ckptscope.errors import CkptscopeError, FileChangedError, NotFoundError, UnsupportedError, quote_names
 from ckptscope.model import Kind, Model, Problem, Role
 from ckptscope.readers import open_model
+from ckptscope.readers.common.diagnose import problem_of
 from ckptscope.readers.locating.claim import Claim
 from ckptscope.readers.locating.training_run import Fingerprint, TrainingRun, fingerprint
 
@@ -139,7 +141,11 @@ class Watcher(AbstractContextManager["Watcher"]):
 
     def _measure(self, reading: _Reading, model: Model, earlier: Model | None, scanner: Scanner) -> None:
         entries = matching(entries_of(model, real=True), self._match)
-        entries = [each for each in entries if each.tensor.dtype.kind not in (Kind.STRING, Kind.OPAQUE)]
+        entries = [
+            each
+            for each in entries
+            if each.tensor.dtype.kind is not Kind.STRING and not each.tensor.dtype.is_state
+        ]
         for entry in entries:
             self._tracks[entry.tensor.name] = Track(entry.name, entry.role, entry.tensor.size, ())
         tensors = [entry.tensor for entry in entries]
@@ -153,7 +159,8 @@ class Watcher(AbstractContextManager["Watcher"]):
         if errors:
             message = f"{model.path}: left out {quote_names(errors)}, which cannot be read"
             hint = "`ckptscope check` of that checkpoint tells why."
-            reading.problems.append(Problem("damaged-file", message, hint, tuple(errors)))
+            kind = problem_of(next(iter(errors.values()))).kind
+            reading.problems.append(Problem(kind, message, hint, tuple(errors)))
 
     def _hold(self, newest: _Open | None) -> None:
         if self._held is not None:
@@ -173,7 +180,7 @@ class Watcher(AbstractContextManager["Watcher"]):
             for name, each in points.items()
             if each
         }
-        scalars = self._run.scalars()
+        scalars = self._run.logs.scalars()
         first = first_non_finite(tracks, steps)
         problems = [problem for each in self._readings.values() for problem in each.problems]
         if self._run.others:
@@ -181,6 +188,7 @@ class Watcher(AbstractContextManager["Watcher"]):
             problems.append(
                 Problem("other-series", message, "Name one to follow its series.", is_warning=True)
             )
+        blown, leaps = blow_ups(tracks, None if first is None else first.step), spikes(scalars)
         return Timeline(
             str(self._run.folder),
             {step: readings[step].path for step in steps},
@@ -188,9 +196,11 @@ class Watcher(AbstractContextManager["Watcher"]):
             tracks,
             first,
             first_non_finite_scalar(scalars),
-            blow_ups(tracks, None if first is None else first.step),
+            blown,
+            leaps,
+            trouble(first, blown, leaps, scalars, steps),
             [name for name, track in tracks.items() if track.is_unchanged],
-            [*problems, *self._run.problems],
+            [*problems, *self._run.logs.problems],
         )
 
     def close(self) -> None:

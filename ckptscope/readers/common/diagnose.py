@@ -15,6 +15,7 @@ from ckptscope.errors import (
     ChecksumError,
     CkptscopeError,
     CorruptFileError,
+    LimitError,
     NotFoundError,
     UnsupportedError,
     quote_names,
@@ -102,8 +103,14 @@ def explain(source: Source, error: CkptscopeError, expected_nbytes: int | None =
 
 def problem_of(error: CkptscopeError, tensors: Iterable[str] = ()) -> Problem:
     """An error as a problem of a model that opens all the same."""
-    kinds = {NotFoundError: "missing-file", AccessError: "unreadable-file", UnsupportedError: "unsupported"}
-    return Problem(kinds.get(type(error), "damaged-file"), error.summary, error.hint, tuple(tensors))
+    kinds = {
+        NotFoundError: "missing-file",
+        AccessError: "unreadable-file",
+        UnsupportedError: "unsupported",
+        LimitError: "unsupported",
+    }
+    kind = next((name for cause, name in kinds.items() if isinstance(error, cause)), "damaged-file")
+    return Problem(kind, error.summary, error.hint, tuple(tensors))
 
 
 def wrong_file_type(source: Source) -> Diagnosis | None:

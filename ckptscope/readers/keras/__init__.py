@@ -33,7 +33,7 @@ from ckptscope.readers.common.shards import read_if_holder
 from ckptscope.readers.common.text import parse_json_object, read_text
 from ckptscope.readers.common.zipped import sound_members
 from ckptscope.readers.keras.hdf5 import Listing, list_file, stated_size
-from ckptscope.readers.keras.naming import aliases_of, step_counter, usage_of
+from ckptscope.readers.keras.naming import NAME_LISTS, aliases_of, ordered_layers, step_counter, usage_of
 from ckptscope.readers.locating.signatures import HDF5_MAGIC
 from ckptscope.sources import Location, Source, Span
 from ckptscope.sources.checksum import Digest
@@ -148,6 +148,7 @@ def _read_hdf5(parts: list[_Part], stated: dict[str, Any]) -> Model:
     tensors = [tensor for part in parts for tensor in part.tensors]
     attributes = {path: found for part in parts for path, found in part.attributes.items() if found}
     stated = {key: text for key, text in attributes.get("", {}).items() if text is not None} | stated
+    stated = {key: value for key, value in stated.items() if not key.startswith(NAME_LISTS)}
     config = _json_of(stated.pop("model_config", None))
     aliases = aliases_of(tensors, attributes, config)
     usage = usage_of(tensors, aliases)
@@ -164,6 +165,7 @@ def _read_hdf5(parts: list[_Part], stated: dict[str, Any]) -> Model:
         TensorMap(tensors, aliases),
         usage,
         producer=f"Keras {version}" if version else None,
+        ordered_layers=ordered_layers(tensors, attributes),
         step=step,
         global_step=step,
         metadata=stated | ({"model_config": config} if config else {}),

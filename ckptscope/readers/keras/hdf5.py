@@ -17,6 +17,7 @@ from ckptscope.model.storage.base import Values
 from ckptscope.model.storage.strided import boxes
 from ckptscope.model.tensor import checked_shape
 from ckptscope.readers.keras.heaps import GuardedStream
+from ckptscope.readers.keras.naming import NAME_LISTS
 from ckptscope.readers.keras.strings import check_lengths, is_variable, stored_values
 from ckptscope.readers.locating.signatures import HDF5_MAGIC
 from ckptscope.sources import Source, Span
@@ -135,21 +136,25 @@ def _visit(
 
 
 def _texts(item: Any, source: Source) -> dict[str, str | None]:
-    """Every attribute, with its value if that is one string that is safe to read."""
+    """Every attribute, with its value if that is one string that is safe to read, or a list of names."""
     texts: dict[str, str | None] = {key: None for key in item.attrs if isinstance(key, str)}
     low, high = h5py.h5g.get_objinfo(item.id).objno
     stored = stored_values(source, low | high << 32) if texts else {}
     for key in texts:
         attribute = item.attrs.get_id(key)
         kind = attribute.get_type()
-        if attribute.shape != () or kind.get_class() != h5py.h5t.STRING:
+        is_list = key.startswith(NAME_LISTS) and len(attribute.shape or ()) == 1
+        is_list = is_list and attribute.shape[0] * kind.get_size() <= source.size
+        if (attribute.shape != () and not is_list) or kind.get_class() != h5py.h5t.STRING:
             continue
         if is_variable(kind):
             if attribute.name not in stored:
                 continue
             check_lengths(stored[attribute.name], kind, source)
-        value = item.attrs[key]
-        texts[key] = value.decode(errors="replace") if isinstance(value, bytes) else value
+        values = item.attrs[key] if is_list else [item.attrs[key]]
+        texts[key] = "\n".join(
+            each.decode(errors="replace") if isinstance(each, bytes) else each for each in values
+        )
     return texts
 
 

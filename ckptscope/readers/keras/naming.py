@@ -17,6 +17,8 @@ from ckptscope.model import Kind, Role, Tensor, Usage
 from ckptscope.readers.common.roles import guess_role
 
 _Attributes = Mapping[str, Mapping[str, Any]]
+NAME_LISTS = ("layer_names", "weight_names")
+"""Attributes of Keras 2. One that is long is cut into `layer_names0`, `layer_names1` and so on."""
 _KERNEL = {1: ("kernel",), 2: ("kernel", "bias")}
 _SEPARABLE = ("depthwise_kernel", "pointwise_kernel", "bias")
 _RECURRENT = ("kernel", "recurrent_kernel", "bias")
@@ -59,6 +61,24 @@ def aliases_of(tensors: list[Tensor], attributes: _Attributes, config: Any) -> d
         words = _variable_names(layer, names.get(layer, ""), variables)
         aliases |= {tensor.name: f"{scope}/{word}" for tensor, word in zip(variables, words, strict=True)}
     return aliases
+
+
+def ordered_layers(tensors: list[Tensor], attributes: _Attributes) -> tuple[tuple[str, ...], ...]:
+    """Keras 2's layers that have weights, in the order by which it loads them."""
+
+    def listed(group: str, key: str) -> list[str]:
+        found = attributes.get(group, {})
+        keys = sorted((each for each in found if each.startswith(key)), key=lambda each: (len(each), each))
+        names = (name for each in keys for name in (found[each] or "").splitlines())
+        return [f"{group}/{name}".removeprefix("/") for name in names]
+
+    top, stored = (
+        "model_weights" if "model_weights" in attributes else "",
+        {tensor.name for tensor in tensors},
+    )
+    groups = [*listed(top, NAME_LISTS[0]), f"{top}/top_level_model_weights".removeprefix("/")]
+    layers = tuple(filter(None, (tuple(listed(group, NAME_LISTS[1])) for group in groups)))
+    return layers if all(name in stored for layer in layers for name in layer) else ()
 
 
 def _stored_name(path: str, attributes: _Attributes) -> str | None:

@@ -1,12 +1,14 @@
 """A training run's folder: its checkpoints and its logged scalars, as they come and go."""
 
 import os
+import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 
 from ckptscope.errors import CkptscopeError, NotFoundError
-from ckptscope.model import Model, Problem
+from ckptscope.model import Model
 from ckptscope.readers.common.options import OpenOptions
 from ckptscope.readers.locating.claim import Claim
 from ckptscope.readers.locating.detect import format_by_name
@@ -15,10 +17,11 @@ from ckptscope.readers.locating.locate import AmbiguousModelError, locate, path_
 from ckptscope.readers.locating.numbered import NUMBERED, numbered_saves
 from ckptscope.readers.locating.search import format_of
 from ckptscope.readers.opening import open_model, read_claim
-from ckptscope.readers.tensorboard import EventFile, event_files
+from ckptscope.readers.training_logs import Logs
 from ckptscope.sources import Location, as_archive, location_of
 from ckptscope.sources.checksum import Crc
 
+_LIGHTNING_SAVES = "checkpoints"
 _FINGERPRINT_NBYTES = 1 << 16
 
 Fingerprint = tuple[tuple[int, int], ...]
@@ -38,10 +41,8 @@ class TrainingRun:
         self._member: Claim | None = None
         self.others: list[str] = []
         """The checkpoints of other series, as of the last call of `checkpoints`."""
-        self._files: dict[Location, EventFile] = {}
-        self._values: dict[tuple[str, str], dict[int, float]] = {}
-        self.problems: list[Problem] = []
-        """Those of the event files, as of the last call of `scalars`."""
+        is_inner = self.folder.name == _LIGHTNING_SAVES and (self.folder.parent / "hparams.yaml").is_file()
+        self.logs = Logs(self.folder.parent if is_inner else self.folder)
 
     def checkpoints(self) -> list[Claim]:
         """Those that are there now, by step.
@@ -50,7 +51,7 @@ class TrainingRun:
         """
         member = self._member = self._member or self._find_member()
         if member is None:
-            found = numbered_saves(Folder(self.folder))
+            found = next(filter(None, map(numbered_saves, _save_folders(self.folder))), [])
             series = next((each.series for each in found if each.name == self._name), "")
         else:
             found = format_of(member).saves_in(Folder(member.location.parent)) or [member]
@@ -73,29 +74,22 @@ class TrainingRun:
                 raise
         return next((each for each in found if each.series is not None), None)
 
-    def scalars(self) -> dict[str, list[tuple[int, float]]]:
-        """Each tag's steps and values. Only what is new is read, and the later record of a step wins."""
-        self.problems = []
-        for subfolder, location in event_files(self.folder):
-            file = self._files.setdefault(location, EventFile(location))
-            for tag, step, value in file.new_scalars():
-                self._values.setdefault((subfolder, tag), {})[step] = value
-            self.problems += file.problems
-        uses = Counter(tag for _, tag in self._values)
-        named: dict[str, list[tuple[int, float]]] = {}
-        for (subfolder, tag), values in self._values.items():
-            name = f"{subfolder}/{tag}" if subfolder and uses[tag] > 1 else tag
-            while name in named:  # The tag `eval/loss`, and the tag `loss` of the folder `eval`.
-                name = f"{subfolder or '.'}/{name}"
-            named[name] = sorted(values.items())
-        return named
-
     @staticmethod
     def open(checkpoint: Claim) -> Model:
         """Its tensors, without a graph that is in a file of its own."""
         if checkpoint.format == NUMBERED:
             return replace(open_model(checkpoint.path), step=checkpoint.step)
         return read_claim(checkpoint, OpenOptions(values_only=True))
+
+
+def _save_folders(top: Location) -> Iterator[Folder]:
+    """The folder, and then where Lightning saves: `lightning_logs/version_N/checkpoints`, for the last N."""
+    yield Folder(top)
+    for root in (top, top / "lightning_logs"):
+        names = Folder(root).names if root.is_dir() else []
+        versions = sorted((n for n in names if re.fullmatch(r"version_[0-9]+", n)), key=lambda n: (len(n), n))
+        places = (each / _LIGHTNING_SAVES for each in (root, *(root / name for name in versions[::-1])))
+        yield from (Folder(place) for place in places if names and place.is_dir())
 
 
 def _folder_if_archive(place: Location) -> Location:

@@ -1,4 +1,4 @@
-"""The verdict of ONNX's own checker, which is shown the model without its weights.
+"""Whether a graph is valid, told from the model without its weights.
 
 The reader has already compared each tensor's stored size with its shape, and found its external file.
 """
@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ckptscope.errors import LimitError
+from ckptscope.errors import LimitError, quote_names
 from ckptscope.model import Graph, Problem
-from ckptscope.model.nesting import check_calls
+from ckptscope.model.nesting import check_calls, scopes
 from ckptscope.readers.common.wire import LARGE_NBYTES, Outline, length_header
 from ckptscope.readers.onnx.external import all_tensors, is_external
 from ckptscope.readers.onnx.schema import DATA_FIELDS
@@ -25,33 +25,50 @@ _WITHHELD = "#withheld"
 _NEEDS_VALUES = "Cannot parse data from external tensors"
 _IS_TOO_OLD = "is higher than the checker's"
 _MAX_MESSAGE_LENGTH = 600
+_HINTS = {
+    "invalid-graph": "Export it again.",
+    "type-conflict": "A conversion to float16 often leaves a Cast or a constant in float32.",
+}
 
 
 def check(proto: ModelProto, outline: Outline, graph: Graph, path: str) -> list[Problem]:
-    """Its first objection, if it has one. That of its strict shape inference is only a warning."""
-    from onnx import checker, shape_inference
+    """A fault is what onnxruntime would refuse. What only ONNX's checker objects to is a warning."""
+    import onnx
 
-    serialized = without_weights(proto, outline)
-    failures = (checker.ValidationError, shape_inference.InferenceError, ValueError, RuntimeError)
-    try:
-        checker.check_model(serialized)
-    except failures as error:
-        if _NEEDS_VALUES in str(error) or _IS_TOO_OLD in str(error):
-            message = f"{path}: {NAME} cannot judge it: {_one_line(error)}"
-            return [Problem("unchecked-graph", message, is_warning=True)]
-        message = f"{path}: {NAME} rejects it: {_one_line(error)}"
-        return [Problem("invalid-graph", message, "Runtimes may refuse it too; export it again.")]
+    from ckptscope.readers.onnx.resolving import FAILURES, RefusalError, Resolver, repeated_node_name
+
     try:
         check_calls(graph.nodes, graph.functions)
-        checker.check_model(serialized, full_check=True)
     except LimitError as error:
         return [Problem("invalid-graph", f"{path}: {error.message}", error.hint)]
-    except failures as error:
-        # Inference does not take a sparse initializer for the dense tensor that runtimes make of it.
-        if _NEEDS_VALUES not in str(error) and "sparse_tensor" not in str(error):
-            message = f"{path}: {NAME} accepts it, but its types or shapes disagree: {_one_line(error)}"
-            return [Problem("type-conflict", message, is_warning=True)]
-    return []
+    serialized, objection = without_weights(proto, outline), ""
+    try:
+        onnx.checker.check_model(serialized, full_check=True)
+    except FAILURES as error:
+        objection = _one_line(error)
+    if _IS_TOO_OLD in objection:
+        return [Problem("unchecked-graph", f"{path}: {NAME} cannot judge it: {objection}")]
+    is_standard = all(not node.domain for scope in scopes(graph) for node in scope.graph.nodes)
+    if is_standard and not (objection or repeated_node_name(proto.graph)):
+        return []
+    resolver = Resolver(onnx.load_from_string(serialized))
+    try:
+        resolver.resolve()
+    except RefusalError as error:
+        message = f"{path}: onnxruntime would not load it: {_one_line(error)}"
+        return [Problem(error.kind, message, _HINTS[error.kind])]
+    problems = []
+    if resolver.unknown_ops:
+        names = quote_names(resolver.unknown_ops)
+        message = f"{path}: its ops {names} are not known here, and may need their own library"
+        problems.append(Problem("unchecked-graph", message))
+    # Inference does not take a sparse initializer for the dense tensor that runtimes make of it.
+    if objection and _NEEDS_VALUES not in objection and "sparse_tensor" not in objection:
+        message = f"{path}: {NAME} objects, though onnxruntime would not: {objection}"
+        problems.append(
+            Problem("nonstandard-graph", message, "Other runtimes may refuse it.", is_warning=True)
+        )
+    return problems
 
 
 def without_weights(original: ModelProto, outline: Outline) -> bytes:

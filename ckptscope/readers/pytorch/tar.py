@@ -10,6 +10,7 @@ strides and the offset, in eight bytes each.
 from __future__ import annotations
 
 import struct
+from collections.abc import Callable
 from typing import Any
 
 from ckptscope.errors import AGAIN, CorruptFileError
@@ -20,21 +21,23 @@ from ckptscope.sources import Source, Span
 from ckptscope.sources.archives.members import read_members
 
 _REBUILD = Global("torch._utils._rebuild_tensor")
+ReadPickle = Callable[[Source, int], Pickle]
 
 
-def read_tar(source: Source) -> tuple[Pickle, dict[str, Span]]:
+def read_tar(source: Source, read: ReadPickle = read_pickle) -> tuple[Pickle, dict[str, Span]]:
     """The object, as a later version would have pickled it, and the storages by key."""
     members = read_members(source, "tar", "")
     if not {"storages", "tensors", "pickle"} <= members.keys():
         raise CorruptFileError("lacks one of storages, tensors and pickle", where=source.path, hint=AGAIN)
     objects: dict[str, Any] = {}
-    spans = _read_storages(_Cursor(members["storages"]()), objects)
-    _read_tensors(_Cursor(members["tensors"]()), objects)
+    spans = _read_storages(_Cursor(members["storages"](), read), objects)
+    _read_tensors(_Cursor(members["tensors"](), read), objects)
     return read_pickle(source, members["pickle"]().offset, objects), spans
 
 
 class _Cursor:
-    def __init__(self, member: Span) -> None:
+    def __init__(self, member: Span, read: ReadPickle) -> None:
+        self._read = read
         self.source, self._at, self._end = member.source, member.offset, member.offset + member.nbytes
 
     def damaged(self) -> CorruptFileError:
@@ -50,7 +53,7 @@ class _Cursor:
         return struct.unpack(layout, self.take(struct.calcsize(layout)).read())
 
     def unpickle(self) -> Any:
-        pickle = read_pickle(self.source, self._at)
+        pickle = self._read(self.source, self._at)
         self.take(pickle.nbytes)
         return pickle.value
 

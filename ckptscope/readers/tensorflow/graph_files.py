@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
-from ckptscope.model import Model, Role, TensorMap, Usage
+from ckptscope.model import Checker, Model, Role, TensorMap, Usage
 from ckptscope.readers.common.options import OpenOptions
 from ckptscope.readers.common.roles import guess_usage
 from ckptscope.readers.locating.protobuf_signatures import GRAPH_DEF, SAVED_MODEL
 from ckptscope.readers.tensorflow.graph_def import build_graph
 from ckptscope.readers.tensorflow.graph_messages import load
+from ckptscope.readers.tensorflow.importing import objections
 from ckptscope.readers.tensorflow.meta_graph import MetaGraph
 from ckptscope.readers.tensorflow.schema import Message, text
 from ckptscope.readers.tensorflow.variables import Declarations
@@ -45,6 +47,7 @@ def read(location: Location, source: Source, options: OpenOptions) -> Model:
         producer=f"TensorFlow {version}" if version else None,
         # The loose ends of a cut graph are no second fault.
         problems=(*(file.problems or edge_problems), *parts.problems),
+        checker=None if file.problems else Checker("", partial(objections, graph, source.path)),
         notes=notes,
         sources=(source,),
     )

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from ckptscope.analysis.check.finding import Finding
+from ckptscope.analysis.check.pickles import Pickles
 from ckptscope.analysis.check.report import Health
 from ckptscope.render.layout.columns import columns, wrapped
 from ckptscope.render.layout.lines import Line, Piece, bad, dim, good, indented, sections, warn
 from ckptscope.render.layout.numbers import format_bytes
-from ckptscope.render.layout.text import as_flags, listed, plural, unchecked_phrase
+from ckptscope.render.layout.text import as_flags, joined, listed, plural, unchecked_phrase
 
 _FAULTS = (
     ("lost", "cannot be read", "cannot be read"),
@@ -20,8 +21,12 @@ _FAULTS = (
     ("negative-variance", "has a negative variance", "have a negative variance"),
 )
 """Each kind, with what to say of one tensor and of several."""
-_GRAPH_FAULTS = {
+_MODEL_FAULTS = {
+    "unsafe-pickle": "a pickle in it runs code or touches the system when loaded",
+    "empty": "its weights are empty",
+    "config": "its weights contradict its config",
     "invalid-graph": "its graph is invalid",
+    "type-conflict": "the types in its graph clash",
     "graph-mismatch": "its graph does not fit its tensors",
 }
 
@@ -35,7 +40,32 @@ def health_report(health: Health, width: int) -> Iterator[Line]:
         ),
         *(wrapped(sentence, width, dim) for sentence in _evidence(health)),
     )
-    return sections(head, _findings(faults, bad("problem:")), _findings(warnings, warn("warning:")))
+    return sections(
+        head,
+        _findings(faults, bad("problem:")),
+        _findings(warnings, warn("warning:")),
+        _not_checked(health),
+        _imports(health.pickles, width),
+    )
+
+
+def _not_checked(health: Health) -> Iterator[Line]:
+    """What neither a warning nor the verdict's sentence tells."""
+    told = {text for each in health.findings for text in (each.tensor, each.message)}
+    if health.is_damaged or len(health.not_checked) > 1:
+        left = (each for each in health.not_checked if told.isdisjoint(each))
+        for name, reason in left:
+            yield [warn("not checked:"), f" {name}: {reason}"]
+
+
+def _imports(pickles: Pickles, width: int) -> Iterator[Line]:
+    if not pickles.imports:
+        return
+    subject = "Its pickle names" if pickles.count == 1 else "Its pickles name"
+    yield from wrapped(f"{subject} {joined(pickles.imports)}.", width, dim)
+    if pickles.unknown:
+        unknown = f"{joined(pickles.unknown)} {'is' if len(pickles.unknown) == 1 else 'are'} not known here"
+        yield from wrapped(f"note: {unknown}, and could do anything when loaded.", width, warn)
 
 
 def _verdict(health: Health, faults: Sequence[Finding], warnings: Sequence[Finding]) -> str:
@@ -53,16 +83,16 @@ def _verdict(health: Health, faults: Sequence[Finding], warnings: Sequence[Findi
             facts.append(f"{subject} {one if count == 1 else several}")
     if count := sum(each.kind == "missing-variable" and each.tensor is not None for each in faults):
         facts.append(f"it lacks {count:,} of its graph's variables")
-    facts += (fact for kind, fact in _GRAPH_FAULTS.items() if any(each.kind == kind for each in faults))
+    facts += (fact for kind, fact in _MODEL_FAULTS.items() if any(each.kind == kind for each in faults))
     return f"{health.path} is not sound: {'; '.join(facts) or 'a file of it is missing or damaged'}."
 
 
 def _evidence(health: Health) -> Iterator[str]:
     """What was tested, and what could not be."""
     read = f"Read {plural(health.read, 'tensor')} ({format_bytes(health.nbytes)})"
-    if not health.tensors:
+    if not (health.tensors or health.not_checked):
         yield "There are no stored values to check."
-    elif health.read and health.verified == health.read:
+    if health.read and health.verified == health.read:
         yield f"{read} and verified {'its checksum' if health.read == 1 else 'their checksums'}."
     elif health.verified:
         yield f"{read}, of which {health.read - health.verified:,} have no checksum."

@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
-from ckptscope.analysis.check.restore.plan import Pair, Restoration
+from ckptscope.analysis.check.restore.misfits import Pair
+from ckptscope.analysis.check.restore.plan import Restoration
 from ckptscope.analysis.pairing.engine import Item, grouped
 from ckptscope.escaping import command_line, shell_word
 from ckptscope.model import Role
@@ -64,7 +65,7 @@ def _facts(plan: Restoration) -> Iterator[str]:
     weights = [pair for pair in plan.pairs if pair.wanted.role is Role.PARAMETER]
     total = len(weights) + sum(item.role is Role.PARAMETER for item in plan.missing)
     fitting = [pair for pair in weights if pair.wanted.name not in misfits]
-    renamed = [pair for pair in fitting if pair.stored.name != pair.wanted.name]
+    renamed = [pair for pair in fitting if pair.stored.name != pair.wanted.name and not plan.is_by_order]
     if total:
         match = (
             "every weight matches"
@@ -83,7 +84,9 @@ def _facts(plan: Restoration) -> Iterator[str]:
             yield f"{_counted([pair.wanted for pair in pairs])} {verb} another {what}"
     if plan.missing:
         yield f"{_counted(plan.missing)} {'are' if plan.missing[1:] else 'is'} absent"
-    if plan.unused:
+    if plan.refused:
+        yield f"{plan.loader.name} refuses the {plural(len(plan.refused), 'stored tensor')} left over"
+    elif plan.unused:
         yield f"{plural(len(plan.unused), 'stored tensor')} would go unused"
 
 
@@ -138,14 +141,32 @@ def _slot_lines(items: Sequence[Item]) -> Iterator[Line]:
 
 
 def _advice(plan: Restoration, width: int) -> Iterator[Line]:
-    if plan.rules:
-        words = plan.export_words
+    if words := plan.export_words():
         guesses = ", guesses included" if any(pair.doubt for pair in plan.renamed) else ""
-        yield f"This writes a copy with the graph's names{guesses}:"
-        yield f"  {command_line(*words[:4])} \\"
-        for at, rule in enumerate(plan.rules, 1):
-            yield f"    --rename {shell_word(rule)}" + (" \\" if at < len(plan.rules) else "")
-    if left := len(plan.missing) + len(plan.shape_mismatches) + len(plan.dtype_mismatches):
+        what = f"with the graph's names{guesses}" if plan.rules else "without what is left over"
+        yield from _command(f"This writes a copy {what}:", words)
+    for first in plan.grown[:1]:
+        stored, wanted = first.resizing or (0, 0)
+        fact = f"{first.wanted.name} has grown from {stored:,} to {wanted:,} rows, as when tokens are added."
+        yield from wrapped(f"{fact} Restore it at the old size, and resize it afterwards.", width)
+    for first in sorted(plan.new_head, key=lambda pair: -len(pair.wanted.shape or ()))[:1]:
+        stored, wanted = first.resizing or (0, 0)
+        fact = f"{first.wanted.name} is in a new head, with {wanted:,} outputs where {stored:,} are stored."
+        yield from wrapped(fact, width)
+    if headless := plan.export_words(without_head=True):
+        yield from _command("This writes a copy without the head:", headless)
+    if left := len(plan.missing) + len(plan.shape_mismatches) + len(plan.dtype_mismatches) - len(plan.grown):
         which = "that variable" if left == 1 else f"the {left:,} that are missing or do not fit"
-        advice = f"{'Then leave' if plan.rules else 'Leave'} {which} out of the restore, and initialize"
-        yield from wrapped(f"{advice} {'it' if left == 1 else 'them'} instead.", width)
+        advice = (
+            f"{'Then leave' if words or headless else 'Leave'} {which} out of the restore, and initialize"
+        )
+        how = f", with {plan.loader.partial}" if plan.loader.partial else ""
+        yield from wrapped(f"{advice} {'it' if left == 1 else 'them'} instead{how}.", width)
+
+
+def _command(lead: str, words: Sequence[str]) -> Iterator[Line]:
+    options = [
+        f"    {flag} {shell_word(value)}" for flag, value in zip(words[4::2], words[5::2], strict=True)
+    ]
+    *lines, last = f"  {command_line(*words[:4])}", *options
+    yield from (lead, *(f"{line} \\" for line in lines), last)

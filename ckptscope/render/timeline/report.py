@@ -23,6 +23,7 @@ _PLOT_HEIGHT = 6
 _PLOT_WIDTH = 110
 _MAX_PLOTS = 4
 _MAX_ROWS = 40
+_MAX_SPIKES = 3
 _TREND_WIDTHS = (16, 10, 7, 0)
 _ROWS_PER_PLOT = _PLOT_HEIGHT + 3
 _OTHER_ROWS = 5
@@ -54,16 +55,21 @@ def conclusion(timeline: Timeline, width: int) -> Iterator[Line]:
     first, logged = timeline.first_non_finite, timeline.first_non_finite_scalar
     alarms = []
     if first is not None:
-        alarms += _first_in_tensors(timeline, first)
+        alarms.append(_first_in_tensors(timeline, first))
     if timeline.blow_ups:
         alarms.append(_blow_up(timeline))
     if logged is not None:
         what = "NaN" if logged.has_nan else "Inf"
         tags = joined(logged.names) if len(logged.names) <= 3 else listed(logged.names, 3)
         alarms.append(f"The logged {tags} first read {what} at step {logged.step}.")
+    alarms += _spikes(timeline)
+    if timeline.trouble and timeline.checkpoints:
+        step, last = timeline.trouble
+        named = f"The last good checkpoint is {timeline.checkpoints[last]}." if last is not None else ""
+        alarms.insert(1, named or f"No checkpoint is from before step {step}, when it went wrong.")
     frozen = _never_changed(timeline)
     for at, sentence in enumerate([*alarms, *frozen]):
-        yield from wrapped(sentence, width, str if at else bad if first or logged else warn)
+        yield from wrapped(sentence, width, str if at else bad if timeline.trouble or logged else warn)
     if first is None and timeline.tensors:
         tensors, checkpoints = (
             plural(len(timeline.tensors), "tensor"),
@@ -74,27 +80,35 @@ def conclusion(timeline: Timeline, width: int) -> Iterator[Line]:
             yield good("No weight blew up or stood still.")
         yield from wrapped(f"{all_finite}.", width, str if alarms or frozen else good)
     elif not alarms and timeline.scalars:
-        yield good("No logged scalar turned NaN or Inf.")
+        yield good("No logged scalar leapt, or turned NaN or Inf.")
     elif not (timeline.checkpoints or timeline.scalars):
         yield "Nothing has been saved or logged yet."
 
 
-def _first_in_tensors(timeline: Timeline, first: NonFinite) -> list[str]:
+def _first_in_tensors(timeline: Timeline, first: NonFinite) -> str:
     by_role = sorted(first.names, key=lambda name: timeline.tensors[name].role is not Role.PARAMETER)
     what, names = "NaN" if first.has_nan else "Inf", _names(timeline, by_role)
     if first.last_finite_step is None:
-        return [f"{what} is already in the earliest checkpoint, step {first.step}, in {names}."]
-    return [
-        f"{what} first appears at step {first.step}, in {names}.",
-        f"The last finite checkpoint is {timeline.checkpoints[first.last_finite_step]}.",
-    ]
+        return f"{what} is already in the earliest checkpoint, step {first.step}, in {names}."
+    return f"{what} first appears at step {first.step}, in {names}."
+
+
+def _spikes(timeline: Timeline) -> Iterator[str]:
+    """The lasting ones first."""
+    found = sorted(timeline.spikes, key=lambda each: each.healed_at is not None)
+    for tag, step, level, peak, _, healed_at in found[:_MAX_SPIKES]:
+        leap = f"The logged {tag} leapt at step {step}, from about {format_number(level, 3)}"
+        end = "did not come back" if healed_at is None else f"was back by step {healed_at}"
+        yield f"{leap} to as much as {format_number(peak, 3)}, and {end}."
+    if found[_MAX_SPIKES:]:
+        yield f"--json lists {plural(len(found) - _MAX_SPIKES, 'more spike')}."
 
 
 def _blow_up(timeline: Timeline) -> str:
     worst, *others = timeline.blow_ups
     points = dict.fromkeys((worst.before, worst.onset, worst.last))
     course = ", then ".join(f"{format_number(point.max_abs, 3)} at step {point.step}" for point in points)
-    lead = "Before that, " if timeline.first_non_finite else ""
+    lead = "Before the NaN or Inf, " if timeline.first_non_finite else ""
     also = f" So did {_names(timeline, [each.tensor for each in others])}." if others else ""
     return f"{lead}{timeline.tensors[worst.tensor].name} blew up: its largest magnitude was {course}.{also}"
 

@@ -77,7 +77,7 @@ class TimelineView(View):
 
         def read_run(task: Task) -> tuple[list[str], Mapping[str, Series], list[TimelineRow]]:
             run = TrainingRun(model.path)
-            paths, scalars = [each.path for each in run.checkpoints()], run.scalars()
+            paths, scalars = [each.path for each in run.checkpoints()], run.logs.scalars()
             if len(paths) < 2 and not scalars:
                 raise NotFoundError("There is no other checkpoint beside it, and no logged scalar.")
             return paths, scalars, _rows(model, scalars)

@@ -146,7 +146,7 @@ def test_the_onnx_checker_judges_without_the_weights(tmp_path, saving):
 
 def test_shapes_that_disagree_are_a_warning(tmp_path):
     health = onnx_health(tmp_path, [helper.make_node("Relu", ["x"], ["y"])], {}, output_shape=(2, 7))
-    assert health.passes and found(health) == [("type-conflict", None)]
+    assert health.passes and found(health) == [("nonstandard-graph", None)]
 
 
 def test_constant_nodes_and_nameless_variances_are_checked(tmp_path):

@@ -51,4 +51,4 @@ def test_a_run_in_an_archive_is_read_from_inside_it(tmp_path):
     assert [each.step for each in TrainingRun(numbered).checkpoints()] == [1, 2]
     logged = TrainingRun(shutil.make_archive(tmp_path / "run", "gztar", FIXTURES, "diverged-run"))
     assert [each.step for each in logged.checkpoints()] == expected("diverged-run")["steps"]
-    assert set(logged.scalars()) == set(expected("diverged-run")["scalars"])
+    assert set(logged.logs.scalars()) == set(expected("diverged-run")["scalars"])

@@ -42,7 +42,8 @@ def test_blocks_slices_and_pickled_copies_agree_with_the_whole(case):
 @pytest.mark.parametrize("case", [case for case in CASES if "parameters" in expected(case)])
 def test_real_parameters_are_counted_and_a_sound_model_passes(case, capsys):
     assert run_json(capsys, "inspect", path_of(case))["parameters"] == expected(case)["parameters"]
-    assert ckptscope.check(path_of(case))["verdict"] == "pass"
+    carries_code = case.endswith("-fx")
+    assert ckptscope.check(path_of(case))["verdict"] == ("unknown" if carries_code else "pass")
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if "tensors" in expected(case)])
