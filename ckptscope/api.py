@@ -55,6 +55,7 @@ def diff(
     pair: Literal["name", "auto"] = "name",
     rtol: float = 0.0,
     atol: float = 0.0,
+    faithful: bool = False,
     jobs: int | None = None,
     scheduler: str | None = None,
     graph: Path | None = None,
@@ -65,9 +66,16 @@ def diff(
     from ckptscope.analysis.diff.weights import diff_weights
 
     check_arguments({"pair": pair}, match=match, rtol=rtol, atol=atol, jobs=jobs, scheduler=scheduler)
+    check_arguments(faithful=faithful)
     with _opened([a, b], graph, follow_links, adapter) as models, open_scanner(jobs, scheduler) as scanner:
         report = diff_weights(
-            *models, match=_listed(match), pairing=pair, rtol=rtol or 0, atol=atol or 0, scanner=scanner
+            *models,
+            match=_listed(match),
+            pairing=pair,
+            rtol=rtol or 0,
+            atol=atol or 0,
+            faithful=faithful,
+            scanner=scanner,
         )
         return cast(results.DiffResult, plain_data(report.json()))
 

@@ -67,7 +67,9 @@ class Compared(TypedDict):
 
 
 class WeightPair(Compared):
+    faithful: bool
     status: str
+    change: str | None
     paired_by: str
     expected_permutation: list[int] | None
     dtypes: list[str]
@@ -76,6 +78,10 @@ class WeightPair(Compared):
 
 class DiffResult(Judged):
     equal: bool
+    faithful: bool
+    worst: dict[str, Any] | None
+    settings: list[dict[str, Any]]
+    paired: Literal["name", "auto"]
     pairs: list[WeightPair]
     only_a: list[str]
     only_b: list[str]

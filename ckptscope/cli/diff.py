@@ -16,7 +16,7 @@ from ckptscope.cli.options import (
     MatchOption,
     SchedulerOption,
 )
-from ckptscope.cli.output import exit_with, is_terminal, output_width, print_json, print_lines
+from ckptscope.cli.output import exit_with, is_terminal, note, output_width, print_json, print_lines
 from ckptscope.cli.progress import progress_bar, scanning
 from ckptscope.cli.run_options import (
     DeviceOption,
@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 EXAMPLES = (
     "ckptscope diff model.ckpt-1000 model.ckpt-2000",
     "ckptscope diff model.ckpt model.safetensors --pair auto",
+    "ckptscope diff hf-folder model-Q4_K_M.gguf --faithful",
     "ckptscope diff model.ckpt model.onnx --run --random-inputs",
 )
 
@@ -55,6 +56,13 @@ def diff(
             "--pair", metavar="name|auto", help="With auto, pair by content too, through transposes."
         ),
     ] = "name",
+    faithful: Annotated[
+        bool, typer.Option("--faithful", help="Accept what layout, rounding or quantization explains.")
+    ] = False,
+    top: Annotated[
+        int | None, typer.Option("--top", metavar="N", min=1, help="List only the N largest differences.")
+    ] = None,
+    show_all: Annotated[bool, typer.Option("--all", help="List every pair, by scope.")] = False,
     run: Annotated[
         bool, typer.Option("--run", help="Run both, and find the first layer whose output differs.")
     ] = False,
@@ -96,6 +104,8 @@ def diff(
     """Compare two models' weights and graphs or, with --run, what they compute."""
     if not run and (fetch or feed or feeds or random_inputs or dim or signature):
         raise UsageError("inputs and fetches are for comparing runs", hint="Add --run.")
+    if run and (faithful or top):
+        raise UsageError("--faithful and --top are for comparing weights", hint="Leave out --run.")
     if run and match:
         raise UsageError("--match chooses weights, not activations", hint="With --run, use --fetch.")
     if interactive and (run or as_json):
@@ -143,9 +153,13 @@ def diff(
                     pairing=pair,
                     rtol=rtol or 0,
                     atol=atol or 0,
+                    faithful=faithful,
                     scanner=scanner,
                 )
-            lines = partial(diff_lines, result, output_width(), is_fitted=is_terminal())
+            note(*result.notes)
+            lines = partial(
+                diff_lines, result, output_width(), is_fitted=is_terminal(), top=top, show_all=show_all
+            )
         print_json(result.json()) if as_json else print_lines(lines())
     exit_with(result.verdict)
 

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import re
+
 from ckptscope.model import Dialect, Family, Node, NodeRole, OpFacts
 from ckptscope.model.facts import op
 
 _QUANTIZED = "data scale zero_point "
 _QUANTIZED_PAIR = "data scale zero_point kernel scale zero_point"
+_RECURRENT = op(Family.RECURRENT, "data kernel recurrent bias")
+_QUANTIZED_OP = r"(?:QLinear|DynamicQuantize|Q(?=[A-Z][a-z]))?(\w+?)(?:Integer|BlockQuantized)?"
+_IMPLIED = {"channels_last": 0, "auto_pad": "NOTSET", "group": 1}
 _TABLE = {
     "Constant": op(Family.CONSTANT),
     "Identity": op(Family.IDENTITY),
     "Cast": op(Family.CAST),
     "(com.microsoft.)?DequantizeLinear": op(Family.DEQUANTIZE, "data scale zero_point"),
-    "(com.microsoft.)?QuantizeLinear": op(Family.OTHER, "data scale zero_point"),
+    "(com.microsoft.)?(Dynamic)?QuantizeLinear": op(Family.QUANTIZE, "data scale zero_point"),
     "If": op(Family.BRANCH),
     "Loop|Scan|SequenceMap": op(Family.LOOP),
     "Reshape": op(Family.RESHAPE, "data shape"),
@@ -51,6 +56,9 @@ _TABLE = {
     "ConvInteger": op(Family.CONV, "data kernel zero_point zero_point", "ni*", "oi*"),
     "(com.microsoft.)?QLinearConv": op(Family.CONV, f"{_QUANTIZED_PAIR} scale zero_point bias"),
     "com.microsoft.FusedConv": op(Family.CONV),
+    "(com.microsoft.DynamicQuantize)?LSTM": _RECURRENT._replace(gates="iofc"),
+    "GRU": _RECURRENT._replace(gates="zrn"),
+    "RNN": _RECURRENT._replace(gates="h"),
     ".*Pool": op(Family.POOL),
     "Resize|Upsample": op(Family.RESIZE, "data setting setting setting"),
     "BatchNormalization": op(Family.NORM, "data gamma beta mean variance"),
@@ -97,6 +105,16 @@ class _Onnx(Dialect):
             case Family.NORM:
                 return facts._replace(epsilon=stated.get("epsilon", 1e-5))
         return facts
+
+    def unquantized(self, node: Node) -> Node:
+        family = self.op_facts(node.op, node.domain).family
+        if family is Family.MATMUL and node.op != "Einsum":
+            return Node(node.name, "MatMul")
+        found = re.fullmatch(_QUANTIZED_OP, node.op)
+        if family in (Family.QUANTIZE, Family.DEQUANTIZE) or not found:
+            return node
+        stated = {k: v for k, v in node.attributes.items() if _IMPLIED.get(k) != v and k != "opset"}
+        return Node(node.name, found[1], attributes=stated, domain=node.domain if found[1] == node.op else "")
 
 
 ONNX: Dialect = _Onnx("onnx")

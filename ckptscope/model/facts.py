@@ -21,6 +21,7 @@ class Family(StrEnum):
     READ = auto()
     """It gives a variable's values."""
     CAST = auto()
+    QUANTIZE = auto()
     DEQUANTIZE = auto()
     SWITCH = auto()
     ENTER = auto()
@@ -49,6 +50,7 @@ class Family(StrEnum):
     """It takes each element from one of two inputs, by a condition."""
     MATMUL = auto()
     CONV = auto()
+    RECURRENT = auto()
     POOL = auto()
     RESIZE = auto()
     NORM = auto()
@@ -97,7 +99,8 @@ class NodeRole(StrEnum):
 class OpFacts(NamedTuple):
     family: Family = Family.OTHER
     operands: tuple[str, ...] = ()
-    """What each input is: `data`, `kernel`, `bias`; a normalization's `gamma`, `beta`, `mean` and
+    """What each input is: `data`, `kernel`, `recurrent`, `bias`; a normalization's
+    `gamma`, `beta`, `mean` and
     `variance`; quantization's `scale` and `zero_point`; `indices`, `keys`, `axis`, `depth`, `shape`,
     `permutation`, `rate`; or `setting` for any other that configures the op and is not learned."""
     forwards: int | None = None
@@ -114,6 +117,8 @@ class OpFacts(NamedTuple):
     permutation: tuple[int, ...] | None = None
     """Of a transpose, unless an operand gives it. With neither, the axes are reversed."""
     epsilon: float = 0.0
+    gates: str = ""
+    """Of a recurrent op, a letter each in its order: `ifco` in an LSTM, `rzn` in a GRU."""
 
     def operand(self, position: int) -> str:
         return self.operands[position] if position < len(self.operands) else ""

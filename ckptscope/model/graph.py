@@ -63,6 +63,14 @@ class Dialect(str):
         """With what the node's attributes say."""
         return self.op_facts(node.op, node.domain)
 
+    def unquantized(self, node: Node) -> Node:
+        """The node that a quantizer would have replaced by this one, with the settings that the two share."""
+        return node
+
+    def only_clips(self, op: str) -> bool:
+        """Whether the range of a quantized value can do this activation's work."""
+        return op.lower() in ("relu", "relu6", "clip")
+
     def roles(self, graph: Graph) -> Sequence[NodeRole]:
         """For each node."""
         return [self.op_facts(node.op, node.domain).role for node in graph.nodes]

@@ -242,7 +242,16 @@ class Tensor:
             MissingStorage(CorruptFileError(fault, where=f"tensor {self.name!r}"))
             if fault
             else QuantizedStorage(
-                self.storage, self.name, shape, block, by_scale, by_zero, by_offset, table, by_group
+                self.storage,
+                self.name,
+                self.dtype,
+                shape,
+                block,
+                by_scale,
+                by_zero,
+                by_offset,
+                table,
+                by_group,
             )
         )
         return Tensor(self.name, DTYPES["float32"], self.shape, storage)

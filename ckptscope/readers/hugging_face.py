@@ -104,6 +104,9 @@ def with_config(model: Model, file: Location) -> Model:
     config, is_usual = file.parent / CONFIG, re.fullmatch(_WEIGHTS, file.name)
     if is_usual and model.step is None and (save := re.fullmatch(_TRAINER_SAVE, file.parent.name)):
         model = replace(model, step=int(save[1]))
+    if file.name in ADAPTER_FILES:
+        with suppress(CkptscopeError):  # Applying the adapter reports a config that is missing or damaged.
+            return replace(model, config=read_settings(file.parent / ADAPTER_CONFIG))
     may_be_named = not file.is_remote and ".safetensors" in file.name
     if not (is_usual or may_be_named) or file.name in ADAPTER_FILES or not config.is_file():
         return model

@@ -130,7 +130,7 @@ class _Shards(_Safetensors):
             model, self.tensors, is_dequantized=self.is_dequantized, is_cast=self.is_cast
         )
         return {
-            **({CONFIG: config} if config else {}),
+            **({CONFIG: config} if config and "peft_type" not in model.config else {}),
             **(shards.companions_of(model.config_file) if model.config_file else {}),
             f"{self._stem}.safetensors.index.json": shards.index_of(self._shards),
         }

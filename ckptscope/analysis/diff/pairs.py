@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
+from ckptscope.analysis.diff.noise import Rounding, is_computed, noise_of, rounding_of
 from ckptscope.analysis.inspect.entries import Entry
 from ckptscope.analysis.pairing.axes import (
     Permutation,
@@ -15,6 +16,7 @@ from ckptscope.analysis.pairing.axes import (
     identity,
     moved_axes,
     permuted,
+    squeezed,
     ways_to,
 )
 from ckptscope.analysis.pairing.engine import Evidence, Match
@@ -22,11 +24,18 @@ from ckptscope.analysis.pairing.nearest import sample_distances
 from ckptscope.analysis.pairing.side import Weights
 from ckptscope.analysis.scan.scanner import Job, Scanner
 from ckptscope.analysis.stats.distance import Distance, DistanceReducer, distance_json
+from ckptscope.analysis.stats.moments import square_root
 from ckptscope.errors import CkptscopeError
 
 _MAX_WAYS = 4
 """That are measured in full, where samples cannot tell them apart."""
 _CLEARLY_CLOSER = 0.6
+_ARITHMETIC = 1e-5
+"""The relative L2 error of a few steps in float32."""
+_ADAPTED_ATOL = 1e-7
+_PART_SLACK = 3
+_MAX_SHARE = 0.9
+"""Of its norm. A weight that is further off is lost, however coarse its scales are."""
 _REORDERED_DISTANCE = 1e-3
 """Closer values may share a fingerprint only because it is taken in float32."""
 
@@ -47,8 +56,12 @@ class Status(StrEnum):
     RESCALED = "rescaled"
     """The same integers, but they are quantized with other scales or zero points."""
     CHANGED = "changed"
+    QUANTIZED = "quantized"
+    """It is no further from the other than its scheme explains."""
     ROUNDED = "rounded"
     """One side is the other, cast to a narrower type."""
+    ADJUSTED = "adjusted"
+    """It is equal but for a factor or a layer norm that was folded in, or an offset that its format requires."""
     FOLDED = "folded"
     """One side is the other with the batch normalization after it folded in, and so is their bias."""
     CLOSE = "close"
@@ -57,6 +70,7 @@ class Status(StrEnum):
 
 
 ALIKE = (Status.IDENTICAL, Status.CLOSE, Status.FOLDED)
+FAITHFUL = (*ALIKE, Status.ADJUSTED, Status.ROUNDED, Status.QUANTIZED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +87,16 @@ class Pair:
     used_by: str | None = None
     """The node of `b` for which it is transposed or misplaced; None where other matrices set the rule."""
     error: CkptscopeError | None = None
+    change: str = ""
+    """What was done to one side before it was compared."""
+
+    @property
+    def faithful(self) -> bool:
+        return self.status in FAITHFUL
+
+    @property
+    def rel_l2(self) -> float | None:
+        return self.distance and self.distance.rel_l2
 
     @property
     def equal(self) -> bool:
@@ -84,7 +108,9 @@ class Pair:
             "a": ours.name,
             "b": theirs.name,
             "equal": self.equal,
+            "faithful": self.faithful,
             "status": self.status,
+            "change": self.change or None,
             "paired_by": self.by,
             **distance_json(self.distance),
             "permutation": self.permutation,
@@ -101,7 +127,10 @@ def measure_pairs(
     """A pair for each match. Transposes are tried for the tensors that have sketches."""
     ways = [_ways_to_try(a, b, match) for match in matches]
     jobs = [
-        Job(reducer, aligned(a.entries[match.a].tensor, b.entries[match.b].tensor, way))
+        Job(
+            replace(reducer, rounding=_rounding(a, b, match)),
+            aligned(a.entries[match.a].tensor, b.entries[match.b].tensor, way),
+        )
         for match, tried in zip(matches, ways, strict=True)
         for way in tried
     ]
@@ -109,21 +138,84 @@ def measure_pairs(
     pairs = []
     for match, tried in zip(matches, ways, strict=True):
         outcomes = {way: next(results) for way in tried}
-        pair = Pair(a.entries[match.a], b.entries[match.b], match.by, Status.SHAPE)
+        texts = (side.changes[key].text for side, key in ((a, match.a), (b, match.b)) if key in side.changes)
+        change = max(texts, key=len, default="")
+        pair = Pair(a.entries[match.a], b.entries[match.b], match.by, Status.SHAPE, change=change)
         if error := next((each for each in outcomes.values() if isinstance(each, CkptscopeError)), None):
             pair = replace(pair, status=Status.UNREADABLE, error=error)
         elif distances := {way: each for way, each in outcomes.items() if isinstance(each, Distance)}:
             pair = _judged(a, b, pair, distances)
-        pairs.append(replace(pair, status=Status.RESCALED) if _is_rescaled(pair, scanner) else pair)
+        if pair.distance is not None:
+            pair = replace(pair, status=_explained(a, b, pair, pair.distance, scanner))
+        if match.doubt and pair.faithful:
+            pair = replace(pair, status=Status.MISPLACED, change=match.doubt)
+        pairs.append(pair)
     return pairs
+
+
+def _rounding(a: Weights, b: Weights, match: Match) -> Rounding | None:
+    """Values of one type differ by no rounding, unless an adapter's update was added to them."""
+    x, y = a.source(match.a), b.source(match.b)
+    if x.tensor.dtype == y.tensor.dtype and not (is_computed(x) or is_computed(y)):
+        return None
+    ours, theirs = rounding_of(x.tensor.dtype), rounding_of(y.tensor.dtype)
+    if not (ours.rtol and theirs.rtol):
+        return None
+    # The update is added in float32, and the sum may be far smaller than its terms.
+    return Rounding(
+        max(ours.rtol, theirs.rtol),
+        max(ours.atol, theirs.atol, _ADAPTED_ATOL * (is_computed(x) or is_computed(y))),
+    )
+
+
+def _explained(a: Weights, b: Weights, pair: Pair, distance: Distance, scanner: Scanner) -> Status:
+    """The status, once arithmetic, rounding and quantization are allowed for."""
+    keys = ((a, pair.a.tensor.name), (b, pair.b.tensor.name))
+    changes = [side.changes[key] for side, key in keys if key in side.changes]
+    terms = [each.terms for each in changes if each.terms is not None]
+    is_lossless = all(each.is_lossless for each in changes)
+    if pair.equal:
+        is_folded = bool(terms) and not pair.change.startswith("gate")
+        return Status.ADJUSTED if not is_lossless else Status.FOLDED if is_folded else pair.status
+    if pair.status is not Status.CHANGED or distance.became_finite or distance.l2 is None:
+        return pair.status
+    if not changes and _is_rescaled(pair, scanner):
+        return Status.RESCALED
+    sources = [side.source(key) for side, key in keys]
+    norm = square_root(min(distance.squares_a, distance.squares_b))
+    size, root = max([norm, *terms]), math.sqrt(distance.count)
+    if terms and distance.l2 <= _ARITHMETIC * size:
+        return Status.FOLDED if is_lossless else Status.ADJUSTED
+    roundings = [rounding_of(each.tensor.dtype) for each in sources]
+    allowed = _ARITHMETIC * size + sum(each.rtol / 2 * size + each.atol * root for each in roundings)
+    if (terms or not is_lossless) and distance.l2 <= allowed:
+        return Status.ROUNDED
+    try:
+        noises = {each.tensor: noise for each in sources if (noise := noise_of(each, scanner))}
+    except CkptscopeError:
+        return pair.status
+    for whole, noise in noises.items():
+        # The scales of a part may be larger than those of the whole are on average.
+        allowed += noise.relative * norm + noise.rms * root * min(
+            math.sqrt(whole.size / distance.count), _PART_SLACK
+        )
+    is_lost = distance.l2 > _MAX_SHARE * norm and all(
+        0 < (e.scheme.bits if e.scheme else 1) < 16 for e in sources
+    )
+    is_within = distance.l2 <= allowed and distance.largest <= allowed / root + sum(
+        n.largest for n in noises.values()
+    )
+    return Status.QUANTIZED if noises and is_within and not is_lost else pair.status
 
 
 def _ways_to_try(a: Weights, b: Weights, match: Match) -> list[Permutation]:
     """The likeliest first."""
     x, y = a.entries[match.a].tensor, b.entries[match.b].tensor
-    if not (a.sketches or b.sketches):
+    if not (a.sketches or b.sketches or match.a in a.taken):
         return [identity(x.ndim)] if x.shape == y.shape else []
     ways = list(ways_to(x.shape, y.shape))
+    if match.by == "rename" and match.a in a.taken:  # The format says how it must lie.
+        return ways[:1] if squeezed(x.shape) == squeezed(y.shape) else []
     if len(ways) < 2 or match.a not in a.sketches or match.b not in b.sketches:
         return ways[:1]
     if expected := _expected_way(a, b, match.a, match.b):

@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from functools import reduce
+from operator import or_
 
 from ckptscope.analysis.diff.pairs import Pair, Status
 from ckptscope.analysis.pairing.axes import Dims, Permutation, shape_class, squeezed
+from ckptscope.analysis.pairing.names import parse_name
 from ckptscope.analysis.pairing.side import Weights
-from ckptscope.model import Family
-from ckptscope.model.walk import prune
+from ckptscope.model import Family, Graph
+from ckptscope.model.walk import EdgeIndex, in_order
 
-_MAX_CANDIDATES = 256
-"""Each costs a walk of both graphs."""
+_MAX_TRACED = 50_000
+"""Nodes that read weights. Each node keeps a bit for each of them."""
+_MAX_DEPTH = 8
 
 
 def with_misplacements(a: Weights, b: Weights, pairs: Sequence[Pair]) -> list[Pair]:
     flagged = dict(_inconsistent_layouts(a, b, pairs)) | dict(_swapped(a, b, pairs))
+    flagged |= dict(_in_each_others_layers(a, b, pairs))
     return [flagged.get(at, pair) for at, pair in enumerate(pairs)]
 
 
 def _matches_informatively(a: Weights, pair: Pair) -> bool:
     sketch = a.sketches.get(pair.a.tensor.name)
-    return sketch is not None and not sketch.is_flat and (pair.equal or pair.status is Status.ROUNDED)
+    return sketch is not None and not sketch.is_flat and pair.faithful
 
 
 def _inconsistent_layouts(a: Weights, b: Weights, pairs: Sequence[Pair]) -> Iterator[tuple[int, Pair]]:
@@ -47,11 +52,12 @@ def _inconsistent_layouts(a: Weights, b: Weights, pairs: Sequence[Pair]) -> Iter
 
 
 def _swapped(a: Weights, b: Weights, pairs: Sequence[Pair]) -> Iterator[tuple[int, Pair]]:
-    for one, other in islice(_out_of_order(a, b, pairs), _MAX_CANDIDATES):
+    ours, theirs = _Ancestry(a), _Ancestry(b)
+    for one, other in _out_of_order(a, b, pairs):
         x, y = pairs[one], pairs[other]
         order_a, order_b = (
-            _order(a, x.a.tensor.name, y.a.tensor.name),
-            _order(b, x.b.tensor.name, y.b.tensor.name),
+            ours.order(x.a.tensor.name, y.a.tensor.name),
+            theirs.order(x.b.tensor.name, y.b.tensor.name),
         )
         if order_a is not None and order_b == (order_a[0], -order_a[1]) and (use := b.use(x.b.tensor.name)):
             yield one, replace(x, status=Status.MISPLACED, used_by=use.node.name)
@@ -69,19 +75,67 @@ def _out_of_order(a: Weights, b: Weights, pairs: Sequence[Pair]) -> Iterator[tup
         yield from ((one, other) for one, other in zip(in_a, in_b, strict=True) if one != other)
 
 
-def _order(side: Weights, key: str, other_key: str) -> tuple[str, int] | None:
-    """How the uses of two tensors are related, and which comes first. None if they are side by side."""
-    graph, use, other = side.model.graph, side.use(key), side.use(other_key)
-    if graph is None or use is None or other is None or max(len(use.position), len(other.position)) > 2:
-        return None
-    if use.node is other.node:
-        return (
-            ("one normalization", use.position[1] - other.position[1])
-            if use.facts.family is Family.NORM
-            else None
-        )
-    for first, last, sign in ((use, other, 1), (other, use, -1)):
-        if any(node is first.node for node in prune(graph, last.node.outputs).nodes):
-            # Only layers: a converter may spell a normalization out with its steps in another order.
-            return ("layers", sign) if use.node.op == other.node.op else None
-    return None
+class _Ancestry:
+    def __init__(self, side: Weights) -> None:
+        self._side = side
+        self._marks: dict[Graph, dict[str, tuple[int, int]]] = {}
+
+    def order(self, key: str, other_key: str) -> tuple[str, int] | None:
+        """How the uses of two tensors are related, and which comes first. None if they are side by side."""
+        use, other = self._side.use(key), self._side.use(other_key)
+        if use is None or other is None or use.scope != other.scope:
+            return None
+        if use.node is other.node:
+            is_norm = use.facts.family is Family.NORM
+            return ("one normalization", use.position[-1] - other.position[-1]) if is_norm else None
+        if use.scope.graph not in self._marks:
+            self._marks[use.scope.graph] = self._traced(use.scope.graph)
+        marks = self._marks[use.scope.graph]
+        (own, before), (its, before_it) = (marks.get(each.node.name, (0, 0)) for each in (use, other))
+        # Only layers: a converter may spell a normalization out with its steps in another order.
+        if use.node.op != other.node.op or not (own & before_it or its & before):
+            return None
+        return "layers", 1 if own & before_it else -1
+
+    def _traced(self, graph: Graph) -> dict[str, tuple[int, int]]:
+        """For each node that reads a weight, its own bit and those of such nodes before it. One pass finds all."""
+        readers = {
+            use.node.name for uses in self._side.uses.values() for use in uses if use.scope.graph is graph
+        }
+        if len(readers) > _MAX_TRACED:
+            self._side.unsearched = (
+                f"it has over {_MAX_TRACED:,} layers, too many to search for swapped weights"
+            )
+            return {}
+        edges, marks = EdgeIndex(graph), dict[str, tuple[int, int]]()
+        reached = [0] * len(graph.nodes)
+        for at in in_order(edges.reads):
+            reached[at] = reduce(or_, (reached[each] for each in edges.reads[at]), 0)
+            if (name := graph.nodes[at].name) in readers:
+                marks[name] = 1 << len(marks), reached[at]
+                reached[at] |= marks[name][0]
+        return marks
+
+
+def _in_each_others_layers(a: Weights, b: Weights, pairs: Sequence[Pair]) -> Iterator[tuple[int, Pair]]:
+    """Converters keep a layer's name in those of its constants. Here two tensors have each other's."""
+    layers = {
+        at: _layer(a, pair.a.tensor.name) for at, pair in enumerate(pairs) if _matches_informatively(a, pair)
+    }
+    known = {layer for layer in layers.values() if layer}
+    named = {}
+    for at, own in layers.items():
+        parts = re.split(r"[/.;]", b.items[pairs[at].b.tensor.name].label)
+        spans = {
+            tuple(parts[start : start + size]) for start in range(len(parts)) for size in range(1, _MAX_DEPTH)
+        }
+        if own and own not in spans and len(others := spans & known) == 1:
+            named[own, others.pop(), shape_class(pairs[at].a.tensor.shape)] = at
+    for (own, other, shape), at in named.items():
+        if (other, own, shape) in named:
+            yield at, replace(pairs[at], status=Status.MISPLACED, used_by="/".join(other))
+
+
+def _layer(side: Weights, key: str) -> tuple[str, ...]:
+    name = parse_name(side.items[key].label)
+    return tuple(filter(None, re.split(r"[/.]", name.layer))) if name.part else ()

@@ -15,7 +15,7 @@ from ckptscope.analysis.pairing.engine import Evidence, Feature, Found, Pairing,
 from ckptscope.analysis.pairing.nearest import Sample, mutually_nearest
 from ckptscope.analysis.pairing.side import Weights, is_serial, is_weight
 from ckptscope.model import Role
-from ckptscope.model.names import plain_name
+from ckptscope.readers.common.ties import embeddings_in, heads_in, unstored_head
 
 _MIN_SIGNS = 16
 """Of each kind: fewer agree by chance."""
@@ -55,17 +55,19 @@ def _by_same_name(also: Feature[Weights]) -> Rules:
 
 def _undo_swaps(pairing: Pairing[Weights]) -> Found:
     """Values that went round among the same names were put in the wrong places, and not renamed."""
-    went = {plain_name(match.a): plain_name(match.b) for match in pairing.matches if not is_serial(match.a)}
+    a, b = pairing.a.items, pairing.b.items
+    free = [match for match in pairing.matches if match.a not in pairing.a.taken]
+    went = {a[match.a].label: b[match.b].label for match in free if not is_serial(a[match.a].label)}
     ends = [name for name in went.values() if name not in went]
     came = {to: name for name, to in went.items()}
     for name in ends:  # What is left once the chains are unravelled is cycles.
         if name in came:
             ends.append(came.pop(name))
     swapped = {name for to, name in came.items() if to != name}
-    for match in pairing.matches:
-        if plain_name(match.a) in swapped:
+    for match in free:
+        if a[match.a].label in swapped:
             pairing.left[pairing.a][match.a] = pairing.left[pairing.b][match.b] = None
-    pairing.matches = [match for match in pairing.matches if plain_name(match.a) not in swapped]
+    pairing.matches = [match for match in pairing.matches if match.a not in pairing.left[pairing.a]]
     return ()
 
 
@@ -162,7 +164,28 @@ def _by_elimination(pairing: Pairing[Weights]) -> Found:
         yield from _within_layers(_shape, unique)(pairing)
 
 
-BY_NAME: Rules = _by_same_name(lambda side, key: True)
+def _tied(pairing: Pairing[Weights]) -> Found:
+    """A second name goes where the first went, unless the other model says that it does not tie them."""
+    for side, other in ((pairing.a, pairing.b), (pairing.b, pairing.a)):
+        partners = (
+            {m.a: m.b for m in pairing.matches} if side is pairing.a else {m.b: m.a for m in pairing.matches}
+        )
+        groups = {key: entry.tied_to or key for key, entry in side.entries.items()}
+        groups |= {
+            key: groups[each] for key in heads_in(pairing.left[side]) for each in _embedding(side, other)
+        }
+        by_group = {groups[key]: partner for key, partner in partners.items()}
+        for key in [key for key in pairing.left[side] if groups[key] in by_group]:
+            if not (heads_in([key]) and other.model.config.get("tie_word_embeddings") is False):
+                yield (key, by_group[groups[key]]) if side is pairing.a else (by_group[groups[key]], key)
+
+
+def _embedding(side: Weights, other: Weights) -> list[str]:
+    """Where the other model ties its output layer to it, that is what this one's stands against."""
+    return embeddings_in(side.entries)[:1] if unstored_head(other.model) else []
+
+
+BY_NAME: Rules = [*_by_same_name(lambda side, key: True), ("name", _tied)]
 AUTOMATIC: Rules = [
     ("content", unique(_weights_only(_informative_content))),
     ("content", unique(_informative_content)),
@@ -172,6 +195,7 @@ AUTOMATIC: Rules = [
     ("content", _nearest(by_sign=True)),
     *_by_same_name(lambda side, key: None if is_serial(side.entries[key].name) else True),
     *_by_same_name(_content),
+    ("name", _tied),
     ("position", _within_layers(_content, partial(_in_order, if_as_many=True))),
     ("position", _in_order(_weights_only(_informative_content))),
     ("content", _shared),

@@ -35,6 +35,8 @@ class Side:
 
     def __init__(self, items: Iterable[Item]) -> None:
         self.items = {item.name: item for item in items}
+        self.taken: set[str] = set()
+        """What is paired or accounted for before any rule."""
 
 
 S = TypeVar("S", bound=Side)
@@ -52,10 +54,10 @@ class Match(NamedTuple):
 
 
 class Pairing(Generic[S]):
-    def __init__(self, a: S, b: S) -> None:
+    def __init__(self, a: S, b: S, matches: Iterable[Match] = ()) -> None:
         self.a, self.b = a, b
-        self.matches: list[Match] = []
-        self.left = {a: dict.fromkeys(a.items), b: dict.fromkeys(b.items)}
+        self.matches = list(matches)
+        self.left = {side: {key: None for key in side.items if key not in side.taken} for side in (a, b)}
         """The names that have no match yet."""
 
     def apply(self, rules: Sequence[tuple[Evidence, Callable[[Pairing[S]], Found]]]) -> list[Match]:

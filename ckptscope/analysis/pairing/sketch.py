@@ -60,11 +60,26 @@ def reduced_shape(shape: Dims, size: int) -> Dims:
 
 
 @lru_cache(maxsize=1024)
+def sampled_positions(shape: Dims) -> list[Values]:
+    """Along each axis."""
+    counts = zip(shape, reduced_shape(shape, _SAMPLE_SIZE), strict=True)
+    return [np.linspace(0, size - 1, count).round().astype(np.int64) for size, count in counts]
+
+
+def sample_of(tensor: Tensor) -> Values:
+    """A sketch's sample, with little else read. Zeros for a tensor that cannot be read."""
+    try:
+        values = np.asarray(tensor[np.ix_(*sampled_positions(tensor.shape))])
+    except CkptscopeError:
+        return np.zeros(reduced_shape(tensor.shape, _SAMPLE_SIZE), np.float32)
+    return np.nan_to_num(_as_float32(values.reshape(-1)), nan=0, posinf=0, neginf=0).reshape(values.shape)
+
+
+@lru_cache(maxsize=1024)
 def _grid(shape: Dims) -> Values:
     """The flat positions of a sample, in ascending order."""
     positions = np.zeros((), np.int64)
-    for axis, count in enumerate(reduced_shape(shape, _SAMPLE_SIZE)):
-        picks = np.linspace(0, shape[axis] - 1, count).round().astype(np.int64)
+    for axis, picks in enumerate(sampled_positions(shape)):
         positions = positions[..., None] + picks * math.prod(shape[axis + 1 :])
     return positions.reshape(-1)
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ckptscope.analysis.pairing.axes import Permutation, identity, inverse, permuted
-from ckptscope.model import Family, Model, Node, NodeRole, OpFacts
+from ckptscope.model import Family, Model, Node, NodeRole, OpFacts, Tensor
 from ckptscope.model.nesting import Address, Scope
-from ckptscope.model.walk import Use, small_numbers, uses
+from ckptscope.model.walk import Use, origin, small_numbers, uses
 
 _MOVING = (Family.RESHAPE, Family.TRANSPOSE)
 _BOOKKEEPING_ROLES = (NodeRole.SAVER, NodeRole.SUMMARY, NodeRole.INITIALIZER)
@@ -21,12 +22,24 @@ class WeightUse(NamedTuple):
     facts: OpFacts
     axes: str | None
     """A letter for each stored axis, as in `OpFacts.layout`."""
+    scope: Scope
+    is_direct: bool
+    """Whether its values arrive in their stored order."""
+
+    @property
+    def operand(self) -> str:
+        return self.facts.operand(self.position[-1])
+
+    @property
+    def constants(self) -> list[Tensor]:
+        """Among the node's inputs."""
+        return list(filter(None, (origin(self.scope, value).constant for value in self.node.inputs)))
 
 
-def weight_uses(model: Model) -> dict[str, list[WeightUse]]:
-    """By stored name, in the graph's order."""
+def weight_uses(model: Model, constants: Mapping[str, Tensor]) -> dict[str, list[WeightUse]]:
+    """By stored name, or by that of one of the graph's `constants`, in the graph's order."""
     found: dict[str, list[WeightUse]] = {}
-    for key, values in model.graph_values.items():
+    for key, values in {**{name: [name] for name in constants}, **model.graph_values}.items():
         for use in uses(Address(Scope(model.require_graph()), values[-1]), _passes_on):
             facts = use.facts
             if not (
@@ -36,8 +49,11 @@ def weight_uses(model: Model) -> dict[str, list[WeightUse]]:
                 or facts.family in _BOOKKEEPING
             ):
                 position = (*_position(use.scope, use.node), use.position)
-                axes = _stored_axes(use, model.tensors[key].ndim)
-                found.setdefault(key, []).append(WeightUse(position, use.node, facts, axes))
+                axes = _stored_axes(use, (constants.get(key) or model.tensors[key]).ndim)
+                is_direct = all(step.is_forwarded for step in use.via)
+                found.setdefault(key, []).append(
+                    WeightUse(position, use.node, facts, axes, use.scope, is_direct)
+                )
     return {key: sorted(each, key=lambda use: use.position) for key, each in found.items()}
 
 

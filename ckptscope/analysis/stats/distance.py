@@ -94,6 +94,8 @@ class DistanceReducer(Reducer[Distance]):
 
     rtol: float = 0.0
     atol: float = 0.0
+    rounding: tuple[float, float] | None = None
+    """The relative and the absolute error of a value that `beyond_cast` allows, in place of one exact cast."""
 
     def map(self, blocks: Blocks, start: int) -> Distance:
         total = Distance()
@@ -130,7 +132,7 @@ class DistanceReducer(Reducer[Distance]):
             len(a),
             changed,
             int(np.count_nonzero(sizes > self.atol + self.rtol * np.abs(wide_a))) if is_tolerant else changed,
-            changed and _beyond_cast(a, b, changed),
+            changed and self._beyond_cast(a, b, changed, sizes, wide_a),
             finite=len(a),
             largest=float(sizes[at]),
             largest_at=start + at if changed else None,
@@ -139,6 +141,11 @@ class DistanceReducer(Reducer[Distance]):
             squares_apart=norm_apart.squares if norm_apart else 4 * halved.squares if halved else Fraction(0),
             products=Fraction(sum_of_products(norm_a.scaled, norm_b.scaled)) * norm_a.unit * norm_b.unit,
         )
+
+    def _beyond_cast(self, a: Values, b: Values, changed: int, sizes: Values, wide_a: Values) -> int:
+        if self.rounding is None:
+            return _beyond_cast(a, b, changed)
+        return int(np.count_nonzero(sizes > self.rounding[1] + self.rounding[0] * np.abs(wide_a)))
 
     def _measure_non_finite(
         self, a: Values, b: Values, wide_a: Values, wide_b: Values, start: int

@@ -9,6 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from ckptscope.errors import AGAIN, CkptscopeError, CorruptFileError
+from ckptscope.model.dtypes import DType
 from ckptscope.model.storage.base import ConvertedStorage, Values
 from ckptscope.model.storage.strided import Layout, box_shape, boxes
 from ckptscope.sources.checksum import Digest
@@ -25,6 +26,7 @@ class QuantizedStorage(ConvertedStorage):
     """float32 values, from codes of any type that are stored in their order."""
 
     name: str
+    codes: DType
     shape: tuple[int, ...]
     block: tuple[int, ...]
     """The values that share a scale. The last block along an axis may be partial."""

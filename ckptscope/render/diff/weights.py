@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from ckptscope.analysis.diff.pairs import Pair, Status
 from ckptscope.analysis.diff.unpaired import Unpaired
 from ckptscope.analysis.diff.weights import WeightsDiff
+from ckptscope.analysis.inspect.entries import Entry
 from ckptscope.analysis.inspect.scopes import Scope, scope_tree
 from ckptscope.analysis.pairing.axes import Permutation, identity, ways_to
 from ckptscope.analysis.pairing.engine import grouped
@@ -16,6 +17,7 @@ from ckptscope.analysis.stats.distance import Distance
 from ckptscope.model import Model, Role
 from ckptscope.model.names import plain_name
 from ckptscope.render.diff.graph import graph_diff_lines, graph_phrase
+from ckptscope.render.inspect.summary import type_name
 from ckptscope.render.layout.columns import columns, fields, flowed
 from ckptscope.render.layout.lines import (
     Line,
@@ -29,26 +31,37 @@ from ckptscope.render.layout.lines import (
     line_width,
     pieces,
     sections,
+    titled,
     warn,
 )
 from ckptscope.render.layout.numbers import digits_to_resolve, format_number, format_shape
-from ckptscope.render.layout.text import joined, plural, unchecked_phrase
+from ckptscope.render.layout.text import joined, listed, plural, unchecked_phrase
 
 FIGURES = ("max abs", "rel L2", "cosine")
 _DIGITS = 3
+_MAX_LISTED, _TOP = 40, 10
 _CAVEATS = {Status.CLOSE: "only within the tolerance", Status.FOLDED: "with a batch normalization folded in"}
 _IGNORED_KINDS = {Role.OPTIMIZER: "optimizer state", Role.COUNTER: "counters"}
 
 
-def diff_lines(diff: WeightsDiff, width: int, *, is_fitted: bool = False) -> Iterator[Line]:
-    """`is_fitted` is for a terminal: where the table is too wide, names in B go below those in A."""
+def diff_lines(
+    diff: WeightsDiff, width: int, *, is_fitted: bool = False, top: int | None = None, show_all: bool = False
+) -> Iterator[Line]:
+    """`is_fitted` is for a terminal: where the table is too wide, names in B go below those in A.
+
+    Of many pairs, or with `top`, only the largest differences are listed.
+    """
+    is_whole = show_all or (top is None and len(diff.pairs) <= _MAX_LISTED)
+    room = width if is_fitted else None
+    is_graph_explained = diff.other_ops is not None and not show_all
     return sections(
         [conclusion(diff), *map(dim, _advice(diff))],
         model_lines(diff.a, diff.b),
-        _table(diff.pairs, width if is_fitted else None),
-        _unpaired_lines("A", diff.only_a, width),
-        _unpaired_lines("B", diff.only_b, width),
-        graph_diff_lines(diff.graph) if diff.graph else (),
+        titled("Settings", columns([key, f"{a} in A", f"{b} in B"] for key, a, b in diff.settings)),
+        _tree(diff.pairs, room) if is_whole else _largest(diff, top or _TOP, room),
+        _unpaired_lines("A", diff.only_a, width, is_whole),
+        _unpaired_lines("B", diff.only_b, width, is_whole),
+        graph_diff_lines(diff.graph) if diff.graph and not is_graph_explained else (),
     )
 
 
@@ -62,8 +75,11 @@ def model_lines(a: Model, b: Model) -> Iterator[Line]:
 def conclusion(diff: WeightsDiff) -> Line:
     if diff.equal:
         return _agreement(diff)
-    if not diff.has_fault:
-        return [warn("The comparison is incomplete: "), f"{unchecked_phrase(diff.not_checked)}."]
+    if diff.faithful:
+        return _faithful(diff)
+    if not diff.is_unexplained:
+        but = "; the other differences are those of a conversion" if diff.is_different else ""
+        return [warn("The comparison is incomplete: "), f"{unchecked_phrase(diff.not_checked)}{but}."]
     findings = [*_findings(diff), *([unchecked_phrase(diff.not_checked)] if diff.not_checked else [])]
     if diff.pairs and all(pair.equal for pair in diff.pairs):
         findings.append(
@@ -90,6 +106,39 @@ def _agreement(diff: WeightsDiff) -> Line:
     return [good("The weights match: "), f"{tensors} {how}."]
 
 
+def _narrowing(diff: WeightsDiff) -> tuple[str, str]:
+    """Which model is the narrower, and how: `quantized to Q4_K and Q6_K`."""
+    sizes: dict[Status, Counter[str]] = {Status.QUANTIZED: Counter(), Status.ROUNDED: Counter()}
+    votes = Counter({"B": 0})
+    for pair in (pair for pair in diff.pairs if pair.status in sizes):
+        label, entry = min(("B", pair.b), ("A", pair.a), key=lambda each: _bits(each[1]))
+        votes[label] += entry.tensor.size
+        sizes[pair.status][type_name(entry)] += entry.tensor.size
+    ways = [
+        f"{how} to {joined(name for name, _ in each.most_common())}" for how, each in sizes.items() if each
+    ]
+    if any(pair.status is Status.ADJUSTED for pair in diff.pairs):
+        ways.append("with factors or offsets worked in")
+    return votes.most_common(1)[0][0], ", and ".join(ways) or "with what quantization adds"
+
+
+def _bits(entry: Entry) -> float:
+    return min(entry.scheme.bits, 15) if entry.scheme else entry.tensor.dtype.bits
+
+
+def _faithful(diff: WeightsDiff) -> Line:
+    (narrower, how), worst = _narrowing(diff), diff.worst
+    lead = (good if diff.passes else warn)(f"{narrower} is {'A' if narrower == 'B' else 'B'}, {how}")
+    if worst is None or worst.status is Status.ADJUSTED:
+        return [lead, "."]
+    name = (worst.b if narrower == "B" else worst.a).name
+    return [lead, f"; the worst is {name}, at {_percent(worst)}."]
+
+
+def _percent(pair: Pair) -> str:
+    return f"{format_number(100 * (pair.rel_l2 or 0), 2)}%"
+
+
 def _agreeing(count: int, verb: str) -> str:
     """The form of a verb that goes with the count."""
     return verb if count == 1 else {"is": "are", "has": "have"}.get(verb, verb.removesuffix("s"))
@@ -104,7 +153,6 @@ def _findings(diff: WeightsDiff) -> Iterator[str]:
         (Status.SHAPE, "has", "another shape"),
         (Status.REORDERED, "has", "the same values in another order"),
         (Status.RESCALED, "has", "other scales or zero points"),
-        (Status.ROUNDED, "differs", "only by rounding to a narrower type"),
     ):
         if pairs := groups.get(status):
             subject = joined(p.a.name for p in pairs) if len(pairs) < 3 else plural(len(pairs), "tensor")
@@ -113,8 +161,18 @@ def _findings(diff: WeightsDiff) -> Iterator[str]:
     # A step counter that moved is the least of the news.
     remarks = [_change_phrase(changed, len(diff.pairs)), _one_sided_phrase(diff)]
     yield from filter(None, remarks if any(is_weight(pair.a) for pair in changed) else remarks[::-1])
-    if diff.graph and not diff.graph.equal:
+    if diff.settings:
+        keys = listed((each.key for each in diff.settings), 3)
+        yield f"the settings {keys} differ" if diff.settings[1:] else f"the setting {keys} differs"
+    if (ops := diff.other_ops) and not diff.has_faithful_graphs:
+        sides = (("A", ops.only_a), ("B", ops.only_b))
+        yield "; ".join(
+            f"a {listed(dict.fromkeys(own), 3)} in {label} has no counterpart" for label, own in sides if own
+        )
+    elif diff.graph and not diff.has_faithful_graphs:
         yield graph_phrase(diff.graph)
+    if count := sum(pair.faithful and not pair.equal for pair in diff.pairs):
+        yield f"{plural(count, 'tensor')} {_agreeing(count, 'is')} only {_narrowing(diff)[1]}"
 
 
 def _change_phrase(changed: Sequence[Pair], total: int) -> str:
@@ -125,7 +183,10 @@ def _change_phrase(changed: Sequence[Pair], total: int) -> str:
 
 
 def _one_sided_phrase(diff: WeightsDiff) -> str:
-    in_a, in_b = (sum(item.matters for item in items) for items in (diff.only_a, diff.only_b))
+    in_a, in_b = (
+        sum(item.matters and not item.is_of_narrowing for item in items)
+        for items in (diff.only_a, diff.only_b)
+    )
     if not (count := in_a or in_b):
         return ""
     phrase = f"{plural(count, 'tensor')} {_agreeing(count, 'is')} only in {'A' if in_a else 'B'}"
@@ -146,21 +207,38 @@ def _advice(diff: WeightsDiff) -> Iterator[str]:
     )
     if diff.pairing == "name" and (both_have_unpaired or is_transposed):
         yield "--pair auto pairs tensors by their content, under other names and through transposes."
-    elif any(pair.status is Status.ROUNDED for pair in diff.pairs):
-        yield "--rtol and --atol set how much rounding to accept."
-    elif has_unpaired and diff.a.graph and diff.b.graph and not diff.a.shares_format(diff.b):
+    elif diff.faithful and not diff.passes:
+        yield "--faithful accepts what a change of layout, rounding or quantization explains."
+    elif (
+        has_unpaired
+        and not diff.faithful
+        and diff.a.graph
+        and diff.b.graph
+        and not diff.a.shares_format(diff.b)
+    ):
         yield "Converters fold some layers into others; --run tells whether the models compute the same."
-    elif diff.equal and diff.a.graph and diff.b.graph and not diff.has_whole_graphs:
+    elif diff.passes and diff.a.graph and diff.b.graph and not (diff.equal and diff.has_whole_graphs):
         yield "--run tells whether the graphs compute the same with them."
 
 
-def _table(pairs: Sequence[Pair], width: int | None) -> Iterator[Line]:
-    if not pairs:
-        return
+def _largest(diff: WeightsDiff, count: int, width: int | None) -> Iterator[Line]:
+    shown, differing = diff.differences[:count], len(diff.differences)
+    yield from _table(shown, [_row(pair, "") for pair in shown], width)
+    rest = {"smaller difference": differing - len(shown), "equal tensor": len(diff.pairs) - differing}
+    if parts := [plural(number, noun) for noun, number in rest.items() if number]:
+        yield dim(f"{'and ' * bool(shown)}{joined(parts)}, which --all lists")
+
+
+def _tree(pairs: Sequence[Pair], width: int | None) -> Iterator[Line]:
     by_key = grouped(pairs, lambda pair: pair.a.tensor.name)
     root = scope_tree([group[0].a for group in by_key.values()])
+    return _table(pairs, list(_rows(root, by_key, "")), width)
+
+
+def _table(pairs: Sequence[Pair], rows: list[list[Line]], width: int | None) -> Iterator[Line]:
+    if not pairs:
+        return
     header = ["name", "in B" if any(map(_is_renamed, pairs)) else "", "shape", *FIGURES]
-    rows = list(_rows(root, by_key, ""))
     lines = list(columns(rows, align="<<<>>>", header=header))
     if width is None or not header[1] or max(map(line_width, lines)) <= width:
         yield from lines
@@ -240,7 +318,8 @@ def pair_remark(pair: Pair) -> Piece:
             )
             return bad(f"matches {found}, but {rule} {expected}")
         case Status.MISPLACED:
-            return bad(f"matches, but {pair.used_by} uses it in another place")
+            why = f"{pair.used_by} uses it in another place" if pair.used_by else "not in its place"
+            return bad(f"matches, but {why}")
         case Status.SHAPE:
             return warn(f"{format_shape(pair.b.tensor.shape)} in B")
         case Status.REORDERED:
@@ -251,8 +330,10 @@ def pair_remark(pair: Pair) -> Piece:
             is_sparse = distance.changed < distance.count / 2 or not distance.finite
             count = f"{distance.changed:,} of {plural(distance.count, 'value')} changed"
             return warn(non_finite_text(distance) or (count if is_sparse else "changed"))
-        case Status.FOLDED:
-            return dim("equal with its batch normalization folded in")
+        case Status.FOLDED | Status.ADJUSTED:
+            return dim("equal")
+        case Status.QUANTIZED:
+            return warn("quantized")
         case Status.ROUNDED:
             return warn("rounded")
     return dim("identical" if pair.status is Status.IDENTICAL else "within tolerance")
@@ -273,36 +354,43 @@ def transposition(permutation: Permutation | None, otherwise: str = "") -> str:
 def _how_stored(pair: Pair) -> list[str]:
     ours, theirs = pair.a.tensor, pair.b.tensor
     remarks = [
+        pair.change,
         "" if pair.status is Status.TRANSPOSED else transposition(pair.permutation),
         f"{format_shape(theirs.shape)} in B"
         if pair.permutation is not None and ours.ndim != theirs.ndim
         else "",
         " to ".join(dtypes)
-        if len(dtypes := dict.fromkeys(str(e.stored_dtype) for e in (pair.a, pair.b))) > 1
+        if len(
+            dtypes := dict.fromkeys(
+                type_name(e) if e.scheme else str(e.stored_dtype) for e in (pair.a, pair.b)
+            )
+        )
+        > 1
         else "",
         "paired by its place" if pair.by == "position" and not pair.equal else "",
     ]
     return list(filter(None, remarks))
 
 
-def _unpaired_lines(label: str, items: Sequence[Unpaired], width: int) -> Iterator[Line]:
-    weights = [item.entry for item in items if item.matters and is_weight(item.entry)]
-    rest = [item for item in items if not (item.matters and is_weight(item.entry))]
+def _unpaired_lines(label: str, items: Sequence[Unpaired], width: int, is_whole: bool) -> Iterator[Line]:
+    """Unless `is_whole`, what makes no difference is only counted."""
+    kinds = grouped(items, _kind)
+    weights = [item.entry for item in kinds.pop("", ())]
     if items:
         yield bold(f"Only in {label}")
     rows = ([entry.name, str(entry.stored_dtype), format_shape(entry.tensor.shape)] for entry in weights)
     yield from indented(columns(rows))
-    kinds = list(map(_kind, rest))
-    for kind, count in Counter(kinds).items():
-        yield dim(
-            f"  {kind} ({count:,})"
-            + ("" if rest[kinds.index(kind)].matters else ", no difference between formats")
-        )
-        names = (item.entry.name for item, its in zip(rest, kinds, strict=True) if its == kind)
-        yield from indented(flowed(names, width - 4), 4)
+    for kind, own in kinds.items():
+        yield dim(f"  {kind} ({len(own):,})" + ("" if own[0].matters else ", no difference between formats"))
+        if is_whole or (own[0].matters and not own[0].is_of_narrowing):
+            yield from indented(flowed((item.entry.name for item in own), width - 4), 4)
 
 
 def _kind(item: Unpaired) -> str:
+    """Empty for a weight that makes the models differ."""
     if item.is_folded:
         return "folded normalizations and biases"
-    return "zero biases" if item.is_zero_bias else _IGNORED_KINDS.get(item.entry.role, "constants")
+    if item.is_neutral:
+        return "zero biases and unit scales"
+    is_missed = item.matters and is_weight(item.entry) and not item.is_of_narrowing
+    return "" if is_missed else _IGNORED_KINDS.get(item.entry.role, "constants")
