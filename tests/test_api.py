@@ -65,7 +65,7 @@ def test_a_closed_model_is_not_called_damaged():
         ckptscope.check(model)
 
 
-SHOWING_ONLY = {"all", "help", "interactive", "interval", "json", "model", "run", "watch"}
+SHOWING_ONLY = {"all", "help", "interactive", "interval", "json", "model", "run", "top", "watch"}
 
 
 @pytest.mark.parametrize("command", ["check", "diff", "export", "extract", "timeline"])

@@ -1,24 +1,18 @@
-"""Whether quantization, or a conversion to float16, explains how two graphs of one format differ."""
+"""Whether quantization, float16 or folded batch norms explain how two graphs of one format differ."""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Collection
 from typing import NamedTuple
 
-from ckptscope.model import Family, Graph, Kind, Model
+from ckptscope.model import Family, Graph, Kind, Model, Node
 from ckptscope.model.nesting import scopes
 
 _PLUMBING = (
     *(Family.CONSTANT, Family.IDENTITY, Family.CAST, Family.DEQUANTIZE, Family.QUANTIZE, Family.SHAPE),
-    *(
-        Family.RESHAPE,
-        Family.TRANSPOSE,
-        Family.SLICE,
-        Family.CONCAT,
-        Family.LOOKUP,
-        Family.FILL,
-        Family.REPEAT,
-    ),
+    *(Family.RESHAPE, Family.TRANSPOSE, Family.SLICE, Family.CONCAT, Family.LOOKUP),
+    *(Family.FILL, Family.REPEAT),
 )
 """Quantizers add these, or fold them away."""
 _ADDED = (Family.MULTIPLY, Family.ADD)
@@ -40,31 +34,25 @@ class Rest(NamedTuple):
     """Whether some are a runtime's own, and may stand for the others."""
 
 
-def unexplained_ops(a: Model, b: Model) -> Rest | None:
-    """None unless one is the narrower. Their ops and settings are compared, but not how they are wired."""
+def unexplained_ops(a: Model, b: Model, folded: Collection[Node]) -> Rest | None:
+    """None unless one is the narrower or has norms `folded`. Ops and settings are compared, not wiring."""
     ours, theirs = _precisions(a), _precisions(b)
-    if a.graph is None or b.graph is None or ours == theirs:
+    if a.graph is None or b.graph is None or (ours == theirs and not folded):
         return None
-    steps = [_steps(a.graph), _steps(b.graph)]
-    left = []
-    for own, other, is_quantized, is_other_quantized in (
-        (*steps, a.quantized, b.quantized),
-        (*steps[::-1], b.quantized, a.quantized),
-    ):
-        rest = (step for step in (own - other).elements() if not (is_quantized and step.family in _ADDED))
-        # The range of a quantized activation clips it, so a ReLU is left out.
-        left.append(
-            [
-                step.op
-                for step in rest
-                if not (
-                    is_other_quantized
-                    and step.family is Family.ACTIVATION
-                    and a.graph.dialect.only_clips(step.op)
-                )
-            ]
-        )
-    return Rest(left[0], left[1], any("." in op for ops in left for op in ops))
+    dialect = a.graph.dialect
+
+    def rest(own: Counter[_Step], other: Counter[_Step], model: Model, partner: Model) -> list[str]:
+        """The range of a quantized activation clips it, so a ReLU is left out."""
+        return [
+            step.op
+            for step in (own - other).elements()
+            if not (model.quantized and step.family in _ADDED)
+            if not (partner.quantized and step.family is Family.ACTIVATION and dialect.only_clips(step.op))
+        ]
+
+    steps_a, steps_b = _steps(a.graph, folded), _steps(b.graph, folded)
+    only_a, only_b = rest(steps_a, steps_b, a, b), rest(steps_b, steps_a, b, a)
+    return Rest(only_a, only_b, any("." in op for op in (*only_a, *only_b)))
 
 
 def _precisions(model: Model) -> Counter[str]:
@@ -74,10 +62,10 @@ def _precisions(model: Model) -> Counter[str]:
     return Counter({*floats, *(weight.scheme for weight in model.quantized.values())})
 
 
-def _steps(top: Graph) -> Counter[_Step]:
-    steps: Counter[_Step] = Counter()
+def _steps(top: Graph, folded: Collection[Node]) -> Counter[_Step]:
+    steps, gone = Counter[_Step](), {*map(id, folded)}
     for graph in dict.fromkeys(scope.graph for scope in scopes(top)):
-        for node in map(graph.dialect.unquantized, graph.nodes):
+        for node in (graph.dialect.unquantized(node) for node in graph.nodes if id(node) not in gone):
             if (family := graph.family(node)) not in _PLUMBING:
                 plain = {k: v for k, v in node.attributes.items() if isinstance(v, int | float | str | tuple)}
                 steps[_Step(node.qualified_op, family, repr(sorted(plain.items())))] += 1

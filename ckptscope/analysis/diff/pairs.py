@@ -61,7 +61,7 @@ class Status(StrEnum):
     ROUNDED = "rounded"
     """One side is the other, cast to a narrower type."""
     ADJUSTED = "adjusted"
-    """It is equal but for a factor or a layer norm that was folded in, or an offset that its format requires."""
+    """Equal but for a factor or a layer norm that was folded in, or an offset that its format requires."""
     FOLDED = "folded"
     """One side is the other with the batch normalization after it folded in, and so is their bias."""
     CLOSE = "close"
@@ -96,7 +96,7 @@ class Pair:
 
     @property
     def rel_l2(self) -> float | None:
-        return self.distance and self.distance.rel_l2
+        return self.distance.rel_l2 if self.distance else None
 
     @property
     def equal(self) -> bool:
@@ -177,7 +177,8 @@ def _explained(a: Weights, b: Weights, pair: Pair, distance: Distance, scanner: 
     if pair.equal:
         is_folded = bool(terms) and not pair.change.startswith("gate")
         return Status.ADJUSTED if not is_lossless else Status.FOLDED if is_folded else pair.status
-    if pair.status is not Status.CHANGED or distance.became_finite or distance.l2 is None:
+    is_open = pair.status is Status.CHANGED or (pair.status is Status.ROUNDED and terms)
+    if not is_open or distance.became_finite or distance.l2 is None:
         return pair.status
     if not changes and _is_rescaled(pair, scanner):
         return Status.RESCALED

@@ -98,7 +98,7 @@ class _Ancestry:
         return "layers", 1 if own & before_it else -1
 
     def _traced(self, graph: Graph) -> dict[str, tuple[int, int]]:
-        """For each node that reads a weight, its own bit and those of such nodes before it. One pass finds all."""
+        """For each node that reads a weight, its own bit and those of such nodes before it."""
         readers = {
             use.node.name for uses in self._side.uses.values() for use in uses if use.scope.graph is graph
         }

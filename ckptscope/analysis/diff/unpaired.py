@@ -25,7 +25,7 @@ class Unpaired(NamedTuple):
     matters: bool
     """False across formats for what converters drop and add: optimizer state, counters and constants."""
     is_neutral: bool = False
-    """Across formats: zeros that are only added and ones that only multiply, which converters drop and add."""
+    """Zeros that are only added and ones that only multiply, which converters drop and add."""
     is_folded: bool = False
     """Whether a pair with a normalization folded in accounts for it."""
     is_of_narrowing: bool = False

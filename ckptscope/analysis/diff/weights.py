@@ -175,7 +175,9 @@ def diff_weights(
         raise UsageError(
             "the models have no weights to compare", hint="To compare what they compute, use `diff_run`."
         )
-    rest = unexplained_ops(a, b) if graph and not graph.equal and a.shares_format(b) else None
+    uses = (use for side in (left, right) for key in side.folded for use in side.uses.get(key, ()))
+    folded = [use.node for use in uses if use.operand == "variance"]
+    rest = unexplained_ops(a, b, folded) if graph and not graph.equal and a.shares_format(b) else None
     if rest and rest.is_fused:
         not_checked.append(NotChecked("the graphs", "one has a runtime's fused ops, which cannot be matched"))
     not_checked += (NotChecked(side.model.path, side.unsearched) for side in (left, right) if side.unsearched)
@@ -206,7 +208,7 @@ def diff_weights(
 def _paired(
     a: Model, b: Model, pairing: PairBy, match: Sequence[str] | None, faithful: bool, scanner: Scanner
 ) -> tuple[Weights, Weights, list[Match], PairBy]:
-    """By content too where no name pairs, or where a conversion is asked about and names leave weights over."""
+    """By content too where no name pairs, or where names leave weights of a conversion over."""
     left, right = Weights(a), Weights(b)
     if match and not (_wanted(left, match) or _wanted(right, match)):
         raise UsageError(

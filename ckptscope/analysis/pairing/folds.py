@@ -79,7 +79,7 @@ def _candidates(
 ) -> Iterator[_Fold]:
     """Samples say which kernels are each other's. More of their values then say what was folded in."""
     index, room, likes = SampleIndex(converted, converted.free()), _MAX_COMPARISONS, []
-    exact = {sketch.fingerprint for sketch in converted.sketches.values()}
+    exact = converted.fingerprints()
     for key in source.free():
         shape = source.shape(key)
         if len(shape) < 2 or (key in source.sketches and source.sketches[key].fingerprint in exact):
@@ -173,11 +173,12 @@ def _slab(tensor: Tensor, axis: int) -> Values:
         length = max(tensor.shape[at] * _SLAB_SIZE // size, min(tensor.shape[at], 8))
         box[at], size = slice(length), size // tensor.shape[at] * length
     values = np.nan_to_num(tensor[tuple(box)].astype(np.float64), nan=0, posinf=0, neginf=0)
-    return np.moveaxis(values, axis, 0).reshape(tensor.shape[axis], -1)
+    rows: Values = np.moveaxis(values, axis, 0).reshape(tensor.shape[axis], -1)
+    return rows
 
 
 def _chosen(candidates: list[_Fold]) -> list[_Fold]:
-    """A batch norm that is gone went somewhere, even if its factors are too near one to show. It goes once."""
+    """A batch norm that is gone went to one kernel, even if its factors are too near one to show."""
     chosen: dict[str, _Fold] = {}
     used: set[Norm] = set()
     for fold in sorted(candidates, key=lambda each: (each.gain, each.norm is not None)):

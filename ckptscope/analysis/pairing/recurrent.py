@@ -41,7 +41,7 @@ class _Cell:
     def add(
         self, what: str, key: str, gates: str, axis: int, lead: int | None = None, half: int = -1
     ) -> None:
-        """The gates follow each other along `axis`, or along one `half` of it. `lead` picks a row of the first."""
+        """The gates lie along `axis`, or along one `half` of it. `lead` picks a row of the first axis."""
         shape = self.side.shape(key)
         size = shape[axis] // len(gates) // (1 if half < 0 else 2)
         for at, gate in enumerate(gates, max(half, 0) * len(gates)):
@@ -188,7 +188,7 @@ def _in_graph(side: Weights, free: set[str]) -> Iterator[_Cell]:
 
 
 def _of_node(side: Weights, use: WeightUse, keys: dict[str, list[str]]) -> Iterator[_Cell]:
-    """The op has a tensor for each gate, or else one for all gates and directions, with both biases in a row."""
+    """The op has a tensor for each gate, or one for all gates and directions, with both biases in a row."""
     gates, shapes = use.facts.gates, [side.shape(key) for what in _KERNELS for key in keys[what]]
     if len(shapes) == 2 * len(gates) and {*map(len, shapes)} == {2}:
         cell = _Cell(side, use.node.op, None)

@@ -68,7 +68,7 @@ class _Piece(NamedTuple):
 
 
 def split(side: Weights, other: Weights) -> Found:
-    """Cut each tensor of which the other side has the pieces. Matrices go first, and take their biases along."""
+    """Cut each tensor of which the other side has the pieces. Matrices go first, with their biases."""
     index, room = SampleIndex(other, without_likes(other, side)), _MAX_SAMPLES
     for key in (
         sorted(without_likes(side, other), key=lambda key: -len(side.shape(key))) if index.classes else ()

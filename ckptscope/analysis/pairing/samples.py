@@ -79,7 +79,7 @@ def _unit(rows: Values) -> Values:
 def without_likes(side: Weights, other: Weights) -> list[str]:
     """The free weights that look like none of the other side's."""
     index = SampleIndex(other, other.free())
-    known = {sketch.fingerprint for sketch in other.sketches.values()}
+    known = other.fingerprints()
     return [
         key
         for key in side.free()

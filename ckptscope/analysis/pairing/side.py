@@ -47,7 +47,7 @@ class Change(NamedTuple):
     source: Entry
     is_lossless: bool = True
     terms: float | None = None
-    """Where arithmetic made it, the norm of what was added up, or 0 for a product. Rounding is a share of it."""
+    """The norm of what was added up to make it, or 0 for a product. Rounding is a share of that."""
 
 
 class Weights(Side):
@@ -107,6 +107,9 @@ class Weights(Side):
             if entry.tensor.size > 1 and not entry.is_damaged and not entry.tensor.storage.fault
         ]
 
+    def fingerprints(self) -> set[Hashable]:
+        return {sketch.fingerprint for key, sketch in self.sketches.items() if is_weight(self.entries[key])}
+
     def sample(self, key: str) -> Values:
         if key in self.sketches:
             return self.sketches[key].sample
@@ -125,7 +128,8 @@ class Weights(Side):
     def is_bias(self, key: str) -> bool:
         use = self.use(key)
         is_added = use is not None and (use.operand == "bias" or use.facts.family is Family.ADD)
-        return is_added or parse_name(self.items[key].label).part == "bias"
+        is_shift = use is not None and use.operand == "beta"
+        return is_added or (parse_name(self.items[key].label).part == "bias" and not is_shift)
 
     def bias_of(self, kernel: str) -> str | None:
         """By its name, or else by the node that reads both."""
@@ -139,8 +143,9 @@ class Weights(Side):
     def _biases(self) -> dict[Hashable, str]:
         found: dict[Hashable, str] = {}
         for key, item in self.items.items():
-            found |= {use.position[:-1]: key for use in self.uses.get(key, ()) if use.operand == "bias"}
-            if (name := parse_name(item.label)).part == "bias" and item.role is Role.PARAMETER:
+            uses, name = self.uses.get(key, ()), parse_name(item.label)
+            found |= {use.position[:-1]: key for use in uses if use.operand == "bias"}
+            if name.part == "bias" and item.role is Role.PARAMETER and all(u.operand != "beta" for u in uses):
                 found[name.layer] = key
         return found
 

@@ -95,7 +95,7 @@ class DistanceReducer(Reducer[Distance]):
     rtol: float = 0.0
     atol: float = 0.0
     rounding: tuple[float, float] | None = None
-    """The relative and the absolute error of a value that `beyond_cast` allows, in place of one exact cast."""
+    """The relative and absolute error that `beyond_cast` allows a value, in place of one exact cast."""
 
     def map(self, blocks: Blocks, start: int) -> Distance:
         total = Distance()

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import ChainMap, Counter
 from collections.abc import Iterator, Mapping, MutableMapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 from onnx import (
     GraphProto,
@@ -28,6 +28,7 @@ from ckptscope.readers.onnx.runtime_ops import RuntimeOp, runtime_op
 FAILURES = (checker.ValidationError, shape_inference.InferenceError, ValueError, RuntimeError)
 _LATEST = 1 << 30
 _MAX_SHAPE_SIZE = 1 << 10
+_CONFLICTS = ("unsupported type", "inconsistent type", "type mismatch", "elem type differs", "differ in rank")
 _Types = ChainMap[str, TypeProto]
 """An empty type is one that could not be inferred."""
 
@@ -97,6 +98,7 @@ class Resolver:
         domain, bodies = _domain(node.domain), list(_bodies(node))
         for body in bodies:
             self._graph(body, types, values)
+            _forget_shapes(body)
         opset, schema = self._opsets.get(domain, _LATEST), None
         with suppress(defs.SchemaError):
             schema = defs.get_schema(node.op_type, min(opset, _LATEST), domain)
@@ -126,9 +128,9 @@ class Resolver:
             with _ignoring_withheld():
                 checker.check_node(node, context)
         if not all(each.WhichOneof("value") for each in given.values()):
-            return {}
+            return _outputs_by_variable(node, schema, types)
         known = {name: values[name] for name in read if name in values}
-        with suppress(*FAILURES) if bodies else _ignoring_withheld():  # A body has had its own check.
+        with _ignoring_withheld(), _only_conflicts() if bodies else nullcontext():
             return shape_inference.infer_node_outputs(
                 schema, node, given, known, opset_imports=[*self._model.opset_import]
             )
@@ -143,6 +145,23 @@ def _ignoring_withheld() -> Iterator[None]:
     except FAILURES as error:
         if not any(word in str(error) for word in ("#withheld", "external")):
             raise
+
+
+@contextmanager
+def _only_conflicts() -> Iterator[None]:
+    """A body has had its own check. ONNX's inference also fails on one that is unsorted or has other ops."""
+    try:
+        yield
+    except FAILURES as error:
+        if any(word in str(error) for word in _CONFLICTS):
+            raise
+
+
+def _forget_shapes(body: GraphProto) -> None:
+    """Those that it states may be stale."""
+    for value in (*body.value_info, *body.output):
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
 
 
 def _inlined(model: ModelProto) -> ModelProto:
@@ -236,6 +255,17 @@ def _runtime_outputs(node: NodeProto, op: RuntimeOp, types: _Types) -> dict[str,
             raise RefusalError("type-conflict", message)
     outputs = zip(node.output, (each.partition("=")[0] for each in op.outputs), strict=False)
     return {name: helper.make_tensor_type_proto(bound[each], None) for name, each in outputs if each in bound}
+
+
+def _outputs_by_variable(node: NodeProto, schema: defs.OpSchema, types: _Types) -> dict[str, TypeProto]:
+    """Where some input's type is unknown: the outputs that share a type variable with one that is known."""
+    inputs = zip(schema.inputs, node.input, strict=False)
+    bound = {each.type_str: types[name].tensor_type.elem_type for each, name in inputs if name}
+    return {
+        name: helper.make_tensor_type_proto(code, None)
+        for each, name in zip(schema.outputs, node.output, strict=False)
+        if each.is_homogeneous and (code := bound.get(each.type_str))
+    }
 
 
 def _merged(node: NodeProto, name: str, inferred: TypeProto | None, declared: TypeProto | None) -> TypeProto:

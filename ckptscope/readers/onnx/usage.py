@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ckptscope.model import Graph, Kind, OpFacts, QuantizedWeight, Role, Tensor, Usage
+from ckptscope.model import Family, Graph, Kind, OpFacts, QuantizedWeight, Role, Tensor, Usage
 from ckptscope.model.nesting import Scope, scopes
 
 _ROLES = {
@@ -28,6 +28,8 @@ def usage_of(graph: Graph, schemes: Mapping[str, QuantizedWeight]) -> dict[str, 
 
 
 def _role(tensor: Tensor, facts: OpFacts, position: int) -> Role:
+    if facts.family is Family.SHAPE:  # Converters leave whole copies of weights that are only measured.
+        return Role.OTHER
     is_quantized = "zero_point" in facts.operands  # Then a wide integer is a bias.
     return _ROLES.get(facts.operand(position)) or (Role.PARAMETER if is_quantized else _role_by_type(tensor))
 

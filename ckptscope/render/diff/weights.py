@@ -119,7 +119,9 @@ def _narrowing(diff: WeightsDiff) -> tuple[str, str]:
     ]
     if any(pair.status is Status.ADJUSTED for pair in diff.pairs):
         ways.append("with factors or offsets worked in")
-    return votes.most_common(1)[0][0], ", and ".join(ways) or "with what quantization adds"
+    is_folded = any(pair.status is Status.FOLDED for pair in diff.pairs)
+    otherwise = "with its batch normalizations folded in" if is_folded else "with what quantization adds"
+    return votes.most_common(1)[0][0], ", and ".join(ways) or otherwise
 
 
 def _bits(entry: Entry) -> float:

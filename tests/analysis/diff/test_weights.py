@@ -129,12 +129,14 @@ def test_converters_may_drop_zero_biases_and_share_equal_ones_but_not_lose_other
 
 
 @pytest.mark.parametrize(
-    ("epsilon", "offset", "status"), [(1e-3, 0, "folded"), (1e-5, 0, "changed"), (1e-3, 0.01, "changed")]
+    ("epsilon", "offset", "wrong"), [(1e-3, 0, set()), (1e-5, 0, {"w", "b"}), (1e-3, 0.01, {"b"})]
 )
-def test_a_folded_batch_normalization_is_checked(tmp_path, epsilon, offset, status):
+def test_a_folded_batch_normalization_is_checked(tmp_path, epsilon, offset, wrong):
     diff = auto(*folded_pair(tmp_path, epsilon, offset))
-    assert next(pair.status for pair in diff.pairs if pair.a.name == "w") == status
-    assert any(item.matters for item in diff.only_a) == (status == "changed")
+    assert {pair.b.name: pair.status for pair in diff.pairs} == {
+        name: "changed" if name in wrong else "folded" for name in "wb"
+    }
+    assert not any(item.matters for item in diff.only_a) and diff.faithful == (not wrong)
 
 
 def test_a_thousand_alike_tensors_pair_after_fine_tuning():
