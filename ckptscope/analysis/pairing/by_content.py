@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from ckptscope.analysis.pairing.axes import shape_class
-from ckptscope.analysis.pairing.by_name import by_owner, pair_items
+from ckptscope.analysis.pairing.by_name import by_owner, pair_items, why_cut_short
 from ckptscope.analysis.pairing.engine import Evidence, Feature, Found, Pairing, grouped, unique
 from ckptscope.analysis.pairing.nearest import Sample, mutually_nearest
 from ckptscope.analysis.pairing.side import Weights, is_serial, is_weight
@@ -107,7 +107,11 @@ def _renamed(pairing: Pairing[Weights]) -> Found:
         ]
         for side in (pairing.a, pairing.b)
     )
-    return [(match.a, match.b) for match in pair_items(stored, wanted) if match.doubt is None]
+    matches = pair_items(stored, wanted)
+    ours, theirs = {match.a for match in matches}, {match.b for match in matches}
+    rest = [item for item in stored if item.name not in ours], [i for i in wanted if i.name not in theirs]
+    pairing.a.gave_up = pairing.a.gave_up or why_cut_short(*rest)
+    return [(match.a, match.b) for match in matches if match.doubt is None]
 
 
 def _in_order(feature: Feature[Weights], *, if_as_many: bool = False) -> _Rule:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from ckptscope.analysis.pairing.engine import Found, Item, Match, Pairing, S, Side, grouped
-from ckptscope.analysis.pairing.layers import BY_ORDER, Layer, LayerPair, pair_layers
+from ckptscope.analysis.pairing.layers import BY_ORDER, Layer, LayerPair, are_too_many, pair_layers
 from ckptscope.analysis.pairing.names import Name, parse_name
 
 _SLOT_SYNONYMS = {"adam": "m", "adam_m": "m", "exp_avg": "m", "adam_1": "v", "adam_v": "v", "exp_avg_sq": "v"}
@@ -26,6 +26,12 @@ def pair_items(stored: Sequence[Item], wanted: Sequence[Item]) -> list[Match]:
             ("name", _same_name),
         ]
     )
+
+
+def why_cut_short(stored: Sequence[Item], wanted: Sequence[Item]) -> str | None:
+    """Given the items that `pair_items` left over."""
+    is_cut = are_too_many(_layers(stored), _layers(wanted))
+    return "too many names differ to search them all for renames" if is_cut else None
 
 
 def _same_name(pairing: Pairing[Side]) -> Found:

@@ -85,6 +85,10 @@ def _families(layers: Sequence[Layer]) -> dict[tuple[str, ...], list[Layer]]:
     return grouped(sorted(layers, key=lambda layer: layer.numbers), lambda layer: words_of(layer.name))
 
 
+def are_too_many(stored: Sequence[Layer], wanted: Sequence[Layer]) -> bool:
+    return len(_families(stored)) * len(wanted) + len(_families(wanted)) * len(stored) > _MAX_COMPARED
+
+
 def _by_same_name(stored: Sequence[Layer], wanted: Sequence[Layer]) -> list[LayerPair]:
     """Layers of the same name, unless their whole family was numbered from another start."""
     pairs: list[LayerPair] = []
@@ -109,9 +113,9 @@ def _by_family(
     stored: Sequence[Layer], wanted: Sequence[Layer], vocabulary: Vocabulary, *, is_strict: bool
 ) -> list[LayerPair]:
     """The families that are each other's best match, with no other as good."""
-    ours, theirs = _families(stored), _families(wanted)
-    if len(ours) * len(wanted) + len(theirs) * len(stored) > _MAX_COMPARED:
+    if are_too_many(stored, wanted):
         return []
+    ours, theirs = _families(stored), _families(wanted)
     proposals = []
     for a, first in ours.items():
         for b, second in theirs.items():

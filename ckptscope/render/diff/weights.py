@@ -110,10 +110,11 @@ def _narrowing(diff: WeightsDiff) -> tuple[str, str]:
     """Which model is the narrower, and how: `quantized to Q4_K and Q6_K`."""
     sizes: dict[Status, Counter[str]] = {Status.QUANTIZED: Counter(), Status.ROUNDED: Counter()}
     votes = Counter({"B": 0})
-    for pair in (pair for pair in diff.pairs if pair.status in sizes):
+    for pair in sorted((each for each in diff.pairs if each.status in sizes), key=lambda p: -p.a.tensor.size):
         label, entry = min(("B", pair.b), ("A", pair.a), key=lambda each: _bits(each[1]))
         votes[label] += entry.tensor.size
-        sizes[pair.status][type_name(entry)] += entry.tensor.size
+        if not (entry.scheme and entry.scheme.bits >= 32 and sizes[pair.status]):  # As biases are.
+            sizes[pair.status][type_name(entry)] += entry.tensor.size
     ways = [
         f"{how} to {joined(name for name, _ in each.most_common())}" for how, each in sizes.items() if each
     ]

@@ -251,3 +251,20 @@ def events():
         return not file.problems
 
     return attempt
+
+
+@target
+def training_logs():
+    from ckptscope.readers.training_logs import Logs
+    from ckptscope.sources import location_of
+
+    state = min(FIXTURES.glob("verdicts/timeline-trainer-diverged/**/trainer_state.json")).read_bytes()
+    seeds = {"trainer_state.json": state, "metrics.csv": b"epoch,step,loss,val_loss\n0,1,2.5,\n0,2,,nan\n"}
+
+    def attempt(rng, folder):
+        put(folder, {name: mutate_bytes(rng, data) for name, data in seeds.items()})
+        scalars = Logs(location_of(str(folder))).scalars()
+        assert all(type(value) is float for series in scalars.values() for _, value in series)
+        return bool(scalars)
+
+    return attempt

@@ -13,7 +13,7 @@ from ckptscope.analysis.check.finding import Finding
 from ckptscope.analysis.check.restore.items import items_of
 from ckptscope.analysis.check.restore.misfits import Pair, grown_embeddings, new_head
 from ckptscope.analysis.check.restore.rules import rules_for
-from ckptscope.analysis.pairing.by_name import pair_items
+from ckptscope.analysis.pairing.by_name import pair_items, why_cut_short
 from ckptscope.analysis.pairing.engine import Item, grouped
 from ckptscope.escaping import command_line
 from ckptscope.model import Kind, Model, Role
@@ -149,6 +149,7 @@ def plan_restore(checkpoint: Model, target: Model) -> Restoration:
         if target.variables
         else [f"{target.path} has no graph with variables, so its tensors stand for them"]
     )
+    notes += filter(None, [why_cut_short(unused, missing)])
     refused = list(_refused(unused, wanted, loader, unstored_head(target)))
     texts = list(map(str, rules)) if loader.suffix else []
     return Restoration(

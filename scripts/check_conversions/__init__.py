@@ -1,0 +1,1 @@
+"""Full-size models through their real converters."""
