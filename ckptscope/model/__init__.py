@@ -9,6 +9,7 @@ from ckptscope.model.graph import (
     FunctionKey,
     FunctionRef,
     Graph,
+    InputRef,
     Node,
     Shape,
     ValueType,

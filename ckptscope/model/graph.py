@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ckptscope.model.dtypes import DType
 from ckptscope.model.facts import Family, NodeRole, OpFacts
+from ckptscope.model.quantization import Quantization
 from ckptscope.model.tensor import Tensor
 
 Dim: TypeAlias = int | str | None
@@ -18,10 +19,12 @@ Dim: TypeAlias = int | str | None
 FunctionKey: TypeAlias = tuple[str, str, str]
 """Domain, name and overload. In TensorFlow, only the name is not empty."""
 Attributes: TypeAlias = Mapping[str, Any]
-"""Values are bool, int, float, str, DType, Shape, Tensor, Graph, ValueType, FunctionRef or AttributeRef,
-or a tuple of one of these. Bytes that are not UTF-8 are kept in a str by `surrogateescape`."""
+"""Values are bool, int, float, str, DType, Shape, Tensor, Graph, ValueType, FunctionRef, AttributeRef or
+InputRef, or a tuple of these. Bytes that are not UTF-8 are kept in a str by `surrogateescape`."""
 
 NO_ATTRIBUTES: Attributes = MappingProxyType({})
+REFUSAL = "cannot run"
+"""The attribute in which a reader says why a node must not be run."""
 
 
 UNREAD, LOSS = "nothing in the model reads it", "a loss or metric"
@@ -45,6 +48,10 @@ class Dialect(str):
     """Whether subgraphs read the values around them. Otherwise they take all they need as arguments."""
     has_stable_names = False
     """Whether a name that is only a number in a series still means the same node in another save."""
+    names_arguments = False
+    """Whether a node's attributes are all of its arguments, with an `InputRef` for each input."""
+    keeps_layers = False
+    """Whether its graphs are a framework's own, with every weight under its layer's name."""
     default_domain: str | None = None
     """What the domain "" is called, where ops have versions by domain."""
 
@@ -62,6 +69,14 @@ class Dialect(str):
     def facts(self, node: Node) -> OpFacts:
         """With what the node's attributes say."""
         return self.op_facts(node.op, node.domain)
+
+    def implementation(self, node: Node) -> tuple[Dialect, str, str]:
+        """The dialect, domain and name of the op that does this node's work."""
+        return self, node.domain, node.op
+
+    def why_not_run(self, node: Node) -> str | None:
+        """For an op that has no adapter, where there is more to say than that."""
+        return None
 
     def unquantized(self, node: Node) -> Node:
         """The node that a quantizer would have replaced by this one, with the settings that the two share."""
@@ -98,6 +113,12 @@ class ValueType:
     """None for a plain tensor. A map's `dtype` is that of its keys."""
     element: ValueType | None = None
     """What a sequence, optional or map holds."""
+    quantization: Quantization | None = None
+
+    @property
+    def is_quantized(self) -> bool:
+        """Wide integers that have a scale are biases, or mean nothing by it."""
+        return self.quantization is not None and self.dtype is not None and self.dtype.bits <= 16
 
     @property
     def is_known(self) -> bool:
@@ -128,6 +149,27 @@ class AttributeRef:
     """The format's code for the attribute's type, kept for writing it back."""
 
 
+@dataclass(frozen=True, slots=True)
+class InputRef:
+    """Where a dialect's arguments go by name, each is an attribute. This stands for an input among them."""
+
+    position: int
+    is_number: bool = False
+    """Whether it is a size or the like, and no tensor."""
+
+    def __str__(self) -> str:
+        return f"input {self.position}"
+
+
+def input_refs(value: Any) -> Iterator[InputRef]:
+    """Those in an attribute's value."""
+    if isinstance(value, InputRef):
+        yield value
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from input_refs(item)
+
+
 class Node(NamedTuple):
     """One operation. A tuple, as graphs have up to hundreds of thousands and this is quickest to make."""
 
@@ -154,6 +196,12 @@ class Node(NamedTuple):
         return f"{self.domain}.{self.op}" if self.domain else self.op
 
 
+def operands_by_name(node: Node, meanings: Mapping[str, str]) -> tuple[str, ...]:
+    """`OpFacts.operands`, from what each of a node's arguments means."""
+    names = {ref.position: name for name, value in node.attributes.items() for ref in input_refs(value)}
+    return tuple(meanings.get(names.get(at, ""), "") for at in range(len(node.inputs)))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
     dialect: Dialect
@@ -174,6 +222,8 @@ class Graph:
     """What only a writer of the same dialect needs, such as ONNX's IR version."""
     infer_types: Callable[[], Mapping[str, ValueType]] | None = None
     """Works out the types that the file does not state, where the dialect has a way to."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """Other names by which users know its values."""
 
     def __repr__(self) -> str:
         return f"<{self.dialect} graph of {len(self.nodes):,} nodes>"

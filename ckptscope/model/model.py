@@ -117,6 +117,22 @@ class Problem:
     """True where nothing is known to be lost or wrong."""
 
 
+_FROM_PYTORCH = (
+    "Its computation is in the model's code. `torch.export.save` or `torch.onnx.export` writes a graph."
+)
+_FROM_JAX = "Its computation is in the model's code. `jax2tf` writes a SavedModel, which has a graph."
+_ELSEWHERE = "If the graph is in another file (.meta, .pb or .pbtxt), name it with `graph=`."
+_HOW_TO_GET_A_GRAPH = {
+    **dict.fromkeys(
+        ("npy", "npz", "pickle"), "A file of arrays holds no computation. Name the exported model."
+    ),
+    "keras": "It holds only weights. `model.save('model.keras')` writes the layers too.",
+    "gguf": "Its computation is in llama.cpp's code. An ONNX export of the source model has a graph.",
+    **dict.fromkeys(("pytorch", "safetensors", "torch-distributed"), _FROM_PYTORCH),
+    **dict.fromkeys(("orbax", "flax"), _FROM_JAX),
+}
+
+
 class Checker(NamedTuple):
     """A format's own test of whether a model is well formed."""
 
@@ -165,6 +181,8 @@ class Model:
     config_file: Location | None = None
     ordered_layers: tuple[tuple[str, ...], ...] = ()
     """Each layer's stored names, in a format that is loaded by order and not by name."""
+    no_graph: Problem | None = None
+    """Why it has no graph, where its reader can tell."""
 
     def __repr__(self) -> str:
         return f"<{self.format} model {self.path!r} with {len(self.tensors):,} tensors>"
@@ -315,11 +333,9 @@ class Model:
 
     def require_graph(self) -> Graph:
         if self.graph is None:
-            raise UsageError(
-                "has values but no graph",
-                where=self.path,
-                hint="If the graph is in another file (.meta, .pb or .pbtxt), name it with `graph=`.",
-            )
+            hint = _HOW_TO_GET_A_GRAPH.get(self.format, _ELSEWHERE)
+            why = self.no_graph or Problem("no-graph", "has values but no graph", hint)
+            raise UsageError(why.message, where=self.path, hint=why.hint)
         return self.graph
 
     def close(self) -> None:

@@ -106,6 +106,7 @@ def _value_names(graph: Graph) -> Iterator[str]:
 
 def _find(scope: Scope, name: str, prefer_node: bool) -> Address | None:
     graph = scope.graph
+    name = name if graph.defines(name) else graph.aliases.get(name, name)
     if prefer_node and name in graph.by_name:
         return Address(scope, name, is_node=True)
     if not graph.defines(name) and (node := graph.by_name.get(name)):

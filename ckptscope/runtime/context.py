@@ -7,8 +7,9 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from ckptscope.model import Function, Node, Tensor
+from ckptscope.model import Function, Node, Tensor, ValueType
 from ckptscope.runtime.arrays import Array, ArrayModule, Value
+from ckptscope.runtime.declared import has_scales_by_axis, real_values
 from ckptscope.runtime.plan import DISCARD, Step
 from ckptscope.runtime.state import Cell, SessionState
 
@@ -35,7 +36,25 @@ class OpContext:
 
     @property
     def node(self) -> Node:
-        return self._step.node
+        """Under the name by which the adapter knows its op."""
+        node, name = self._step.node, self._step.op.name
+        return node if name in ("", node.op) else node._replace(op=name)
+
+    def input_type(self, position: int) -> ValueType:
+        """As the graph states it."""
+        return self._type(self._step.node.inputs, position)
+
+    def output_type(self, position: int = 0) -> ValueType:
+        return self._type(self._step.node.outputs, position)
+
+    def real(self, position: int, value: Value) -> Value:
+        """What the input at this position stands for, if it is quantized."""
+        if not has_scales_by_axis(declared := self.input_type(position)):
+            return real_values(value, declared)
+        return self.state.backend.place(real_values(self.host(value), declared))
+
+    def _type(self, names: tuple[str, ...], position: int) -> ValueType:
+        return (self._step.types.get(names[position]) if position < len(names) else None) or ValueType()
 
     @property
     def opsets(self) -> Mapping[str, int]:

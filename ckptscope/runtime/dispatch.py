@@ -11,6 +11,8 @@ from ckptscope.runtime.arrays import Value
 from ckptscope.runtime.refusal import UnsupportedNodeReached
 from ckptscope.runtime.registry import NEWEST_OPSETS, Op, find_op
 
+_NEWEST = 1 << 62
+
 
 def _call(ctx: Any, *arguments: Value, body: Any, **attributes: Any) -> tuple[Value, ...]:
     return body(*arguments)
@@ -45,18 +47,21 @@ class Dispatch:
         return self._ops[key]
 
     def _find(self, node: Node) -> Op | None:
-        opset = self._opsets.get(node.domain, 0)
-        if self._top.dialect is ONNX and opset > NEWEST_OPSETS.get(node.domain, opset):
-            return None
-        return find_op(self._top.dialect, node.domain, node.op, opset)
+        dialect, domain, name = self._top.dialect.implementation(node)
+        if dialect is not self._top.dialect:
+            return find_op(dialect, domain, name, _NEWEST)
+        # onnxruntime takes a domain that a model does not import at its newest version.
+        newest = NEWEST_OPSETS.get(domain, _NEWEST) if dialect is ONNX else _NEWEST
+        opset = self._opsets.get(domain, newest if domain else 0)
+        return None if opset > newest else find_op(dialect, domain, name, opset)
 
     def must_feed(self, node: Node) -> bool:
         op = self.op(node)
         return op is not None and op.must_feed
 
     def why_unsupported(self, node: Node) -> str:
-        if find_op(self._top.dialect, node.domain, node.op, 1 << 62) is None:
-            return "this op is not supported"
+        if find_op(*self._top.dialect.implementation(node), _NEWEST) is None:
+            return self._top.dialect.why_not_run(node) or "this op is not supported"
         if node.domain not in self._opsets:
             return "the model states no opset for its domain"
         return f"this op is not supported at opset {self._opsets[node.domain]}"

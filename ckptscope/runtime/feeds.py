@@ -9,7 +9,8 @@ import numpy as np
 from ckptscope.model import DType, Kind, ValueType
 from ckptscope.model.dtypes import from_numpy
 from ckptscope.model.graph import shapes_agree
-from ckptscope.runtime.arrays import HostArray, Value
+from ckptscope.runtime.arrays import HostArray, Value, is_float
+from ckptscope.runtime.declared import quantized
 
 
 class FeedError(Exception):
@@ -27,7 +28,7 @@ def describe_type(declared: ValueType) -> str:
 
 
 def convert_feed(value: Any, declared: ValueType, *, check_shape: bool) -> Value:
-    """`value` as the graph needs it. Only rounding to a narrower float may change a number."""
+    """`value` as the graph needs it. Only rounding, to a narrower float or a quantized type, changes it."""
     element = declared.element or ValueType()
     if declared.container == "optional":
         return None if value is None else convert_feed(value, element, check_shape=check_shape)
@@ -39,6 +40,10 @@ def convert_feed(value: Any, declared: ValueType, *, check_shape: bool) -> Value
         if not isinstance(value, dict):
             raise FeedError("must be a dict, as it is a map")
         return {_encoded(key): item for key, item in value.items()}
+    if declared.is_quantized and is_float((real := _convert(value, None)).dtype):
+        if np.isnan(real).any():
+            raise FeedError("holds NaN, which a quantized tensor cannot represent")
+        value = quantized(real, declared)
     array = _convert(value, declared.dtype).view()
     if check_shape and not shapes_agree(array.shape, declared.shape):
         raise FeedError(f"has the shape {list(array.shape)}, but must be {describe_type(declared)}")

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ckptscope.model import InputRef
 from ckptscope.runtime.arrays import OpError, Value, is_array, is_float
 from ckptscope.runtime.backend import Backend
 from ckptscope.runtime.context import OpContext
+from ckptscope.runtime.declared import as_declared
 from ckptscope.runtime.plan import DISCARD, Step
 from ckptscope.runtime.state import Cell
 
@@ -29,12 +31,17 @@ def invoke(step: Step, ctx: OpContext, inputs: list[Value], attributes: Mapping[
         arguments = inputs.copy()
         if has_narrow and op.widen:
             narrow = _widen(arguments)
+        if op.decodes:
+            arguments = [ctx.real(at, value) for at, value in enumerate(arguments)]
         if backend.is_device:
             _place(step, ctx, backend, arguments)
     for at in step.host:
         arguments[at] = ctx.host(arguments[at])
 
-    result = op.adapter(ctx, *arguments, **attributes)
+    if op.names_arguments:
+        result = op.adapter(ctx, **{name: _filled(value, arguments) for name, value in attributes.items()})
+    else:
+        result = op.adapter(ctx, *arguments, **attributes)
 
     outputs = list(result[: len(step.outputs)]) if type(result) is tuple else [result][: len(step.outputs)]
     if len(outputs) < len(step.outputs):
@@ -44,10 +51,21 @@ def invoke(step: Step, ctx: OpContext, inputs: list[Value], attributes: Mapping[
     for at, value in enumerate(outputs):
         if isinstance(value, np.generic | bytes):  # What numpy makes of a result with no axes.
             value = np.asarray(value, object if isinstance(value, bytes) else None)
-        if narrow is not None and at not in op.wide_outputs and is_array(value) and value.dtype == np.float32:
+        if op.typed:
+            value = as_declared(value, ctx.output_type(at), backend)
+        elif (
+            narrow is not None and at not in op.wide_outputs and is_array(value) and value.dtype == np.float32
+        ):
             value = (value if narrow == np.float16 else backend.to_host(value)).astype(narrow)
         outputs[at] = backend.place(value) if backend.is_device else value
     return outputs
+
+
+def _filled(value: Any, inputs: list[Value]) -> Any:
+    """An argument, with the inputs that it refers to."""
+    if type(value) is InputRef:
+        return inputs[value.position].item() if value.is_number else inputs[value.position]
+    return tuple([_filled(item, inputs) for item in value]) if type(value) is tuple else value
 
 
 def _widen(arguments: list[Value]) -> np.dtype[Any] | None:

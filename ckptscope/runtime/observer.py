@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import count
 from typing import TypeAlias
 
-from ckptscope.model import Node
+from ckptscope.model import Node, ValueType
 from ckptscope.progress import OnProgress
 from ckptscope.runtime.arrays import HostArray, Value, is_array
 from ckptscope.runtime.backend import Backend
+from ckptscope.runtime.declared import real_values
 from ckptscope.runtime.state import Cell
 
 
@@ -29,13 +30,15 @@ class NodeEvent:
     backend: Backend
     updated: Sequence[Cell] = ()
     """The variables that it changed. `inputs` has the values that they had before."""
+    types: Mapping[str, ValueType] = field(default_factory=dict)
+    """Those that the node's graph states."""
 
     @property
     def name(self) -> str:
         return self.prefix + self.node.name
 
     def input_arrays(self) -> Iterator[tuple[str, HostArray]]:
-        """The full name and values of each input that is an array or a variable."""
+        """The full name and real values of each input that is an array or a variable."""
         return self._arrays(self.node.inputs, self.inputs)
 
     def output_arrays(self) -> Iterator[tuple[str, HostArray]]:
@@ -50,7 +53,12 @@ class NodeEvent:
             if isinstance(value, Cell) and value.has_value:
                 value = value.read()
             if name and is_array(value):
-                yield self.prefix + name, self.backend.to_host(value)
+                yield self.prefix + name, self.real(name, value)
+
+    def real(self, name: str, value: Value) -> HostArray:
+        """One of the node's arrays, on the host and not quantized."""
+        values: HostArray = real_values(self.backend.to_host(value), self.types.get(name) or ValueType())
+        return values
 
 
 Observer: TypeAlias = Callable[[NodeEvent], None]

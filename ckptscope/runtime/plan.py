@@ -42,6 +42,8 @@ class Step:
     is_node: bool = True
     """False for a step that only loads a stored tensor."""
     cache: dict[Any, Any] = field(default_factory=dict)
+    types: Mapping[str, ValueType] = field(default_factory=dict)
+    """Those that its graph states."""
 
     @property
     def name(self) -> str:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ckptscope.errors import UnsupportedError
 from ckptscope.limits import MAX_NESTING, check_limit
 from ckptscope.model import AttributeRef, Family, Function, FunctionRef, Graph, Node, ValueType
+from ckptscope.model.graph import input_refs
 from ckptscope.model.nesting import Address, Inner, Scope, check_calls, inner_graphs
 from ckptscope.model.walk import Cut, prune
 from ckptscope.runtime.body_results import needed_results
@@ -16,7 +16,6 @@ from ckptscope.runtime.dispatch import CALL, LOAD, STOP, Dispatch
 from ckptscope.runtime.ordering import arrange, mark_releases, steps_in
 from ckptscope.runtime.plan import DISCARD, NOTHING, Findings, Frame, MissingFeed, Plan, Step, UnsupportedNode
 from ckptscope.runtime.regions import is_in_loop, nodes_in_branches
-from ckptscope.runtime.registry import is_runnable
 
 _FRAME_EDGES = {Family.ENTER, Family.EXIT}
 _MAY_BE_DEAD = {*_FRAME_EDGES, Family.SWITCH, Family.MERGE, Family.NEXT_ITERATION}
@@ -40,11 +39,6 @@ class Planner:
     """Plans one run. What would stop the run is gathered in `findings`, not raised."""
 
     def __init__(self, graph: Graph, fetches: Iterable[Address] = (), feeds: Iterable[Address] = ()) -> None:
-        if not is_runnable(graph.dialect):
-            raise UnsupportedError(
-                f"{graph.dialect} graphs are listed but not run",
-                hint="Run the model that it was converted from.",
-            )
         self.graph = graph
         self.fetches = tuple(fetches)
         self.feeds = tuple(feeds)
@@ -206,6 +200,7 @@ class _GraphPlanner:
         while inputs and inputs[-1] == NOTHING:
             inputs.pop()
         step = Step(node, op or STOP, self.prefix, self.setting.opsets, {}, tuple(inputs), outputs)
+        step.types = self.graph.types
         if faults := self._bind(step) if op else [self.dispatch.why_unsupported(node)]:
             self.faults[node.name] = "; ".join(faults)
             step.op = replace(STOP, family=step.op.family)
@@ -217,11 +212,11 @@ class _GraphPlanner:
     def _bind(self, step: Step) -> list[str]:
         """Give the step its attributes and bodies. Returns what is wrong with them."""
         op, count, attributes = step.op, len(step.inputs), self._attributes(step.node)
-        step.attributes, faults = op.bind(
-            self.graph.dialect, {"body": None} if op is CALL else attributes, count
-        )
-        step.host = op.positions(op.host, count)
-        step.cells = op.positions(op.cells, count)
+        step.attributes, faults = op.bind({"body": None} if op is CALL else attributes, count)
+        step.host = op.positions(op.host, count, step.attributes)
+        step.cells = op.positions(op.cells, count, step.attributes)
+        if op.names_arguments:
+            step.host += tuple(r.position for r in input_refs(tuple(attributes.values())) if r.is_number)
         return faults + self._plan_bodies(step, attributes)
 
     def _attributes(self, node: Node) -> Mapping[str, Any]:

@@ -121,7 +121,15 @@ class Run:
             updated = [inputs[at] for at in before if step.op.writes]
             inputs = [before.get(at, value) for at, value in enumerate(inputs)] if before else inputs
             event = NodeEvent(
-                step.node, step.prefix, inputs, outputs, seconds, bool(step.bodies), backend, updated
+                step.node,
+                step.prefix,
+                inputs,
+                outputs,
+                seconds,
+                bool(step.bodies),
+                backend,
+                updated,
+                step.types,
             )
             self._observer_failed = True  # So that a node around this one does not take the blame.
             self.observer(event)

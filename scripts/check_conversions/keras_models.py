@@ -10,7 +10,7 @@ PRECISIONS = ("float", "float16", "dynamic", "int8")
 
 
 def application(name):
-    """No trained weights can be had offline, so the statistics are those of a batch, and the vectors random."""
+    """Untrained: its statistics are those of a batch, and its other vectors are random."""
     import keras
 
     keras.utils.set_random_seed(0)
@@ -88,7 +88,8 @@ def to_tflite(model, target, precision):
     import tensorflow as tf
 
     with tempfile.TemporaryDirectory() as saved:
-        model.export(saved, verbose=False)
+        specs = [tf.TensorSpec((1, *each.shape[1:]), each.dtype, each.name) for each in model.inputs]
+        model.export(saved, verbose=False, input_signature=[specs if specs[1:] else specs[0]])
         converter = tf.lite.TFLiteConverter.from_saved_model(saved)
         converter.optimizations = [] if precision == "float" else [tf.lite.Optimize.DEFAULT]
         if precision == "float16":

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ckptscope.errors import CkptscopeError
-from ckptscope.model import AttributeRef, DType, FunctionRef, Graph, Shape, Tensor, ValueType
+from ckptscope.model import AttributeRef, DType, FunctionRef, Graph, InputRef, Shape, Tensor, ValueType
 
 MAX_VALUES = 16
 """A larger tensor is shown by its type and shape, and a longer list is cut."""
@@ -47,6 +47,8 @@ def attribute_json(value: Any) -> Any:
             return {"dtype": type_name(value), "shape": value.shape}
         case FunctionRef():
             return {"function": value.name}
+        case InputRef():
+            return {"input": value.position}
         case AttributeRef():
             return {"reference": value.name}
     return value

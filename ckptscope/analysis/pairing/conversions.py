@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from ckptscope.analysis.pairing.engine import Evidence, Found, Match
 from ckptscope.analysis.pairing.folds import folds
 from ckptscope.analysis.pairing.llama_cpp import llama_cpp
+from ckptscope.analysis.pairing.lookups import lookups
 from ckptscope.analysis.pairing.recurrent import recurrent_layers
 from ckptscope.analysis.pairing.regrouping import merge_axes, split
 from ckptscope.analysis.pairing.side import Weights
@@ -15,7 +16,7 @@ from ckptscope.errors import CkptscopeError
 Rules = Sequence[tuple[Evidence, Callable[[Weights, Weights], Found]]]
 BY_FORMAT: Rules = [("rename", llama_cpp), ("content", recurrent_layers)]
 """What a format requires, whatever the values are."""
-BY_CONTENT: Rules = [("content", merge_axes), ("content", split), ("content", folds)]
+BY_CONTENT: Rules = [("content", rule) for rule in (merge_axes, lookups, split, folds)]
 """These go faster where the sides have their sketches."""
 
 

@@ -79,7 +79,8 @@ class Vectors:
             f._replace(vectors=[v._replace(terms=[t * factor for t in v.terms]) for v in f.vectors])
             for f in forms
         ]
-        return self._take(min(scaled, key=self._cost), text, is_lossless) if scaled else []
+        # A factor on the layer's inputs leaves its bias alone.
+        return self._take(min([*scaled, *forms], key=self._cost), text, is_lossless) if forms else []
 
     def _biases(self, kernel: str, size: int) -> list[str | None]:
         """Where names and ops do not say which is the kernel's, any may be."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from ckptscope.model import Family, Tensor
 _PYTORCH = re.compile(r"(.*?)(weight|bias)_(ih|hh)((?:_l[0-9]+)?(_reverse)?)")
 _PYTORCH_GATES = {4: "ifco", 3: "rzn", 1: "h"}
 _KERAS_GATES = {4: "ifco", 3: "zrn", 1: "h"}
-_KERNELS = ("kernel", "recurrent")
+_KERNELS, _BIASES = ("kernel", "recurrent"), ("bias", "recurrent bias")
 
 
 class _Part(NamedTuple):
@@ -57,45 +58,55 @@ class _Cell:
         return part.transposed((1, 0)) if is_transposed else part
 
     @property
-    def form(self) -> frozenset[object]:
-        return frozenset((key, self.values(*key).shape) for key in self.parts if key[1] in _KERNELS)
+    def has_kernels(self) -> bool:
+        """An exporter may leave the kernels as they were, for nodes to rearrange."""
+        return {what for _, what in self.parts} >= {*_KERNELS}
+
+    def form(self, whats: tuple[str, ...]) -> frozenset[object]:
+        return frozenset((key, self.values(*key).shape) for key in self.parts if key[1] in whats)
 
 
 def recurrent_layers(a: Weights, b: Weights) -> Found:
     """Any other order of the gates then shows as a difference."""
-    ours, theirs = _cells(a), _cells(b)
-    by_form, used = grouped(theirs, lambda cell: cell.form), set[int]()
-    candidates = [
-        (_apart(x, y), at, number, x, y)
-        for at, x in enumerate(ours if theirs else ())
-        for number, y in enumerate(by_form.get(x.form, ()))
-        if x.convention != y.convention and {x.is_reversed, y.is_reversed} != {True, False}
-    ]
-    for *_, x, y in sorted(candidates, key=lambda each: each[:3]):
+    ours, theirs, used = _cells(a), _cells(b), set[int]()
+    paired: list[tuple[Weights, _Part]] = []
+    for x, y in _candidates(ours, theirs):
         if used.isdisjoint((id(x), id(y))):
             used |= {id(x), id(y)}
+            whats = _BIASES + _KERNELS * (x.has_kernels and y.has_kernels)
+            paired += ((c.side, part) for c in (x, y) for key, part in c.parts.items() if key[1] in whats)
             yield from _gate_pairs(x, y)
-    for cell in (each for each in (*ours, *theirs) if id(each) in used):
-        for part in cell.parts.values():
-            cell.side.taken.add(part.key)
+    for side, part in paired:
+        side.taken.add(part.key)
     for cell in (each for each in (*ours, *theirs) if id(each) not in used):
         for part in cell.parts.values():
             if part.key in cell.side.taken:  # The other direction of a layer that was paired.
                 cell.side.part(part.key, part.box)
-    for cell in (each for each in (*ours, *theirs) if id(each) in used):
-        for part in (part for part in cell.parts.values() if part.key not in cell.side.changes):
-            cell.side.remove(part.key)
+    for side, part in paired:
+        if part.key not in side.changes:
+            side.remove(part.key)
 
 
-def _apart(x: _Cell, y: _Cell) -> float:
+def _candidates(ours: list[_Cell], theirs: list[_Cell]) -> list[tuple[_Cell, _Cell]]:
+    """The likeliest first."""
+    found = []
+    for whats in (_KERNELS, _BIASES):
+        by_form = grouped(theirs, partial(_Cell.form, whats=whats))
+        found += [
+            (whats is _BIASES, _apart(x, y, whats), x, y)
+            for x in (ours if theirs else ())
+            for y in by_form.get(x.form(whats) or frozenset([None]), ())
+            if x.convention != y.convention and {x.is_reversed, y.is_reversed} != {True, False}
+            if (x.has_kernels and y.has_kernels) == (whats is _KERNELS)
+        ]
+    return [(x, y) for *_, x, y in sorted(found, key=lambda each: each[:2])]
+
+
+def _apart(x: _Cell, y: _Cell, whats: tuple[str, ...]) -> float:
     """Whatever the order of their gates."""
+    keys = [key for key in x.parts if key[1] in whats]
     ours, theirs = (
-        np.sort(
-            np.concatenate(
-                [sample_of(cell.values(*key)).reshape(-1) for key in x.parts if key[1] in _KERNELS]
-            )
-        )
-        for cell in (x, y)
+        np.sort(np.concatenate([sample_of(cell.values(*key)).reshape(-1) for key in keys])) for cell in (x, y)
     )
     return float(np.linalg.norm(ours - theirs) / (np.linalg.norm(ours) or 1))
 
@@ -103,10 +114,10 @@ def _apart(x: _Cell, y: _Cell) -> float:
 def _gate_pairs(x: _Cell, y: _Cell) -> Found:
     """Two biases that are only ever added are compared by their sum. A GRU resets one of its last two."""
     for gate in dict.fromkeys(gate for gate, _ in x.parts):
-        for what in _KERNELS:
+        for what in _KERNELS if x.has_kernels and y.has_kernels else ():
             yield _gate(x, gate, what), _gate(y, gate, what)
         is_apart = gate == "n" and all((gate, "recurrent bias") in cell.parts for cell in (x, y))
-        for whats in [("bias",), ("recurrent bias",)] if is_apart else [("bias", "recurrent bias")]:
+        for whats in [("bias",), ("recurrent bias",)] if is_apart else [_BIASES]:
             ours, theirs = (_bias(cell, gate, whats) for cell in (x, y))
             if ours and theirs:
                 yield ours, theirs
@@ -130,10 +141,10 @@ def _bias(cell: _Cell, gate: str, whats: tuple[str, ...]) -> str | None:
 
 def _cells(side: Weights) -> list[_Cell]:
     free = {*side.free()}
-    cells = list(_in_graph(side, free))
+    cells = [] if side.names_layers else list(_in_graph(side, free))
     free -= {part.key for cell in cells for part in cell.parts.values()}
     cells += (*_pytorch(side, free), *_keras(side, free))
-    return [cell for cell in cells if len({what for _, what in cell.parts} & {*_KERNELS}) == 2]
+    return [cell for cell in cells if cell.has_kernels or not cell.form(_KERNELS)]
 
 
 def _count(rows: int, units: int) -> int:
@@ -154,7 +165,7 @@ def _pytorch(side: Weights, free: set[str]) -> Iterator[_Cell]:
         if gates and all((len(own := side.shape(key)), own[:1]) == (ranks[key], shape[:1]) for key in keys):
             cell = _Cell(side, "PyTorch", bool(found[keys[0]][5]))
             for (kind, source), key in named.items():
-                whats = _KERNELS if kind == "weight" else ("bias", "recurrent bias")
+                whats = _KERNELS if kind == "weight" else _BIASES
                 cell.add(whats[source == "hh"], key, gates, 0)
             yield cell
 
@@ -196,15 +207,16 @@ def _of_node(side: Weights, use: WeightUse, keys: dict[str, list[str]]) -> Itera
             for gate, key in zip(gates, each, strict=False) if len(each) == len(gates) else ():
                 cell.add(what, key, gate, 0)
         yield cell
-    elif [*map(len, shapes)] == [3, 3] and shapes[0][0] == shapes[1][0] <= 2:
-        axis = 1 if _count(*shapes[1][1:]) == len(gates) else 2
-        for direction in range(shapes[0][0]):
-            cell = _Cell(side, use.node.op, bool(direction) if shapes[0][0] == 2 else None)
-            for what in _KERNELS:
-                cell.add(what, keys[what][0], gates, axis, direction)
-            for key in (
-                key for key in keys["bias"] if side.shape(key) == (shapes[0][0], 2 * shapes[1][axis])
-            ):
+        return
+    has_kernels = [*map(len, shapes)] == [3, 3] and shapes[0][0] == shapes[1][0]
+    biases = [key for key in keys["bias"] if len(side.shape(key)) == 2]
+    count = shapes[0][0] if has_kernels else side.shape(biases[0])[0] if biases else 0
+    for direction in range(count if count <= 2 else 0):
+        cell = _Cell(side, use.node.op, bool(direction) if count == 2 else None)
+        for what in _KERNELS if has_kernels else ():
+            cell.add(what, keys[what][0], gates, 1 if _count(*shapes[1][1:]) == len(gates) else 2, direction)
+        for key in biases:
+            if side.shape(key)[0] == count and not side.shape(key)[1] % (2 * len(gates)):
                 cell.add("bias", key, gates, 1, direction, half=0)
                 cell.add("recurrent bias", key, gates, 1, direction, half=1)
-            yield cell
+        yield cell

@@ -152,7 +152,8 @@ class Weights(Side):
     @property
     def names_layers(self) -> bool:
         """Whether a kernel with no bias of its name has none."""
-        return self.model.graph is None or bool(self.model.variables)
+        graph = self.model.graph
+        return graph is None or graph.dialect.keeps_layers or bool(self.model.variables)
 
     def derive(
         self,

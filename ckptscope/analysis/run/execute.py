@@ -140,7 +140,8 @@ class _Runner:
     def _outputs(self, values: Sequence[Any], notes: list[str]) -> list[Output]:
         outputs = []
         for fetch, value in zip(self.fetches, values, strict=False):
-            made = list(outputs_of(fetch, value))
+            address = self.model.address(fetch.tensor)
+            made = list(outputs_of(fetch, value, address.scope.graph.types.get(address.local_name)))
             if not made:
                 notes.append(f"{fetch.label} gave no values")
             outputs += made
@@ -161,7 +162,8 @@ class _Runner:
                     comparisons.append(Comparison(fetch.label, 0, 0, mismatch="did not give one array"))
                 else:
                     tolerance = {"rtol": self.request.rtol, "atol": self.request.atol}
-                    comparisons.append(compare(fetch.label, output.tensor.numpy(), array, **tolerance))
+                    got = output.real if output.real and array.dtype.kind == "f" else output
+                    comparisons.append(compare(fetch.label, got.tensor.numpy(), array, **tolerance))
             if not saved:
                 report.notes.append(f"{fetch.label} is not compared: the expected file has no array for it")
         unused = [name for name in self.request.expected or () if name not in used]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from ckptscope.analysis.run.request import Fetch
 from ckptscope.analysis.stats.describe import Stats, stats
 from ckptscope.analysis.values.selection import select_part
 from ckptscope.escaping import text_of
-from ckptscope.model import Tensor
+from ckptscope.model import Quantization, Tensor, ValueType
+from ckptscope.runtime.declared import has_scales_by_axis, real_values
 from ckptscope.runtime.session import Iterations
 
 
@@ -25,15 +26,22 @@ class Output:
     stats: Stats
     note: str = ""
     """How a result that is no plain array was made into one."""
+    quantization: Quantization | None = None
+    real: Output | None = None
+    """What it stands for, if it is quantized."""
 
 
-def outputs_of(fetch: Fetch, value: Any) -> Iterator[Output]:
+def outputs_of(fetch: Fetch, value: Any, declared: ValueType | None = None) -> Iterator[Output]:
     """One output, or one for each item of a list whose shapes differ; none for an empty list or optional."""
     for name, array, note in _arrays(fetch.label, value):
         tensor = Tensor.from_array(name, array)
         if fetch.index is not None:
             tensor = select_part(tensor, fetch.index, name).tensor
-        yield Output(tensor, fetch.tensor, stats(tensor), note)
+        output = Output(tensor, fetch.tensor, stats(tensor), note)
+        if declared is not None and declared.is_quantized and not (note and has_scales_by_axis(declared)):
+            real = next(outputs_of(replace(fetch, label=name), real_values(array, declared)))
+            output = replace(output, quantization=declared.quantization, real=real)
+        yield output
 
 
 def _arrays(name: str, value: Any) -> Iterator[tuple[str, Any, str]]:

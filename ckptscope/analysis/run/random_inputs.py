@@ -19,6 +19,7 @@ from ckptscope.model import DType, Kind, Model, Tensor, ValueType
 from ckptscope.model.dtypes import DTYPES
 from ckptscope.model.walk import small_numbers
 from ckptscope.runtime.arrays import HostArray
+from ckptscope.runtime.declared import real_values
 from ckptscope.runtime.plan import MissingFeed
 
 _T = TypeVar("_T")
@@ -53,6 +54,7 @@ class _Input:
     """Every size that is not fixed has a name."""
     is_sequence: bool
     uses: InputUses
+    declared: ValueType
 
 
 def with_random_inputs(
@@ -114,7 +116,7 @@ def _describe(model: Model, feed: MissingFeed, chosen: Mapping[str, int]) -> _In
                 dim if isinstance(dim, int) or dim in chosen else need or dim for dim, need in pairs
             )
     dims = tuple(_named(dim, feed.name, axis) for axis, dim in enumerate(shape))
-    return _Input(feed.name, dtype, dims, is_sequence, uses)
+    return _Input(feed.name, dtype, dims, is_sequence, uses, declared)
 
 
 def _named(dim: int | str | None, tensor: str, axis: int) -> int | str:
@@ -219,6 +221,11 @@ def _draw(item: _Input, shape: tuple[int, ...], seed: int) -> RandomInput:
         )
     # A stream for each name, so that an input's values do not depend on which others are needed.
     rng = np.random.default_rng([seed, zlib.crc32(item.name.encode(errors="replace"))])
+    if item.declared.is_quantized:
+        # Real values, so that another model can be given the same.
+        limits = np.iinfo(item.dtype.to_numpy())
+        real = real_values(np.asarray(rng.integers(limits.min, limits.max + 1, shape)), item.declared)
+        return RandomInput(item.name, real, "uniform over its quantized range")
     if item.dtype.kind is Kind.STRING:
         values, how = _strings(item, shape, rng)
     elif item.dtype.kind is Kind.BOOL:

@@ -66,7 +66,12 @@ class RunReport:
 
 
 def _output_json(output: Output) -> dict[str, Any]:
-    values = {"values": output.tensor.numpy().tolist()} if output.tensor.size <= _MAX_JSON_VALUES else {}
+    values: dict[str, Any] = (
+        {"values": output.tensor.numpy().tolist()} if output.tensor.size <= _MAX_JSON_VALUES else {}
+    )
+    if output.real is not None:
+        real = {key: value for key, value in _output_json(output.real).items() if key in ("stats", "values")}
+        values |= {"quantization": output.quantization, "real": real}
     return tensor_json(output.tensor) | {"tensor": output.source, "stats": output.stats} | values
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ckptscope.analysis.stats.moments import Moments, measure, real_values
-from ckptscope.model import Tensor
+from ckptscope.model import Tensor, ValueType
 from ckptscope.runtime.arrays import HostArray
 from ckptscope.runtime.observer import NodeEvent
 
@@ -48,11 +48,13 @@ class Tracer:
         node.calls += 1
         node.seconds += event.seconds
         for name, array in event.output_arrays():
-            self._add(node, name, array)
+            self._add(node, name, array, event.types.get(name.removeprefix(event.prefix)) or ValueType())
 
-    def _add(self, node: TracedNode, name: str, array: HostArray) -> None:
+    def _add(self, node: TracedNode, name: str, array: HostArray, declared: ValueType) -> None:
+        """A quantized value has its own type, and the figures of its real values."""
         tensor = Tensor.from_array(name, array)
-        value = node.outputs.setdefault(name, TracedValue(name, tensor.dtype.name, tensor.shape))
+        dtype = declared.dtype if declared.dtype and declared.is_quantized else tensor.dtype
+        value = node.outputs.setdefault(name, TracedValue(name, dtype.name, tensor.shape))
         value.shape = tensor.shape
         for block in tensor.blocks():
             value.moments.extend(measure(real_values(block), value.moments.count)[0])

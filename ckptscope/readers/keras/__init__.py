@@ -33,7 +33,8 @@ from ckptscope.readers.common.shards import read_if_holder
 from ckptscope.readers.common.text import parse_json_object, read_text
 from ckptscope.readers.common.zipped import sound_members
 from ckptscope.readers.keras.hdf5 import Listing, list_file, stated_size
-from ckptscope.readers.keras.naming import NAME_LISTS, aliases_of, ordered_layers, step_counter, usage_of
+from ckptscope.readers.keras.layers import with_graph
+from ckptscope.readers.keras.naming import NAME_LISTS, aliases_of, listed_variables, step_counter, usage_of
 from ckptscope.readers.locating.signatures import HDF5_MAGIC
 from ckptscope.sources import Location, Source, Span
 from ckptscope.sources.checksum import Digest
@@ -159,18 +160,20 @@ def _read_hdf5(parts: list[_Part], stated: dict[str, Any]) -> Model:
     version = stated.pop("keras_version", None)
     if "training_config" in stated:
         stated["training_config"] = _json_of(stated["training_config"])
-    return Model(
+    listed = listed_variables(tensors, attributes)
+    model = Model(
         "",
         "keras",
         TensorMap(tensors, aliases),
         usage,
         producer=f"Keras {version}" if version else None,
-        ordered_layers=ordered_layers(tensors, attributes),
+        ordered_layers=tuple(listed.values()),
         step=step,
         global_step=step,
         metadata=stated | ({"model_config": config} if config else {}),
         problems=tuple(problem for part in parts for problem in part.problems),
     )
+    return with_graph(model, config, str(version or ""), listed) if config else model
 
 
 def _json_of(text: Any) -> dict[str, Any] | None:

@@ -12,9 +12,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ckptscope.limits import MAX_NESTING
+from ckptscope.errors import LimitError
 from ckptscope.model import Kind, Role, Tensor, Usage
 from ckptscope.readers.common.roles import guess_role
+from ckptscope.readers.keras.config import ConfigError, parse_layer
+from ckptscope.readers.keras.variables import groups_of
 
 _Attributes = Mapping[str, Mapping[str, Any]]
 NAME_LISTS = ("layer_names", "weight_names")
@@ -63,8 +65,8 @@ def aliases_of(tensors: list[Tensor], attributes: _Attributes, config: Any) -> d
     return aliases
 
 
-def ordered_layers(tensors: list[Tensor], attributes: _Attributes) -> tuple[tuple[str, ...], ...]:
-    """Keras 2's layers that have weights, in the order by which it loads them."""
+def listed_variables(tensors: list[Tensor], attributes: _Attributes) -> dict[str, tuple[str, ...]]:
+    """Those of each layer of an `.h5` file, all in the order by which Keras loads them."""
 
     def listed(group: str, key: str) -> list[str]:
         found = attributes.get(group, {})
@@ -77,8 +79,9 @@ def ordered_layers(tensors: list[Tensor], attributes: _Attributes) -> tuple[tupl
         {tensor.name for tensor in tensors},
     )
     groups = [*listed(top, NAME_LISTS[0]), f"{top}/top_level_model_weights".removeprefix("/")]
-    layers = tuple(filter(None, (tuple(listed(group, NAME_LISTS[1])) for group in groups)))
-    return layers if all(name in stored for layer in layers for name in layer) else ()
+    layers = {group.removeprefix(f"{top}/"): tuple(listed(group, NAME_LISTS[1])) for group in groups}
+    is_whole = all(name in stored for layer in layers.values() for name in layer)
+    return {name: layer for name, layer in layers.items() if layer and is_whole}
 
 
 def _stored_name(path: str, attributes: _Attributes) -> str | None:
@@ -104,28 +107,14 @@ def _variable_names(layer: str, name: str, variables: list[Tensor]) -> tuple[str
 
 
 def _configured_names(config: Any) -> dict[str, str]:
-    """Layers' names by their groups' paths, which count the layers of each class in order."""
-    names = {}
-    pending = [("layers", config)]
-    while pending:
-        path, model = pending.pop()
-        counts: Counter[str] = Counter()
-        for layer in _layers_of(model) if path.count("/") < MAX_NESTING else ():
-            match layer:
-                case {"class_name": str(kind), "config": {"name": str(name)}}:
-                    word = re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", kind).lower()
-                    group = f"{path}/{word}_{counts[word]}" if counts[word] else f"{path}/{word}"
-                    counts[word] += 1
-                    names[group] = name
-                    pending.append((f"{group}/layers", layer))
-    return names
-
-
-def _layers_of(model: Any) -> list[Any]:
-    match model:
-        case {"config": {"layers": list(layers)}}:
-            return layers
-    return []
+    """Layers' names by their groups' paths."""
+    try:
+        pending = [("", parse_layer(config))]
+    except (ConfigError, LimitError):
+        return {}
+    for path, model in pending:
+        pending += ((f"{path}/layers/{g}", each) for g, each in groups_of(model.layers) if model.is_model)
+    return {path[1:]: layer.name for path, layer in pending[1:]}
 
 
 def usage_of(tensors: list[Tensor], aliases: Mapping[str, str]) -> dict[str, Usage]:

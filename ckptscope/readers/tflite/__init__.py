@@ -1,18 +1,19 @@
-"""TensorFlow Lite: one FlatBuffer, whose constants are the model's tensors. Its graph is listed, not run."""
+"""TensorFlow Lite: one FlatBuffer, whose constants are the model's tensors."""
 
 from __future__ import annotations
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from ckptscope.errors import AGAIN, CkptscopeError, CorruptFileError
-from ckptscope.model import Function, Kind, Model, Role, Signature, TensorMap, Usage
+from ckptscope.model import Kind, Model, Role, Signature, TensorMap, Usage
 from ckptscope.readers.common.diagnose import explain, problem_of, zero_tail_warning
 from ckptscope.readers.common.options import OpenOptions
 from ckptscope.readers.common.undecodable import with_weights
 from ckptscope.readers.locating.signatures import is_tflite
 from ckptscope.readers.tflite.flatbuffer import FlatBuffer, Table
 from ckptscope.readers.tflite.graphs import GraphBuilder, operator_name
+from ckptscope.readers.tflite.joining import joined
 from ckptscope.readers.tflite.values import NAME, Value, buffer_span, detailed_weights, read_value
 from ckptscope.sources import Location, Source, Span
 
@@ -42,8 +43,8 @@ def _read(buffer: FlatBuffer) -> Model:
     taken: set[str] = set()
     values = [_values(each, spans, taken, source.path) for each in subgraphs]
     builder = GraphBuilder(buffer, list(map(operator_name, root.tables(_OPERATOR_CODES))), names)
-    main, *others = map(builder.build, names, subgraphs, values)
-    functions = [Function(graph.name, graph) for graph in others]
+    entries = [each.number(_SIGNATURE_SUBGRAPH, "I") for each in root.tables(_SIGNATURES)]
+    main = joined(list(map(builder.build, names, subgraphs, values)), entries, values[0])
     tensors = TensorMap(value.constant for each in values for value in each if value.constant is not None)
     faults = {
         name: t.storage.fault for name, t in tensors.items() if isinstance(t.storage.fault, CorruptFileError)
@@ -59,7 +60,7 @@ def _read(buffer: FlatBuffer) -> Model:
         "tflite",
         tensors,
         _usage(values),
-        replace(main, functions={function.key: function for function in functions}),
+        main,
         signatures={
             each.text(_SIGNATURE_KEY): _signature(buffer, each, values) for each in root.tables(_SIGNATURES)
         },
@@ -93,7 +94,7 @@ def _usage(subgraphs: list[list[Value]]) -> dict[str, Usage]:
     usage = {}
     earlier: dict[int, str] = {}
     for values in subgraphs:
-        for name, _, quantization, constant, buffer, _ in values:
+        for name, _, quantization, constant, buffer, *_ in values:
             if constant is not None:
                 is_weight = quantization is not None or constant.dtype.kind in (Kind.FLOAT, Kind.COMPLEX)
                 role = Role.PARAMETER if is_weight else Role.OTHER

@@ -97,8 +97,15 @@ class Table:
     def numbers(self, field: int, code: str) -> tuple[Any, ...]:
         return self._buffer.numbers(code, *self.extent(field))
 
+    def data(self, field: int) -> bytes:
+        return self._buffer.read(*self.extent(field))
+
     def text(self, field: int) -> str:
-        return self._buffer.read(*self.extent(field)).decode(errors="backslashreplace")
+        return self.data(field).decode(errors="backslashreplace")
+
+    def unknown_fields(self, known: int) -> list[int]:
+        """Those that are present, past the first `known`."""
+        return [field for field in range(known, len(self._fields)) if self._fields[field]]
 
     def tables(self, field: int) -> list[Table]:
         start, count = self.extent(field)

@@ -1,65 +1,41 @@
-"""The numbers of TFLite's schema: types, operators, and the options of the commonest operators."""
+"""The numbers of TFLite's schema, from the table that `scripts/tabulate_tflite_schema.py` writes."""
 
-from typing import NamedTuple
+from __future__ import annotations
 
-TYPE_NAMES = """float32 float16 int32 uint8 int64 string bool int16 complex64 int8 float64 complex128 uint64
-    resource variant uint32 uint16 int4 bfloat16 int2 uint4 float8_e4m3fn float8_e5m2""".split()  # noqa: SIM905
-OPERATOR_NAMES = """ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE
-    EMBEDDING_LOOKUP FLOOR FULLY_CONNECTED HASHTABLE_LOOKUP L2_NORMALIZATION L2_POOL_2D
-    LOCAL_RESPONSE_NORMALIZATION LOGISTIC LSH_PROJECTION LSTM MAX_POOL_2D MUL RELU RELU_N1_TO_1 RELU6
-    RESHAPE RESIZE_BILINEAR RNN SOFTMAX SPACE_TO_DEPTH SVDF TANH CONCAT_EMBEDDINGS SKIP_GRAM CALL CUSTOM
-    EMBEDDING_LOOKUP_SPARSE PAD UNIDIRECTIONAL_SEQUENCE_RNN GATHER BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND
-    TRANSPOSE MEAN SUB DIV SQUEEZE UNIDIRECTIONAL_SEQUENCE_LSTM STRIDED_SLICE BIDIRECTIONAL_SEQUENCE_RNN EXP
-    TOPK_V2 SPLIT LOG_SOFTMAX DELEGATE BIDIRECTIONAL_SEQUENCE_LSTM CAST PRELU MAXIMUM ARG_MAX MINIMUM LESS
-    NEG PADV2 GREATER GREATER_EQUAL LESS_EQUAL SELECT SLICE SIN TRANSPOSE_CONV SPARSE_TO_DENSE TILE
-    EXPAND_DIMS EQUAL NOT_EQUAL LOG SUM SQRT RSQRT SHAPE POW ARG_MIN FAKE_QUANT REDUCE_PROD REDUCE_MAX PACK
-    LOGICAL_OR ONE_HOT LOGICAL_AND LOGICAL_NOT UNPACK REDUCE_MIN FLOOR_DIV REDUCE_ANY SQUARE ZEROS_LIKE FILL
-    FLOOR_MOD RANGE RESIZE_NEAREST_NEIGHBOR LEAKY_RELU SQUARED_DIFFERENCE MIRROR_PAD ABS SPLIT_V UNIQUE CEIL
-    REVERSE_V2 ADD_N GATHER_ND COS WHERE RANK ELU REVERSE_SEQUENCE MATRIX_DIAG QUANTIZE MATRIX_SET_DIAG
-    ROUND HARD_SWISH IF WHILE NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 SCATTER_ND SELECT_V2 DENSIFY
-    SEGMENT_SUM BATCH_MATMUL PLACEHOLDER_FOR_GREATER_OP_CODES CUMSUM CALL_ONCE BROADCAST_TO RFFT2D CONV_3D
-    IMAG REAL COMPLEX_ABS HASHTABLE HASHTABLE_FIND HASHTABLE_IMPORT HASHTABLE_SIZE REDUCE_ALL
-    CONV_3D_TRANSPOSE VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE BROADCAST_ARGS RANDOM_STANDARD_NORMAL
-    BUCKETIZE RANDOM_UNIFORM MULTINOMIAL GELU DYNAMIC_UPDATE_SLICE RELU_0_TO_1 UNSORTED_SEGMENT_PROD
-    UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_SUM ATAN2 UNSORTED_SEGMENT_MIN SIGN BITCAST BITWISE_XOR
-    RIGHT_SHIFT STABLEHLO_LOGISTIC STABLEHLO_ADD STABLEHLO_DIVIDE STABLEHLO_MULTIPLY STABLEHLO_MAXIMUM
-    STABLEHLO_RESHAPE STABLEHLO_CLAMP STABLEHLO_CONCATENATE STABLEHLO_BROADCAST_IN_DIM STABLEHLO_CONVOLUTION
-    STABLEHLO_SLICE STABLEHLO_CUSTOM_CALL STABLEHLO_REDUCE STABLEHLO_ABS STABLEHLO_AND STABLEHLO_COSINE
-    STABLEHLO_EXPONENTIAL STABLEHLO_FLOOR STABLEHLO_LOG STABLEHLO_MINIMUM STABLEHLO_NEGATE STABLEHLO_OR
-    STABLEHLO_POWER STABLEHLO_REMAINDER STABLEHLO_RSQRT STABLEHLO_SELECT STABLEHLO_SUBTRACT STABLEHLO_TANH
-    STABLEHLO_SCATTER STABLEHLO_COMPARE STABLEHLO_CONVERT STABLEHLO_DYNAMIC_SLICE
-    STABLEHLO_DYNAMIC_UPDATE_SLICE STABLEHLO_PAD STABLEHLO_IOTA STABLEHLO_DOT_GENERAL
-    STABLEHLO_REDUCE_WINDOW STABLEHLO_SORT STABLEHLO_WHILE STABLEHLO_GATHER STABLEHLO_TRANSPOSE DILATE
-    STABLEHLO_RNG_BIT_GENERATOR REDUCE_WINDOW STABLEHLO_COMPOSITE STABLEHLO_SHIFT_LEFT STABLEHLO_CBRT
-    STABLEHLO_CASE
-    """.split()  # noqa: SIM905
+import json
+from functools import cache
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+from ckptscope.model import DType
+from ckptscope.model.dtypes import DTYPES, opaque
 
 
 class Option(NamedTuple):
     name: str
-    code: str = "i"
-    """As in `struct`."""
-    default: float = 0
-    words: tuple[str, ...] = ()
-    """The names of an enumeration's values."""
+    slot: int
+    code: str
+    """As in `struct`, with `*` before it for a vector; or `text`."""
+    default: Any
+    enum: str | None
 
 
-_PADDING = Option("padding", "b", words=("SAME", "VALID"))
-_ACTIVATION = Option(
-    "fused_activation_function", "b", words=("NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH", "SIGN_BIT")
-)
-_WINDOW = (_PADDING, Option("stride_w"), Option("stride_h"))
-_DILATION = (Option("dilation_w_factor", default=1), Option("dilation_h_factor", default=1))
-OPTIONS: dict[int, tuple[Option, ...]] = {
-    1: (*_WINDOW, _ACTIVATION, *_DILATION),
-    2: (*_WINDOW, Option("depth_multiplier"), _ACTIVATION, *_DILATION),
-    5: (*_WINDOW, Option("filter_width"), Option("filter_height"), _ACTIVATION),
-    9: (Option("beta", "f"),),
-    10: (Option("axis"), _ACTIVATION),
-    23: (Option("axis"), Option("batch_dims")),
-    27: (Option("keep_dims", "?", False),),
-    **dict.fromkeys((8, 11, 21, 28, 29), (_ACTIVATION,)),  # FULLY_CONNECTED, ADD, MUL, SUB and DIV.
-}
-"""The leading fields of each table of options, by its number in the union."""
-SUBGRAPH_OPTIONS = {"IF": ("then_branch", "else_branch"), "WHILE": ("cond", "body"), "CALL_ONCE": ("init",)}
-"""The options that are numbers of subgraphs."""
+@cache
+def _table() -> dict[str, list[Any]]:
+    table: dict[str, list[Any]] = json.loads(files(__package__).joinpath("schema.json").read_bytes())
+    return table
+
+
+def member(enum: str, number: int) -> str | None:
+    names = _table()[enum]
+    return names[number] or None if 0 <= number < len(names) else None
+
+
+def tensor_type(number: int) -> DType:
+    name = (member("TensorType", number) or f"tflite_type_{number}").lower()
+    return DTYPES.get(name) or opaque(name)
+
+
+@cache
+def options_of(union: str, number: int) -> list[Option]:
+    return [Option(*each) for each in _table().get(f"{union} {number}", ())]

@@ -10,6 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ckptscope.errors import AGAIN, CkptscopeError, CorruptFileError, UnsupportedError
+from ckptscope.limits import MAX_EXPANDED_NBYTES, check_limit
 from ckptscope.model import (
     DecodedStorage,
     DType,
@@ -22,19 +23,18 @@ from ckptscope.model import (
     Tensor,
     ValueType,
 )
-from ckptscope.model.dtypes import DTYPES, opaque
 from ckptscope.model.storage.base import Values
 from ckptscope.model.tensor import checked_shape
 from ckptscope.readers.common.diagnose import Diagnosis, lost_storage
 from ckptscope.readers.common.undecodable import refused, unknown_scheme
 from ckptscope.readers.tflite.flatbuffer import Table
-from ckptscope.readers.tflite.schema import TYPE_NAMES
+from ckptscope.readers.tflite.schema import tensor_type
 from ckptscope.readers.tflite.sparsity import sparse_storage
 from ckptscope.sources import Source, Span
 
 _SHAPE, _TYPE, _BUFFER, NAME, _QUANTIZATION, _SPARSITY, _SIGNATURE, _EXTERNAL = 0, 1, 2, 3, 4, 6, 7, 10
 _SCALES, _ZERO_POINTS, _DETAILS_TYPE, _DETAILS, _AXIS = range(2, 7)
-_BLOCKWISE = 2
+_IS_VARIABLE, _BLOCKWISE = 5, 2
 _DATA, _OFFSET, _SIZE = range(3)
 _MAX_PADDING_NBYTES = 16
 
@@ -47,6 +47,8 @@ class Value(NamedTuple):
     buffer: int
     details: tuple[int, Table | None]
     """The type and the table of a quantization that has more than scales along an axis."""
+    start: Tensor | None
+    """Its value if no op makes it and the file stores none: a recurrent op's state, or an empty constant."""
 
 
 def buffer_span(source: Source, buffer: Table) -> Span:
@@ -60,8 +62,7 @@ def buffer_span(source: Source, buffer: Table) -> Span:
 def read_value(name: str, table: Table, buffers: list[Span], path: str) -> Value:
     where = f"{path}, tensor {name!r}"
     code, number = table.number(_TYPE, "B"), table.number(_BUFFER, "I")
-    kind = TYPE_NAMES[code] if code < len(TYPE_NAMES) else f"tflite_type_{code}"
-    dtype, dims = DTYPES.get(kind) or opaque(kind), table.numbers(_SHAPE, "i")
+    dtype, dims = tensor_type(code), table.numbers(_SHAPE, "i")
     declared = tuple(None if n < 0 else n for n in table.numbers(_SIGNATURE, "i") or dims)
     if number >= max(len(buffers), 1):
         raise CorruptFileError(f"refers to buffer {number:,} of {len(buffers):,}", where=where, hint=AGAIN)
@@ -79,7 +80,28 @@ def read_value(name: str, table: Table, buffers: list[Span], path: str) -> Value
     how = table.table(_QUANTIZATION)
     details = (how.number(_DETAILS_TYPE, "B"), how.table(_DETAILS)) if how else (0, None)
     quantization = None if details[0] and constant else _quantization(how)
-    return Value(name, ValueType(dtype, declared), quantization, constant, number, details)
+    is_coded = quantization and dtype.kind in (Kind.INT, Kind.UINT) and any(quantization.scales)
+    stated = ValueType(dtype, declared, quantization=quantization if is_coded else None)
+    is_state = table.number(_IS_VARIABLE, "?", False) or 0 in dims
+    start = _blank(name, stated, dims, where) if is_state and constant is None and dtype.bits else None
+    return Value(name, stated, quantization, constant, number, details, start)
+
+
+def _blank(name: str, stated: ValueType, dims: tuple[int, ...], where: str) -> Tensor:
+    """What stands for zero. It is made when it is read."""
+    assert stated.dtype is not None
+    shape, how = checked_shape(dims, where=where), stated.quantization
+    zero, count = how.zero_points[0] if how and how.zero_points else 0, math.prod(shape)
+    check_limit("its size", stated.dtype.nbytes(count), MAX_EXPANDED_NBYTES, where=where)
+    return Tensor(
+        name, stated.dtype, shape, DecodedStorage(partial(_full, count, zero, stated.dtype), count, 0)
+    )
+
+
+def _full(count: int, value: float, dtype: DType) -> Values:
+    import numpy as np
+
+    return np.full(count, value).astype(dtype.to_numpy())
 
 
 def _quantization(table: Table | None) -> Quantization | None:

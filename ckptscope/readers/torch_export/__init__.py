@@ -11,6 +11,7 @@ from ckptscope.readers.common.options import OpenOptions
 from ckptscope.readers.common.parts import merged
 from ckptscope.readers.locating.claim import Claim
 from ckptscope.readers.torch_export.archive import Archive, FolderArchive, ZipArchive
+from ckptscope.readers.torch_export.program import with_graph
 from ckptscope.readers.torch_export.weights import read_weights
 from ckptscope.sources import Location, Source
 
@@ -45,4 +46,5 @@ def _read(archive: Archive) -> Model:
         for part in read_weights(archive, program, f"{program.name}." if len(programs) > 1 else "")
     ]
     model = merged(archive.path, "torch-export", parts)
+    model = with_graph(model, archive, programs)
     return replace(model, problems=(*problems, *model.problems), sources=tuple(archive.sources))

@@ -56,7 +56,7 @@ def _outputs(report: RunReport, width: int) -> Iterator[Line]:
             o.tensor.name,
             o.tensor.dtype.name,
             format_shape(o.tensor.shape),
-            *stats_cells(o.stats),
+            *stats_cells((o.real or o).stats),
             non_finite_mark(o.stats),
         ]
         for o in report.outputs
@@ -71,6 +71,10 @@ def _output_lines(output: Output, first: Output | None, width: int) -> Iterator[
     if output.note:
         yield dim(output.note)
     yield from value_lines(output.tensor, width)
+    if output.real is not None and (how := output.quantization) is not None:
+        rule = f", {format_number(how.scales[0])} * (q - {how.zero_points[0]:g})" if how.axis is None else ""
+        yield dim(f"as real numbers{rule}")
+        yield from value_lines((output := output.real).tensor, width)
     if output.tensor.size > 1 and output.stats.of == "value":
         cells = zip(STATS_TITLES, stats_cells(output.stats), strict=True)
         figures: list[Line] = [[dim(f"{title} "), *pieces(cell)] for title, cell in cells]

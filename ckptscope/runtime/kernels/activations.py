@@ -6,6 +6,9 @@ from ckptscope.runtime.arrays import Array, ArrayModule
 from ckptscope.runtime.kernels.fusion import can_fuse, fused
 from ckptscope.runtime.kernels.special import erf
 
+SELU_ALPHA = 1.6732632423543772
+SELU_SCALE = 1.0507009873554805
+
 
 def relu(xp: ArrayModule, x: Array) -> Array:
     # With a number as its bound, numpy's `clip` is three times as fast as its `maximum`.
@@ -81,3 +84,11 @@ def log_softmax(xp: ArrayModule, x: Array, *, axes: tuple[int, ...]) -> Array:
 def _below_maximum(x: Array, axes: tuple[int, ...]) -> Array:
     """A new array, shifted so that exp cannot overflow."""
     return x - x.max(axis=axes, keepdims=True) if x.size else x.copy()
+
+
+def selu(xp: ArrayModule, x: Array) -> Array:
+    return SELU_SCALE * elu(xp, x, SELU_ALPHA)
+
+
+def mish(xp: ArrayModule, x: Array) -> Array:
+    return x * xp.tanh(softplus(xp, x))

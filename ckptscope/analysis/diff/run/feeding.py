@@ -15,6 +15,7 @@ from ckptscope.errors import UnknownNameError, UsageError
 from ckptscope.model import Kind, Model
 from ckptscope.model.graph import shapes_agree
 from ckptscope.model.names import plain_name
+from ckptscope.runtime.declared import real_values
 from ckptscope.runtime.plan import MissingFeed
 
 Layout = int
@@ -104,7 +105,7 @@ def link_inputs(a: Sequence[MissingFeed], b: Sequence[MissingFeed]) -> list[Link
 
 
 def _are_compatible(link: Link) -> bool:
-    kinds = {feed.type.dtype.kind for feed in (link.a, link.b) if feed.type.dtype}
+    kinds = {Kind.FLOAT if t.is_quantized else t.dtype.kind for t in (link.a.type, link.b.type) if t.dtype}
     shape = link.a.type.shape
     is_shaped = shape is None or shapes_agree(
         [shape[axis] for axis in link.permutation(len(shape), 0)], link.b.type.shape
@@ -126,7 +127,10 @@ def share_feeds(
             continue
         # One value under a name that both know is in the layout of whichever it fits.
         is_for_a = x is not None and (y is None or shapes_agree(np.shape(x), link.a.type.shape))
+        source, target = (link.a, link.b) if is_for_a else (link.b, link.a)
         value = np.asarray(x if is_for_a else y)
+        if target.type.is_quantized or (target.type.dtype and target.type.dtype.kind is Kind.FLOAT):
+            value = real_values(value, source.type)
         way = link.permutation(value.ndim, layout)
         is_one_value = x is None or y is None or x is y or link.a.name == link.b.name
         if is_one_value and is_for_a:

@@ -105,7 +105,7 @@ class Recording:
                 activation = Activation(
                     name,
                     len(self.activations),
-                    count_sketch(event.backend.to_host(value)),
+                    count_sketch(event.real(local, value)),
                     epsilon,
                     node._replace(name=event.name),
                     parents,

@@ -13,11 +13,12 @@ from ckptscope.analysis.diff.run.count_sketch import count_sketch
 from ckptscope.analysis.diff.run.recording import Activation, Recording
 from ckptscope.analysis.run.request import default_outputs, in_input_order, resolve_fetch
 from ckptscope.errors import CkptscopeError, NodeError, UnknownNameError
-from ckptscope.model import Model
+from ckptscope.model import Model, ValueType
 from ckptscope.model.graph import LOSS
 from ckptscope.model.storage.base import Values
 from ckptscope.runtime.arrays import is_array, is_float
 from ckptscope.runtime.backend import Backend
+from ckptscope.runtime.declared import real_values
 from ckptscope.runtime.feeds import FeedError, convert_feed
 from ckptscope.runtime.observer import Observer, all_of
 from ckptscope.runtime.plan import MissingFeed
@@ -94,19 +95,24 @@ class Runner:
             error.where = ", ".join(filter(None, [self.model.path, error.where]))
             raise
         for name, value in zip(self.outputs, results, strict=True):
-            recording.include(name, value)
+            recording.include(name, self._real(name, value))
         return Trace(feeds, recording.activations, recording.behind(self.outputs))
 
     def _as_fed(self, name: str, value: Any) -> Any:
         try:
-            return convert_feed(value, self.model.address(name).type, check_shape=False)
+            return self._real(name, convert_feed(value, self.model.address(name).type, check_shape=False))
         except FeedError:  # The session reports it, along with all else that is wrong.
             return None
 
     def values(self, activations: Sequence[Activation], feeds: Mapping[str, Any]) -> list[Values]:
         """Computed anew, as the run kept none."""
         results = self._session().run([each.name for each in activations], feeds)
-        return [result[0] if isinstance(result, list) else result for result in results]
+        firsts = (result[0] if isinstance(result, list) else result for result in results)
+        return [self._real(each.name, value) for each, value in zip(activations, firsts, strict=True)]
+
+    def _real(self, name: str, value: Any) -> Any:
+        address = self.model.address(name)
+        return real_values(value, address.scope.graph.types.get(address.local_name) or ValueType())
 
     def sensitivity(
         self, of: Activation, origins: Sequence[Activation], feeds: Mapping[str, Any], error: float

@@ -23,6 +23,12 @@ def leaky_relu(ctx: OpContext, x: Array, *, alpha: float = 0.01) -> Array:
     return activations.leaky_relu(ctx.xp, x, alpha)
 
 
+@onnx_op("PRelu")
+def parametric_relu_v1(ctx: OpContext, x: Array, slope: Array) -> Array:
+    """A vector of slopes is for the channels."""
+    return parametric_relu(ctx, x, slope.reshape(-1, *[1] * (x.ndim - 2)) if slope.ndim == 1 else slope)
+
+
 @onnx_op("PRelu", since=7)
 def parametric_relu(ctx: OpContext, x: Array, slope: Array) -> Array:
     return activations.leaky_relu(ctx.xp, x, slope)
@@ -67,7 +73,7 @@ def swish(ctx: OpContext, x: Array, *, alpha: float = 1.0) -> Array:
 
 @onnx_op("Mish", since=18)
 def mish(ctx: OpContext, x: Array) -> Array:
-    return x * ctx.xp.tanh(activations.softplus(ctx.xp, x))
+    return activations.mish(ctx.xp, x)
 
 
 @onnx_op("Gelu", since=20)
@@ -116,7 +122,7 @@ def hardmax(ctx: OpContext, x: Array, *, axis: int = -1) -> Array:
     return (indices == x.argmax(axis=axis, keepdims=True)).astype(x.dtype)
 
 
-@onnx_op("Dropout", since=7, ignore=("ratio",))
+@onnx_op("Dropout", ignore=("ratio", "is_test"))
 def dropout_v7(ctx: OpContext, x: Array) -> tuple[Array, Array | None]:
     """Before opset 12 there is no way to ask for training, so nothing is dropped."""
     return x, ctx.xp.ones_like(x) if ctx.wants(1) else None

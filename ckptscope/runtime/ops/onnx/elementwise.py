@@ -1,5 +1,6 @@
 """Elementwise arithmetic, comparison and logic."""
 
+from collections.abc import Callable
 from functools import reduce
 from typing import Literal
 
@@ -8,6 +9,7 @@ import numpy as np
 from ckptscope.runtime.arrays import Array
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import arithmetic, special
+from ckptscope.runtime.kernels.axes import normalize_axis
 from ckptscope.runtime.ops.direct import BINARY_UFUNCS, UNARY_UFUNCS, binary, unary
 from ckptscope.runtime.registry import onnx_op
 
@@ -22,7 +24,18 @@ for _op, _function in {
 }.items():
     onnx_op(_op)(unary(_function))
 
-# Before opset 7 these broadcast only when an attribute said so, and a node with that attribute is refused.
+
+def _register_binary(name: str, function: str | Callable[..., Array]) -> None:
+    adapter = onnx_op(name, since=7)(binary(function))
+
+    @onnx_op(name)
+    def before_7(ctx: OpContext, x: Array, y: Array, *, broadcast: int = 0, axis: int | None = None) -> Array:
+        """The second operand's axes may begin at any of the first's."""
+        if broadcast and axis is not None and y.ndim:
+            y = y.reshape(*y.shape, *[1] * (x.ndim - normalize_axis(axis, x.ndim) - y.ndim))
+        return adapter(ctx, x, y)
+
+
 for _op, _function in {
     **BINARY_UFUNCS,
     "Equal": "equal",
@@ -32,12 +45,12 @@ for _op, _function in {
     "Or": "logical_or",
     "Xor": "logical_xor",
 }.items():
-    onnx_op(_op)(binary(_function))
+    _register_binary(_op, _function)
 
 onnx_op("Erf")(unary(special.erf))
 onnx_op("Reciprocal")(unary(arithmetic.reciprocal))
-onnx_op("Div")(binary(arithmetic.divide))
-onnx_op("Pow")(binary(arithmetic.power))
+_register_binary("Div", arithmetic.divide)
+_register_binary("Pow", arithmetic.power)
 
 
 @onnx_op("Mod")

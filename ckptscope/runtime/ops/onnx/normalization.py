@@ -16,7 +16,7 @@ _StashType: TypeAlias = Literal[1, 11]
 _STASH_TYPES = {1: np.float32, 11: np.float64}
 
 
-@onnx_op("BatchNormalization", since=7)
+@onnx_op("BatchNormalization", ignore=("is_test",))
 def batch_norm_v7(
     ctx: OpContext,
     x: Array,

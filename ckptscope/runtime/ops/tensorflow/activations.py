@@ -3,6 +3,7 @@
 from ckptscope.runtime.arrays import Array
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import activations
+from ckptscope.runtime.kernels.activations import SELU_ALPHA, SELU_SCALE
 from ckptscope.runtime.kernels.axes import check_same_shape
 from ckptscope.runtime.kernels.normalization import other_axes, per_channel, trailing_axes
 from ckptscope.runtime.kernels.reductions import reduce_sum
@@ -10,12 +11,9 @@ from ckptscope.runtime.ops.direct import unary
 from ckptscope.runtime.ops.tensorflow.windows import DataFormat, channel_axis
 from ckptscope.runtime.registry import tf_op
 
-_SELU_ALPHA = 1.6732632423543772
-_SELU_SCALE = 1.0507009873554805
-
-
 tf_op("Relu")(unary(activations.relu))
 tf_op("Elu")(unary(activations.elu))
+tf_op("Selu")(unary(activations.selu))
 tf_op("Sigmoid")(unary(activations.sigmoid))
 tf_op("Softplus")(unary(activations.softplus))
 tf_op("Softsign")(unary(activations.softsign))
@@ -51,14 +49,9 @@ def elu_grad(ctx: OpContext, gradient: Array, y: Array) -> Array:
     return _times(gradient, ctx.xp.where(y < 0, y + 1, 1))
 
 
-@tf_op("Selu")
-def selu(ctx: OpContext, x: Array) -> Array:
-    return _SELU_SCALE * activations.elu(ctx.xp, x, _SELU_ALPHA)
-
-
 @tf_op("SeluGrad")
 def selu_grad(ctx: OpContext, gradient: Array, y: Array) -> Array:
-    return _times(gradient, ctx.xp.where(y < 0, y + _SELU_SCALE * _SELU_ALPHA, _SELU_SCALE))
+    return _times(gradient, ctx.xp.where(y < 0, y + SELU_SCALE * SELU_ALPHA, SELU_SCALE))
 
 
 @tf_op("SoftplusGrad")

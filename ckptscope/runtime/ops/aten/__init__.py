@@ -1,0 +1,1 @@
+"""Adapters for the ATen ops of `torch.export`."""

@@ -1,0 +1,1 @@
+"""Adapters for Keras layers, and for the functions between them."""

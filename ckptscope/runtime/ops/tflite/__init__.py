@@ -1,0 +1,1 @@
+"""Adapters for TFLite. Integer results are those of its reference kernels."""

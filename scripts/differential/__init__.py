@@ -1,0 +1,1 @@
+"""Random single ops and layers, against TFLite, Keras and PyTorch."""

@@ -1,0 +1,1 @@
+"""Generators for Keras 2 and 3."""
