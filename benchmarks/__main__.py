@@ -17,6 +17,7 @@ GROUPS = {
     "inspect": "commands",
     "get_tensor": "commands",
     "run": "commands",
+    "activations": "activations",
     "check": "commands",
     "browser": "browser",
     "stats": "streaming",

@@ -6,12 +6,31 @@ from pathlib import Path
 
 import onnx.defs
 
+from ckptscope.dialects.aten import ATEN
+from ckptscope.dialects.keras import KERAS
 from ckptscope.dialects.onnx import ONNX
 from ckptscope.dialects.tensorflow import TENSORFLOW
+from ckptscope.dialects.tflite import TFLITE
 from ckptscope.runtime.registry import NEWEST_OPSETS, registered_ops
 
 PAGE = Path(__file__).parent.parent / "docs" / "ops.md"
-_OLDEST_OPSET = 7
+_OLDEST_OPSET = 6
+_OTHERS = (
+    (TFLITE, "", "TFLite ops", "A Flex op runs if its TensorFlow op is listed above."),
+    (
+        KERAS,
+        "",
+        "Keras layers",
+        "So do `RNN` with Keras's own cells, and a `TensorFlowOpLayer` whose op is listed above.",
+    ),
+    (
+        KERAS,
+        "ops",
+        "Keras functions",
+        "Those of `keras.ops`, and TensorFlow's in Keras 2. They are in lower case, with no underscores.",
+    ),
+    (ATEN, "", "torch.export ops", "Each stands for its overloads and its in-place form."),
+)
 
 _INTRODUCTION = """\
 # Supported ops
@@ -69,8 +88,18 @@ def _tensorflow_sections() -> list[str]:
     return sections
 
 
+def _other_sections() -> list[str]:
+    sections = []
+    for dialect, domain, title, about in _OTHERS:
+        names = [
+            _marked(name, ops[-1].cpu_only) for own, name, ops in registered_ops(dialect) if own == domain
+        ]
+        sections += [f"## {title}: {len(names)}\n", textwrap.fill(about, 110) + "\n", _paragraph(names)]
+    return sections
+
+
 def page() -> str:
-    return "\n".join([_INTRODUCTION, *_onnx_sections(), *_tensorflow_sections()])
+    return "\n".join([_INTRODUCTION, *_onnx_sections(), *_tensorflow_sections(), *_other_sections()])
 
 
 if __name__ == "__main__":

@@ -6,9 +6,10 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 import ckptscope
+from ckptscope.dialects.keras import KERAS
 from ckptscope.dialects.onnx import ONNX
 from ckptscope.dialects.tensorflow import TENSORFLOW
-from ckptscope.readers.tflite.schema import OPERATOR_NAMES
+from ckptscope.dialects.tflite import TFLITE
 from ckptscope.runtime.registry import registered_ops
 
 PACKAGE = Path(ckptscope.__file__).parent
@@ -38,9 +39,9 @@ def strings_in(*packages):
 
 
 def test_analyses_name_no_op():
-    ops = {name for dialect in (ONNX, TENSORFLOW) for _, name, _ in registered_ops(dialect)} | {
-        *OPERATOR_NAMES
-    }
+    """ATen's ops and Keras's functions have the names of plain words, such as `mean`, and are left out."""
+    dialects = (ONNX, TENSORFLOW, TFLITE, KERAS)
+    ops = {name for dialect in dialects for domain, name, _ in registered_ops(dialect) if domain != "ops"}
     named = {(name, text) for name, text in strings_in("analysis") if ops & {*re.split(r"[|()?]", text)}}
     assert named == set()
 
@@ -52,7 +53,8 @@ def test_analyses_ask_for_no_format_and_no_dialect():
             assert "format" not in asked, name
         if isinstance(node, ast.ImportFrom):
             assert not re.match(
-                r"ckptscope\.(dialects|readers\.(tensorflow|onnx|pytorch|tflite|keras))", node.module
+                r"ckptscope\.(dialects|readers\.(tensorflow|onnx|pytorch|tflite|keras|torch_export))",
+                node.module,
             ), name
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 from ckptscope.dialects.tensorflow import TENSORFLOW
-from ckptscope.model import Dialect, Family, Node, OpFacts
+from ckptscope.model import Dialect, Family, Graph, Node, OpFacts
 from ckptscope.model.facts import op
 from ckptscope.model.graph import operands_by_name
 
@@ -13,7 +14,7 @@ RAW_OPS = "tf.raw_ops"
 """The domain of a `TensorFlowOpLayer`, which is a node of TensorFlow's own."""
 _FUNCTION = r"(ops|tf)\.(\w+\.)?"
 _TABLE = {
-    "Identity|ActivityRegularization|Gaussian(Noise|Dropout)|Random[A-Z].*": op(Family.IDENTITY),
+    "Identity|ActivityRegularization|Gaussian(Noise|Dropout)|Random(?!Crop)[A-Z].*": op(Family.IDENTITY),
     f"Cast|{_FUNCTION}[Cc]ast": op(Family.CAST),
     ".*Dropout.*": op(Family.DROPOUT),
     f"Reshape|Flatten|{_FUNCTION}([Rr]eshape|[Ss]queeze|[Ee]xpand_?[Dd]ims)": op(Family.RESHAPE),
@@ -85,6 +86,19 @@ class _Keras(Dialect):
         if node.domain in ("ops", "tf"):
             return self, "ops", _MODULE.sub("", node.op).replace("_", "").lower()
         return (TENSORFLOW, "", node.op) if node.domain == RAW_OPS else super().implementation(node)
+
+    def as_compared(self, graph: Graph) -> Graph:
+        """Layers that serve only training go. So do layers' options, which are compared as settings."""
+        sources: dict[str, str] = {}
+        nodes = []
+        for node in graph.nodes:
+            node = node._replace(inputs=tuple(sources.get(name, name) for name in node.inputs))
+            if not node.domain and node.inputs and graph.family(node) in (Family.IDENTITY, Family.DROPOUT):
+                sources[node.outputs[0]] = node.inputs[0]
+            else:
+                op = "Functional" if node.op in ("Model", "Sequential") else node.op
+                nodes.append(node if node.domain else node._replace(op=op, attributes={}))
+        return replace(graph, nodes=tuple(nodes), outputs=tuple(sources.get(n, n) for n in graph.outputs))
 
     def why_not_run(self, node: Node) -> str | None:
         if node.op == "Lambda" or node.domain == "custom":

@@ -78,6 +78,10 @@ class Dialect(str):
         """For an op that has no adapter, where there is more to say than that."""
         return None
 
+    def as_compared(self, graph: Graph) -> Graph:
+        """Without what two saves of one computation may differ in."""
+        return graph
+
     def unquantized(self, node: Node) -> Node:
         """The node that a quantizer would have replaced by this one, with the settings that the two share."""
         return node

@@ -20,7 +20,7 @@ def check_graph_target(model: Model, path: str, *, force: bool, external_data: b
     dialect = model.require_graph().dialect
     if dialect not in _SUFFIXES:
         hint = "Only ONNX and TensorFlow graphs can. `ckptscope export` writes the weights."
-        raise UnsupportedError(f"a {dialect} graph cannot be written", where=model.path, hint=hint)
+        raise UnsupportedError(f"{dialect} graphs cannot be written", where=model.path, hint=hint)
     stem, suffix = os.path.splitext(path)
     if suffix.lower() not in ("", _SUFFIXES[dialect]):
         hint = f"Graphs are not converted. Name it {stem}{_SUFFIXES[dialect]}."

@@ -21,6 +21,9 @@ def application(name):
     for layer in model.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = 0.0
+        elif isinstance(layer, keras.layers.Normalization):
+            layer.set_weights([np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225]), np.array(0)])
+            layer.finalize_state()
     model(np.concatenate([samples(model, seed) for seed in range(8)]), training=True)
     return model
 

@@ -35,9 +35,3 @@ def test_loops_call_functions_whose_constants_are_listed():
     assert dense.attributes["fused_activation_function"] == "RELU"
     assert model.tensors[dense.inputs[1]].numpy().T.tolist() == truth["weights"]
     assert [b"cat", b"", b"zebra"] in [tensor.numpy().tolist() for tensor in model.tensors.values()]
-
-
-def test_running_is_refused():
-    model = ckptscope.open(path_of("tflite"))
-    with pytest.raises(ckptscope.CkptscopeError, match="listed but not run"):
-        ckptscope.Session(model).run(list(model.graph.outputs), {})

@@ -16,12 +16,12 @@ from tests.runtime.test_scheduler import counting_loop
 
 def test_of_several_in_a_row_only_the_last_is_to_be_fed():
     model = tf_model(
-        tf_node("sound", "DecodeWav", outputs=2),
-        tf_node("spectrum", "AudioSpectrogram", "sound"),
-        tf_node("features", "Mfcc", "spectrum", "sound:1"),
+        tf_node("sound", "ReadSound", outputs=2),
+        tf_node("spectrum", "Spectrum", "sound"),
+        tf_node("features", "Cepstrum", "spectrum", "sound:1"),
         tf_node("y", "Neg", "features"),
     )
-    with pytest.raises(RunError, match=r"(?s)DecodeWav.*AudioSpectrogram.*Mfcc") as refusal:
+    with pytest.raises(RunError, match=r"(?s)ReadSound.*Spectrum.*Cepstrum") as refusal:
         Session(model).run("y")
     assert str(refusal.value).count("instead") == 1
     assert "feed 'features:0' instead" in str(refusal.value)

@@ -92,12 +92,17 @@ def diff_graphs(a: Model, b: Model, tensors: Mapping[str, str], *, by_name: bool
         return None
     values_a, values_b = ({key: names[-1] for key, names in m.graph_values.items()} for m in (a, b))
     known = {values_b[y]: values_a[x] for y, x in tensors.items() if x in values_a and y in values_b}
-    differ = _Differ(a.graph, b.graph, by_name, stored=set(values_a.values()))
+    dialect = a.graph.dialect
+    # A framework numbers its layers anew each time that a model is built.
+    by_name = by_name and not dialect.keeps_layers
+    differ = _Differ(
+        dialect.as_compared(a.graph), dialect.as_compared(b.graph), by_name, {*values_a.values()}
+    )
     result = differ.run(known)
     if not a.shares_format(b):
         changed = [c for c in result.changed if c.a.op == c.b.op and c.attributes]
         return GraphDiff(changed, not_checked=result.not_checked)
-    if default := a.graph.dialect.default_domain:
+    if default := dialect.default_domain:
         ours, theirs = a.graph.opsets, b.graph.opsets
         versions = (
             AttributeChange(key or default, ours.get(key), theirs.get(key)) for key in {**ours, **theirs}

@@ -78,7 +78,9 @@ def _is_neutral(side: Weights, tensor: Tensor, scanner: Scanner) -> bool:
     key, use = tensor.name, side.use(tensor.name)
     part = parse_name(side.items[key].label).part if side.names_layers else ""
     is_scale = part == "gamma" or (part == "kernel" and tensor.ndim == 1)
-    if side.names_layers and use is None:
+    if use and use.operand in ("mean", "variance"):
+        wanted: tuple[int, ...] = (int(use.operand == "variance"),)
+    elif side.names_layers and use is None:
         wanted = (
             (1,) if is_scale else (0,) if part in ("bias", "beta") or "bias" in side.items[key].label else ()
         )

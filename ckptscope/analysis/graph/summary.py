@@ -9,6 +9,7 @@ from typing import Any
 from ckptscope.analysis.graph.ports import Port, likely_outputs, model_inputs
 from ckptscope.model import Dialect, Graph, Model, NodeRole, Signature
 from ckptscope.model.nesting import scopes
+from ckptscope.runtime.support import Unsupported, unsupported_ops
 
 _MAX_BODIES = 1000
 
@@ -47,10 +48,14 @@ class Overview:
     functions: list[str]
     bodies: list[Body]
     """Outermost first, and at most a thousand."""
+    unsupported: list[Unsupported]
 
     def json(self) -> dict[str, Any]:
         outputs = [port.json() | {"declared": port.is_declared} for port in self.outputs]
-        fields = vars(self) | {"outputs": outputs}
+        fields = vars(self) | {
+            "outputs": outputs,
+            "unsupported": [each._asdict() for each in self.unsupported],
+        }
         return {"parts" if key == "roles" else key: value for key, value in fields.items()}
 
 
@@ -69,6 +74,7 @@ def overview(model: Model) -> Overview:
         {name: _signature_ports(graph, signature) for name, signature in model.signatures.items()},
         [_function_name(*key) for key in graph.functions],
         [body_of(scope.graph, scope.prefix) for scope in islice(scopes(graph), 1, _MAX_BODIES + 1)],
+        unsupported_ops(graph),
     )
 
 

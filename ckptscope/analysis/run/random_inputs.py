@@ -273,4 +273,6 @@ def _floats(item: _Input, shape: tuple[int, ...], rng: np.random.Generator) -> t
                 return np.full(shape, value), f"{value:g}, {meaning}"
     if "mask" in name:
         return np.ones(shape), "1"
+    if rows := item.uses.table_size():  # Keras takes ids as floats, unless it is told otherwise.
+        return rng.integers(0, rows, shape), f"ids from 0 to {rows - 1:,}"
     return rng.random(shape, np.float32), "uniform in [0, 1)"

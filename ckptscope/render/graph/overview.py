@@ -7,7 +7,7 @@ from ckptscope.analysis.graph.ports import Port
 from ckptscope.analysis.graph.summary import Body, Overview
 from ckptscope.model import ValueType
 from ckptscope.render.layout.columns import columns, fields, flowed
-from ckptscope.render.layout.lines import Line, accent, dim, sections, titled
+from ckptscope.render.layout.lines import Line, accent, dim, sections, titled, warn
 from ckptscope.render.layout.numbers import format_shape
 from ckptscope.render.layout.text import listed, plural
 
@@ -24,6 +24,10 @@ def overview_lines(overview: Overview, width: int, *, fold: bool) -> Iterator[Li
         titled("Likely outputs" if is_guess else "Outputs", _folded(port_rows(overview.outputs), most)),
         *(_signature(name, ports.inputs, ports.outputs) for name, ports in overview.signatures.items()),
         titled("Ops", _counts(overview.ops, width)),
+        titled(
+            "Cannot run",
+            _folded(columns([warn(op), f"{n:,}", why] for op, why, n in overview.unsupported), most),
+        ),
         titled("Devices", _counts(overview.devices, width)),
         titled("Functions", _folded(flowed(overview.functions, width - 2), most)),
         titled("Branches, loops and calls", _bodies(overview.bodies, most)),

@@ -72,7 +72,12 @@ def _output_lines(output: Output, first: Output | None, width: int) -> Iterator[
         yield dim(output.note)
     yield from value_lines(output.tensor, width)
     if output.real is not None and (how := output.quantization) is not None:
-        rule = f", {format_number(how.scales[0])} * (q - {how.zero_points[0]:g})" if how.axis is None else ""
+        zero = sum(how.zero_points[:1])
+        rule = (
+            f", {format_number(how.scales[0])} * (q {'+-'[zero >= 0]} {abs(zero):g})"
+            if how.axis is None
+            else ""
+        )
         yield dim(f"as real numbers{rule}")
         yield from value_lines((output := output.real).tensor, width)
     if output.tensor.size > 1 and output.stats.of == "value":
