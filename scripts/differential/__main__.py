@@ -18,7 +18,7 @@ from scripts.differential.cases import GENERATORS, RefusedError, difference, sav
 from scripts.strict_arrays import strict_backend
 from scripts.tf_differential.cases import Draw
 
-RECORDED = {"tflite": 4, "keras": 2, "keras2": 2, "aten": 2}
+RECORDED = {"tflite": 2, "keras": 2, "keras2": 2, "aten": 2}
 
 
 def compare(name, seeds, folder):

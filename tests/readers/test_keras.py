@@ -1,6 +1,5 @@
 import io
 import struct
-import sys
 import zipfile
 
 import h5py
@@ -81,14 +80,6 @@ def test_other_files_are_never_read(tmp_path):
     for tensor in model.tensors.values():
         with pytest.raises(UnsupportedError, match="other files"):
             tensor.numpy()
-
-
-def test_without_h5py_the_error_says_how_to_install_it(monkeypatch):
-    for name in [name for name in sys.modules if name.startswith("ckptscope.readers.keras")]:
-        monkeypatch.delitem(sys.modules, name)
-    monkeypatch.setitem(sys.modules, "h5py", None)
-    with pytest.raises(UnsupportedError, match="pip install h5py"):
-        ckptscope.open(path_of("keras-h5"))
 
 
 def with_a_huge_string(file):

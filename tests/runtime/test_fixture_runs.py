@@ -7,6 +7,8 @@ import ckptscope
 from scripts.strict_arrays import strict_backend
 from tests.support import FIXTURES, cases_with, expected, path_of
 
+CASES = [*cases_with("runs"), *(f"graphs/{each.name}" for each in sorted((FIXTURES / "graphs").iterdir()))]
+
 
 def arrays(case, entry, key):
     with np.load(FIXTURES / case / entry["arrays"]) as stored:
@@ -37,12 +39,12 @@ def check_runs(case, device):
             assert_same(got[name], want[name], entry, name)
 
 
-@pytest.mark.parametrize("case", cases_with("runs"))
+@pytest.mark.parametrize("case", CASES)
 def test_runs_give_the_frameworks_values(case, device):
     check_runs(case, device)
 
 
-@pytest.mark.parametrize("case", cases_with("runs"))
+@pytest.mark.parametrize("case", CASES)
 def test_runs_give_the_same_with_shapes_left_on_the_host(case):
     check_runs(case, strict_backend(host_size=64))
 

@@ -19,7 +19,6 @@ from ckptscope.model.walk import in_order
 from ckptscope.readers.keras.config import Call, ConfigError, Layer, Ref, decoded, parse_layer, refs_in
 from ckptscope.readers.keras.masks import MERGES, RECURRENT, passes_mask, takes_mask
 from ckptscope.readers.keras.options import compute_dtype, is_idle, options_of, raw_node
-from ckptscope.readers.keras.variables import variables_of
 
 _MAX_OUTPUTS = 1 << 16
 _MASKED_MERGES = ("Multiply", "Maximum", "Minimum")
@@ -164,7 +163,9 @@ class GraphBuilder:
             case {"config": dict()} as activation if not RECURRENT.fullmatch(layer.kind):  # It is a layer.
                 plain = replace(layer, config={**layer.config, "activation": "linear"})
                 inner = self._call(plain, f"{name}/linear", call, 1)
-                return self._call(parse_layer(activation), name, Call((inner[0],), {}), 1)
+                return self._call(
+                    replace(parse_layer(activation), weights={}), name, Call((inner[0],), {}), 1
+                )
         return self._layer(layer, name, call, count)
 
     def _layer(self, layer: Layer, name: str, call: Call, count: int) -> list[_Value]:
@@ -205,8 +206,8 @@ class GraphBuilder:
         return _Value(cast.name, value.mask, dtype)
 
     def _weights(self, layer: Layer) -> dict[str, Any]:
-        if layer.weights is None and variables_of(layer):
-            return {REFUSAL: "the file does not have as many weights as this layer needs"}
+        if layer.weights is None and not layer.domain:
+            return {REFUSAL: "the file does not have as many weights as Keras's own layer of this name"}
         used = {role: key for role, key in (layer.weights or {}).items() if role != "count"}
         self._initializers |= {key: self._tensors[key] for key in used.values()}
         return {role: _Value(key) for role, key in used.items()}

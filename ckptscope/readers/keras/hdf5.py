@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import h5py
+
 from ckptscope.errors import AGAIN, CkptscopeError, CorruptFileError, UnsupportedError
 from ckptscope.limits import MAX_EXPANDED_NBYTES, MAX_NESTING, check_limit
 from ckptscope.model import Kind, MissingStorage, RawStorage, Storage, Tensor
@@ -23,14 +25,6 @@ from ckptscope.readers.locating.signatures import HDF5_MAGIC
 from ckptscope.sources import Source, Span
 from ckptscope.sources.checksum import Digest
 from ckptscope.sources.inflate import MAX_RATIO
-
-try:
-    import h5py
-except ImportError:
-    raise UnsupportedError(
-        "Keras files are read with h5py, which is not installed",
-        hint='Run `pip install h5py`, or `pip install ".[keras]"` in the project\'s folder.',
-    ) from None
 
 _H5PY_ERRORS = (
     OSError,

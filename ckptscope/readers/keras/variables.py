@@ -21,7 +21,7 @@ _VARIABLES = {
     rf"({RECURRENT.pattern})(Cell)?": "kernel recurrent_kernel bias",
     "BatchNormalization": "gamma beta moving_mean moving_variance",
     "(Layer|Group)Normalization": "gamma beta",
-    "RMSNormalization": "gamma",
+    "RMSNormalization|LayerScale": "gamma",
     "Normalization": "mean variance count",
     "Embedding": "embeddings",
     "PReLU": "alpha",
@@ -101,7 +101,9 @@ def _assign_group(
 def _give(layer: Layer, stored: Sequence[str]) -> None:
     names = variables_of(layer)
     is_whole = len(names) == len(stored) and all(stored)
-    layer.weights = dict(zip(names, stored, strict=True)) if is_whole else None if names else {}
+    # A custom layer may have the name of one of Keras's own. Only the state of random numbers may be over.
+    is_spare = not names and (not stored or re.search("Random|Dropout|Noise", layer.kind))
+    layer.weights = dict(zip(names, stored, strict=True)) if is_whole else {} if is_spare else None
 
 
 def assign_by_order(layer: Layer, stored: Sequence[str]) -> None:

@@ -97,7 +97,10 @@ class _Builder:
         types = {key: _type_of(meta) for key, meta in self._metas.items()}
         for field, dtype in _NUMBER_TYPES.items():
             types |= dict.fromkeys(stated.get(field, ()), ValueType(DTYPES[dtype], ()))
-        return Graph(ATEN, tuple(memory.nodes), name, inputs, outputs, types=types), changed
+        graph = Graph(ATEN, tuple(memory.nodes), name, inputs, outputs, types=types)
+        if len(graph.by_name) < len(graph.nodes):
+            raise ValueError("two nodes have one name")
+        return graph, changed
 
     def _names(self, arguments: Sequence[Any]) -> Iterator[str]:
         names: list[str] = []

@@ -22,7 +22,7 @@ _BOTH = {
         x > y,
     ],
     "constants": lambda o, x, y: [x - np.arange(6, dtype="f4"), x * np.float32([[1], [2], [3], [4]])],
-    "indexing": lambda o, x, y: [x[:, 1], x[..., ::-2], x[:, None, 1:3], x[0]],
+    "indexing": lambda o, x, y: [x[:, 1], x[:, :, ::-2] if IS_3 else x[..., ::-2], x[:, None, 1:3], x[0]],
     "shapes": lambda o, x, y: [
         o.reshape(x, (-1, 3, 8)),
         o.transpose(x, (0, 2, 1)),

@@ -173,7 +173,7 @@ def gguf():
 
 @target
 def tflite():
-    seeds = [file.read_bytes() for file in sorted(FIXTURES.glob("tflite*/model.tflite"))]
+    seeds = [file.read_bytes() for file in sorted(FIXTURES.glob("**/tflite*/model.tflite"))]
     choose = chooser(seeds, lambda seed: len(seed) ** 2)
     return lambda rng, folder: try_files(rng, folder, {"m.tflite": damage(rng, choose(rng))})
 

@@ -96,6 +96,8 @@ def plain_attention(
     zeroes_masked: bool = False,
 ) -> tuple[Array, Array]:
     """Its inputs are the queries, the values and perhaps the keys."""
+    if not isinstance(x, tuple):
+        raise OpError("it has one input, so it is not Keras's own layer of this name")
     xp, (query, value), key = ctx.xp, x[:2], x[-1]
     if ctx.node.op == "Attention" and score_mode == "dot":
         scores = linalg.matmul(xp, query, key.swapaxes(-1, -2)) * scale

@@ -88,6 +88,7 @@ def rescaling(ctx: OpContext, x: Array, *, scale: Any, offset: Any = 0.0) -> Arr
 @keras_op(*_MERGES, "Minimum")
 def merge(ctx: OpContext, x: tuple[Array, ...]) -> Array:
     """An input with fewer axes gets more after its batch."""
+    x = x if isinstance(x, tuple) else (x,)
     rank = max(each.ndim for each in x)
     parts = [each.reshape(*each.shape[:1], *[1] * (rank - each.ndim), *each.shape[1:]) for each in x]
     total = reduce(getattr(ctx.xp, _MERGES.get(ctx.node.op, "minimum")), parts)
@@ -112,6 +113,19 @@ def dot(ctx: OpContext, x: tuple[Array, Array], *, axes: Any, normalize: bool = 
 
 def unit_length(ctx: OpContext, x: Array, axes: tuple[int, ...] | None, epsilon: float = 1e-12) -> Array:
     return x / ctx.xp.sqrt(ctx.xp.maximum((x * x).sum(axis=axes, keepdims=True), epsilon))
+
+
+@keras_op("LayerScale", ignore=("init_values",))
+def layer_scale(ctx: OpContext, x: Array, *, gamma: Array, projection_dim: int) -> Array:
+    """That of Keras's own ConvNeXt."""
+    return x * gamma.reshape(projection_dim)
+
+
+@keras_op("CustomScaleLayer")
+def scaled_residual(ctx: OpContext, x: tuple[Array, Array], *, scale: float) -> Array:
+    """That of Keras's own InceptionResNetV2."""
+    first, second = x
+    return first + second * scale
 
 
 @keras_op("Masking")
