@@ -103,11 +103,7 @@ class _Keras(Dialect):
     def why_not_run(self, node: Node) -> str | None:
         if node.op == "Lambda" or node.domain == "custom":
             return _CODE
-        return (
-            None
-            if node.domain
-            else "this layer is not supported, or is a custom one whose code is not in the file"
-        )
+        return None if node.domain else "this layer is not supported"
 
 
 KERAS: Dialect = _Keras("keras")

@@ -34,7 +34,7 @@ UNREAD, LOSS = "nothing in the model reads it", "a loss or metric"
 def _fits(pattern: str, name: str) -> bool:
     """Compiling a whole table would slow every start, so a pattern that lacks the name's letters is not."""
     letters = set(pattern)
-    return bool(letters & {*"*+-\\"} or letters >= {*name}) and re.fullmatch(pattern, name) is not None
+    return bool(letters & {*".*+-\\"} or letters >= {*name}) and re.fullmatch(pattern, name) is not None
 
 
 class Dialect(str):

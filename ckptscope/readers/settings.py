@@ -173,6 +173,7 @@ def _of_layers(all_a: list[_Layer], all_b: list[_Layer]) -> Iterator[Setting]:
         yield Setting("layers", [each.kind for each in ours], [each.kind for each in theirs])
         return
     names = {y.name: x.name for x, y in zip(all_a, all_b, strict=False)} if len(all_a) == len(all_b) else {}
+    known = {*names.values()}
     for x, y in zip(ours, theirs, strict=True):
         if x.kind != y.kind:
             yield Setting(f"{x.name}.class", x.kind, y.kind)
@@ -183,7 +184,8 @@ def _of_layers(all_a: list[_Layer], all_b: list[_Layer]) -> Iterator[Setting]:
             is_respelt = key == "axis" and isinstance(a, list) != isinstance(b, list)
             if key not in ("layer", "backward_layer", "cell") and not (is_respelt or _same(a, b)):
                 yield Setting(f"{x.name}.{key}", a, b)
-        if names and x.inputs and y.inputs and x.inputs != [names.get(each) for each in y.inputs]:
+        read = [each if each in known else None for each in x.inputs or ()]  # Nested models are not.
+        if names and x.inputs and y.inputs and read != [names.get(each) for each in y.inputs]:
             yield Setting(f"{x.name}.inputs", x.inputs, y.inputs)
 
 

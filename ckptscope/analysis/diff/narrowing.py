@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from typing import NamedTuple
 
 from ckptscope.model import Family, Graph, Kind, Model, Node
@@ -53,6 +53,18 @@ def unexplained_ops(a: Model, b: Model, folded: Collection[Node]) -> Rest | None
     steps_a, steps_b = _steps(a.graph, folded), _steps(b.graph, folded)
     only_a, only_b = rest(steps_a, steps_b, a, b), rest(steps_b, steps_a, b, a)
     return Rest(only_a, only_b, any("." in op for op in (*only_a, *only_b)))
+
+
+def is_rewritten(a: Model, b: Model) -> bool:
+    """Whether two graphs of one format and precision come from different exporters or optimizers."""
+    if a.graph is None or b.graph is None or a.variables or a.graph.dialect.keeps_layers:
+        return False
+
+    def marks(model: Model, graph: Graph) -> Hashable:
+        has_constants = any(graph.family(node) is Family.CONSTANT for node in graph.nodes)
+        return (model.producer or "").partition(" ")[0], has_constants, frozenset(graph.opsets)
+
+    return marks(a, a.graph) != marks(b, b.graph) and _precisions(a) == _precisions(b)
 
 
 def _precisions(model: Model) -> Counter[str]:

@@ -26,12 +26,15 @@ from ckptscope.analysis.scan.scanner import Job, Scanner
 from ckptscope.analysis.stats.distance import Distance, DistanceReducer, distance_json
 from ckptscope.analysis.stats.moments import square_root
 from ckptscope.errors import CkptscopeError
+from ckptscope.model import Family
 
 _MAX_WAYS = 4
 """That are measured in full, where samples cannot tell them apart."""
 _CLEARLY_CLOSER = 0.6
 _ARITHMETIC = 1e-5
 """The relative L2 error of a few steps in float32."""
+_LAST_BITS = 2.5e-7
+"""What two converters may differ by, when each has folded the same layers."""
 _ADAPTED_ATOL = 1e-7
 _PART_SLACK = 3
 _MAX_SHARE = 0.9
@@ -185,6 +188,9 @@ def _explained(a: Weights, b: Weights, pair: Pair, distance: Distance, scanner: 
     sources = [side.source(key) for side, key in keys]
     norm = square_root(min(distance.squares_a, distance.squares_b))
     size, root = max([norm, *terms]), math.sqrt(distance.count)
+    are_exports = a.is_converted and not (a.names_layers or b.names_layers)
+    if are_exports and not changes and distance.l2 <= _LAST_BITS * norm:
+        return Status.ROUNDED
     if terms and distance.l2 <= _ARITHMETIC * size:
         return Status.FOLDED if is_lossless else Status.ADJUSTED
     roundings = [rounding_of(each.tensor.dtype) for each in sources]
@@ -230,10 +236,21 @@ def _ways_to_try(a: Weights, b: Weights, match: Match) -> list[Permutation]:
 def _expected_way(a: Weights, b: Weights, key_a: str, key_b: str) -> Permutation | None:
     """How the ops that use the two tensors need them to be related."""
     axes_a, axes_b = a.axes(key_a), b.axes(key_b)
+    if _are_used_alike(a, b, key_a, key_b):
+        return identity(len(a.shape(key_a)))
     if axes_a is None or axes_b is None or len(axes_a) != len(axes_b):
         return None
     way = tuple(map(axes_a.index, axes_b))
     return way if permuted(a.entries[key_a].tensor.shape, way) == b.entries[key_b].tensor.shape else None
+
+
+def _are_used_alike(a: Weights, b: Weights, key_a: str, key_b: str) -> bool:
+    """Whether they are the same variable of the same kind of layer, which has only one way to lie."""
+    x, y = a.use(key_a), b.use(key_b)
+    if not (x and y and x.is_direct and y.is_direct and x.scope.graph.dialect is y.scope.graph.dialect):
+        return False
+    is_alike = (x.node.op, x.position[-1], a.shape(key_a)) == (y.node.op, y.position[-1], b.shape(key_b))
+    return is_alike and x.scope.graph.dialect.keeps_layers and x.facts.family is not Family.MULTIPLY
 
 
 def _judged(a: Weights, b: Weights, pair: Pair, distances: dict[Permutation, Distance]) -> Pair:

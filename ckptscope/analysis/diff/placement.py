@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import or_
 
 from ckptscope.analysis.diff.pairs import Pair, Status
-from ckptscope.analysis.pairing.axes import Dims, Permutation, shape_class, squeezed
+from ckptscope.analysis.pairing.axes import (
+    Dims,
+    Permutation,
+    identity,
+    keeps_order,
+    permuted,
+    shape_class,
+    squeezed,
+)
+from ckptscope.analysis.pairing.engine import grouped
 from ckptscope.analysis.pairing.names import parse_name
-from ckptscope.analysis.pairing.side import Weights
+from ckptscope.analysis.pairing.side import Weights, is_serial
 from ckptscope.model import Family, Graph
 from ckptscope.model.walk import EdgeIndex, in_order
 
@@ -32,23 +41,39 @@ def _matches_informatively(a: Weights, pair: Pair) -> bool:
 
 
 def _inconsistent_layouts(a: Weights, b: Weights, pairs: Sequence[Pair]) -> Iterator[tuple[int, Pair]]:
-    """Where no op says how a square matrix should lie, it should lie as all the oblong ones do."""
+    """Where no op says how a square weight should lie, it should lie as all the oblong ones do.
+
+    One that kept its name needs less proof that it should have kept its layout too.
+    """
     kinds = {
-        at: (a.axes(pair.a.tensor.name), b.axes(pair.b.tensor.name))
+        at: (pair.a.tensor.ndim, a.axes(pair.a.tensor.name), b.axes(pair.b.tensor.name))
         for at, pair in enumerate(pairs)
-        if len(squeezed(pair.a.tensor.shape)) == pair.a.tensor.ndim == pair.b.tensor.ndim == 2
+        if len(squeezed(pair.a.tensor.shape)) > 1 and pair.a.tensor.ndim == pair.b.tensor.ndim
     }
-    ways: dict[tuple[str | None, str | None], list[Permutation]] = {}
+    ways: dict[Hashable, list[Permutation]] = {}
     for at, kind in kinds.items():
-        if len(set(pairs[at].a.tensor.shape)) == 2 and (way := pairs[at].permutation):
-            ways.setdefault(kind, []).append(way)
-    rules = {kind: seen[0] for kind, seen in ways.items() if len(seen) > 1 and len(set(seen)) == 1}
+        x, y, way = pairs[at].a.tensor.shape, pairs[at].b.tensor.shape, pairs[at].permutation
+        if way and (x != y or (len({*x}) > 1 and keeps_order(x, way))):
+            ways.setdefault(kind, []).append(identity(len(x)) if x == y else way)
     for at, kind in kinds.items():
-        pair = pairs[at]
-        if kind in rules and pair.permutation != rules[kind] and _matches_informatively(a, pair):
-            sample = a.sketches[pair.a.tensor.name].sample
-            if (sample != sample.T).any():
-                yield at, replace(pair, status=Status.TRANSPOSED, expected=rules[kind])
+        pair, seen = pairs[at], ways.get(kind, [])
+        rule, shape = seen[0] if seen else identity(kind[0]), pair.a.tensor.shape
+        is_named = _has_one_name(a, b, pair) and rule == identity(kind[0]) and None in kind
+        is_known = (
+            bool(seen or a.model.shares_format(b.model)) if is_named else len(seen) > 1 and kind[0] == 2
+        )
+        if not (is_known and len({*seen}) < 2 and pair.permutation and _matches_informatively(a, pair)):
+            continue
+        sample = a.sketches[pair.a.tensor.name].sample
+        ours, expected = (sample.transpose(way) for way in (pair.permutation, rule))
+        if permuted(shape, rule) == pair.b.tensor.shape and (ours.reshape(-1) != expected.reshape(-1)).any():
+            yield at, replace(pair, status=Status.TRANSPOSED, expected=rule)
+
+
+def _has_one_name(a: Weights, b: Weights, pair: Pair) -> bool:
+    """But for scopes in front of it."""
+    short, long = sorted((a.items[pair.a.tensor.name].label, b.items[pair.b.tensor.name].label), key=len)
+    return not is_serial(short) and (short == long or long.endswith((f".{short}", f"/{short}")))
 
 
 def _swapped(a: Weights, b: Weights, pairs: Sequence[Pair]) -> Iterator[tuple[int, Pair]]:
@@ -118,10 +143,22 @@ class _Ancestry:
 
 
 def _in_each_others_layers(a: Weights, b: Weights, pairs: Sequence[Pair]) -> Iterator[tuple[int, Pair]]:
-    """Converters keep a layer's name in those of its constants. Here two tensors have each other's."""
+    """Converters keep a layer's name in those of its constants. Here two tensors have each other's.
+
+    The scopes around two such layers may have been numbered anew.
+    """
     layers = {
         at: _layer(a, pair.a.tensor.name) for at, pair in enumerate(pairs) if _matches_informatively(a, pair)
     }
+    yield from _exchanged(b, pairs, layers)
+    for scope, inner in grouped(layers, lambda at: layers[at][:-1]).items():
+        named = {at: layers[at][-1:] for at in inner if scope and layers[at][-1].isalpha()}
+        yield from _exchanged(b, pairs, named)
+
+
+def _exchanged(
+    b: Weights, pairs: Sequence[Pair], layers: Mapping[int, tuple[str, ...]]
+) -> Iterator[tuple[int, Pair]]:
     known = {layer for layer in layers.values() if layer}
     named = {}
     for at, own in layers.items():

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
+from ckptscope.analysis.diff.excuses import excused_differences
 from ckptscope.analysis.diff.graphs import GraphDiff, diff_graphs
-from ckptscope.analysis.diff.narrowing import Rest, unexplained_ops
+from ckptscope.analysis.diff.narrowing import Rest, is_rewritten, unexplained_ops
 from ckptscope.analysis.diff.pairs import FAITHFUL, Pair, Status, measure_pairs
 from ckptscope.analysis.diff.placement import with_misplacements
 from ckptscope.analysis.diff.unpaired import Unpaired, unpaired
@@ -30,8 +31,6 @@ from ckptscope.readers.settings import Setting, differing_settings
 
 PairBy = Literal["name", "auto"]
 _MEASURED = (Status.CHANGED, Status.RESCALED, Status.REORDERED, *FAITHFUL)
-_PLAINLY_ALIKE = 0.9
-"""The cosine above which a weight is its partner with an error in it, and no other form of it."""
 
 
 @dataclass(frozen=True)
@@ -178,16 +177,22 @@ def diff_weights(
     uses = (use for side in (left, right) for key in side.folded for use in side.uses.get(key, ()))
     folded = [use.node for use in uses if use.operand == "variance"]
     rest = unexplained_ops(a, b, folded) if graph and not graph.equal and a.shares_format(b) else None
-    if rest and rest.is_fused:
+    is_open = graph and not graph.equal and (rest is None or rest.only_a or rest.only_b)
+    if is_open and left.is_converted and a.shares_format(b):
+        rest = Rest([], [], is_fused=True)
+        not_checked.append(
+            NotChecked("the graphs", "different tools wrote them; --run compares their results")
+        )
+    elif rest and rest.is_fused:
         not_checked.append(NotChecked("the graphs", "one has a runtime's fused ops, which cannot be matched"))
     not_checked += (NotChecked(side.model.path, side.unsearched) for side in (left, right) if side.unsearched)
-    excused = _excused(left, right, pairs, [*only_a, *only_b])
-    not_checked += (NotChecked(tensor.name, reason) for tensor, reason in excused.items())
+    excused = excused_differences(left, right, pairs, [*only_a, *only_b])
+    not_checked += (NotChecked(tensor.name.partition(";")[0], reason) for tensor, reason in excused.items())
     notes = [*left.notes, *right.notes]
     if used != pairing:
         notes.insert(0, "the names do not pair the weights, so they are paired by their content")
     pairs.sort(key=lambda pair: natural_key(pair.a.name))
-    settings = [] if match else differing_settings(a, b)
+    settings = [] if match else differing_settings(a, b) or list(_differing_epsilons(left, right, pairs))
     return WeightsDiff(
         a,
         b,
@@ -214,23 +219,34 @@ def _paired(
         raise UsageError(
             f"no tensor of either model matches {quote_names(match)}", hint="`ckptscope inspect` lists them."
         )
+    is_other_form = not a.shares_format(b) or (faithful and is_rewritten(a, b))
     if pairing == "name":
         by_name = Pairing(left, right)
         matches = by_name.apply(BY_NAME)
         has_rest = [any(is_weight(side.entries[key]) for key in keys) for side, keys in by_name.left.items()]
         is_any_paired = any(is_weight(left.entries[each.a]) for each in matches)
         is_turned = any(left.shape(each.a) != right.shape(each.b) for each in matches)
-        is_converted = faithful and (any(has_rest) or is_turned or not a.shares_format(b))
+        is_converted = faithful and (any(has_rest) or is_turned or is_other_form)
         if not (is_converted or (all(has_rest) and not is_any_paired)):
             return left, right, matches, "name"
-    if not a.shares_format(b):
-        left, right = Weights(a, with_constants=True), Weights(b, with_constants=True)
+    if is_other_form:
+        left, right = Weights(a, is_converted=True), Weights(b, is_converted=True)
     matches = converted(left, right, BY_FORMAT)
     fixed = {left: set(left.taken), right: set(right.taken)}
     _sketch(fixed, match, scanner)
     matches += converted(left, right, BY_CONTENT)
     _sketch(fixed, match, scanner)
     return left, right, Pairing(left, right, matches).apply(AUTOMATIC), "auto"
+
+
+def _differing_epsilons(a: Weights, b: Weights, pairs: Sequence[Pair]) -> Iterator[Setting]:
+    """Between formats, of the normalizations that both graphs have as one op. Converters raise tiny ones."""
+    for pair in pairs if a.is_converted and a.model.graph and b.model.graph else ():
+        uses = [side.uses.get(entry.tensor.name, []) for side, entry in ((a, pair.a), (b, pair.b))]
+        if all(len(each) == 1 and each[0].operand == "gamma" and each[0].facts.epsilon for each in uses):
+            ours, theirs = (float(f"{each[0].facts.epsilon:.6g}") for each in uses)
+            if not math.isclose(ours, theirs, rel_tol=0.01, abs_tol=1e-7):
+                yield Setting(f"{uses[0][0].node.name}.epsilon", ours, theirs)
 
 
 def _wanted(side: Weights, match: Sequence[str] | None) -> set[str]:
@@ -257,19 +273,3 @@ def _sketch(fixed: Mapping[Weights, set[str]], match: Sequence[str] | None, scan
     for (side, key), sketch in zip(chosen, sketches, strict=True):
         if sketch is not None:
             side.sketches[key] = sketch
-
-
-def _excused(a: Weights, b: Weights, pairs: Sequence[Pair], alone: Sequence[Unpaired]) -> dict[Tensor, str]:
-    """The differences that a change which could not be followed may explain, with the reason."""
-    changed = [
-        pair for pair in pairs if not (pair.faithful or pair.error or pair.status is Status.NON_FINITE)
-    ]
-    schemes = {weight.scheme.partition(",")[0] for side in (a, b) for weight in side.model.quantized.values()}
-    is_one_quantized = bool(a.model.quantized) != bool(b.model.quantized)
-    if "AWQ" in schemes and is_one_quantized and any(pair.a.tensor.ndim == 1 for pair in changed):
-        reason = "AWQ moves factors between layers and their norms, which is not undone here"
-        return {pair.a.tensor: reason for pair in changed if pair.status is Status.CHANGED}
-    if not (doubt := a.doubt or b.doubt or a.gave_up or b.gave_up):
-        return {}
-    far = [pair.a for pair in changed if not (pair.distance and (pair.distance.cosine or 0) > _PLAINLY_ALIKE)]
-    return {entry.tensor: doubt for entry in (*far, *(item.entry for item in alone if item.matters))}

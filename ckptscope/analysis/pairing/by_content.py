@@ -14,7 +14,6 @@ from ckptscope.analysis.pairing.by_name import by_owner, pair_items, why_cut_sho
 from ckptscope.analysis.pairing.engine import Evidence, Feature, Found, Pairing, grouped, unique
 from ckptscope.analysis.pairing.nearest import Sample, mutually_nearest
 from ckptscope.analysis.pairing.side import Weights, is_serial, is_weight
-from ckptscope.model import Role
 from ckptscope.readers.common.ties import embeddings_in, heads_in, unstored_head
 
 _MIN_SIGNS = 16
@@ -37,7 +36,8 @@ def _informative_content(side: Weights, key: str) -> Hashable | None:
 
 
 def _constant_content(side: Weights, key: str) -> Hashable | None:
-    return _content(side, key) if side.entries[key].role is Role.OTHER else None
+    entry, content = side.entries[key], _content(side, key)
+    return None if is_weight(entry) or entry.owner or not content else (entry.role, content)
 
 
 def _weights_only(feature: Feature[Weights]) -> Feature[Weights]:
@@ -158,6 +158,17 @@ def _shared(pairing: Pairing[Weights]) -> Found:
                 yield (key, found) if side is pairing.a else (found, key)
 
 
+def _copies(pairing: Pairing[Weights]) -> Found:
+    """An export may hold a tied weight once for each use, where its source has it once."""
+    for side, other in ((pairing.a, pairing.b), (pairing.b, pairing.a)):
+        is_tied = other.model.config.get("tie_word_embeddings", bool(other.model.config))
+        if side.is_converted and is_tied:
+            stored = {_informative_content(other, key): key for key in embeddings_in(other.entries)}
+            for key in list(pairing.left[side]):
+                if (content := _informative_content(side, key)) and (found := stored.get(content)):
+                    yield (key, found) if side is pairing.a else (found, key)
+
+
 def _by_elimination(pairing: Pairing[Weights]) -> Found:
     """The only one of its shape on each side, in models whose weights are mostly paired."""
     paired = sum(is_weight(pairing.a.entries[match.a]) for match in pairing.matches)
@@ -208,8 +219,9 @@ AUTOMATIC: Rules = [
     ("position", _in_order(_weights_only(_content))),
     ("content", _shared),
     ("position", _by_elimination),
+    ("position", _in_order(_constant_content, if_as_many=True)),
     *_by_same_name(lambda side, key: (_shape(side, key),)),
     ("rename", by_owner),
-    ("position", _in_order(_constant_content, if_as_many=True)),
+    ("content", _copies),
 ]
 """From the surest evidence to the weakest. Both sides need their sketches."""

@@ -8,6 +8,7 @@ from ckptscope.analysis.pairing.engine import Evidence, Found, Match
 from ckptscope.analysis.pairing.folds import folds
 from ckptscope.analysis.pairing.llama_cpp import llama_cpp
 from ckptscope.analysis.pairing.lookups import lookups
+from ckptscope.analysis.pairing.precomputed import clipped_tables, negated_slopes, normalized_weights
 from ckptscope.analysis.pairing.recurrent import recurrent_layers
 from ckptscope.analysis.pairing.regrouping import merge_axes, split
 from ckptscope.analysis.pairing.side import Weights
@@ -16,7 +17,10 @@ from ckptscope.errors import CkptscopeError
 Rules = Sequence[tuple[Evidence, Callable[[Weights, Weights], Found]]]
 BY_FORMAT: Rules = [("rename", llama_cpp), ("content", recurrent_layers)]
 """What a format requires, whatever the values are."""
-BY_CONTENT: Rules = [("content", rule) for rule in (merge_axes, lookups, split, folds)]
+BY_CONTENT: Rules = [
+    ("content", rule)
+    for rule in (normalized_weights, negated_slopes, clipped_tables, merge_axes, lookups, split, folds)
+]
 """These go faster where the sides have their sketches."""
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ckptscope.analysis.pairing.axes import Permutation, inverse, permuted, shape_class
 from ckptscope.analysis.pairing.engine import Found
-from ckptscope.analysis.pairing.norms import Norm, norms_of
+from ckptscope.analysis.pairing.norms import Norm, norms_of, own_norms
 from ckptscope.analysis.pairing.offsets import Vectors
 from ckptscope.analysis.pairing.samples import SampleIndex
 from ckptscope.analysis.pairing.side import Weights
@@ -27,6 +27,7 @@ _EPSILONS = (1e-5, 1e-3, 1e-4, 1e-6, 2e-5)
 """The usual ones, for a model that states none. One serves for all its layers."""
 _QUERY = re.compile(r"query|(^|[/._])q([/._]|$)", re.I)
 _MAX_SINE = 0.6
+_CLEARLY = 0.3
 _SLAB_SIZE = 1 << 18
 _MAX_COMPARISONS = 200_000_000
 
@@ -47,13 +48,15 @@ def folds(source: Weights, converted: Weights) -> Found:
     with np.errstate(all="ignore"):
         norms = norms_of(source)
         gone = _gone([norm for norm in norms if norm.is_batch], converted)
-        rewrites = converted.model.graph is not None and not source.model.shares_format(converted.model)
+        rewrites = converted.model.graph is not None and source.is_converted
         if not (gone or rewrites):
             return []
         optional = [norm for norm in norms if rewrites and not norm.is_batch]
-        found = _chosen(list(_candidates(source, converted, [*gone, *optional], rewrites)))
+        candidates = list(_candidates(source, converted, [*gone, *optional], rewrites))
+        found = _chosen(candidates)
         _assume_epsilon(gone, found, Vectors(source, converted))
-        return list(_applied(source, converted, gone, found))
+        doubts = dict(_misplaced(source, found, candidates))
+        return [(pair[0], pair[1], doubts.get(pair[0])) for pair in _applied(source, converted, gone, found)]
 
 
 def _gone(norms: Sequence[Norm], converted: Weights) -> list[Norm]:
@@ -187,6 +190,24 @@ def _chosen(candidates: list[_Fold]) -> list[_Fold]:
             chosen[fold.kernel] = fold
             used |= {fold.norm} if fold.norm and is_needed else set()
     return list(chosen.values())
+
+
+def _misplaced(
+    source: Weights, found: Sequence[_Fold], candidates: Sequence[_Fold]
+) -> Iterator[tuple[str, str]]:
+    """The kernels into which another layer's batch norm clearly went, in place of their own."""
+    folded = {fold.kernel: fold.norm for fold in found if fold.norm and fold.norm.is_batch}
+    own = own_norms(source, folded, {fold.norm for fold in candidates if fold.norm})
+    gains = {(fold.kernel, fold.norm, fold.axis): fold.gain for fold in candidates}
+    for kernel, _, norm, axis, _, gain, _ in found:
+        is_output = (axes := source.axes(kernel)) is None or axes[axis] == "o"
+        if (
+            norm
+            and kernel in own
+            and is_output
+            and gain < _CLEARLY * gains.get((kernel, own[kernel], axis), 0)
+        ):
+            yield kernel, f"with {norm.name} folded in, where {own[kernel].name} follows it"
 
 
 def _assume_epsilon(gone: Sequence[Norm], found: Sequence[_Fold], vectors: Vectors) -> None:

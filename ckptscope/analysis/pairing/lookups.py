@@ -6,13 +6,14 @@ import re
 
 import numpy as np
 
+from ckptscope.analysis.pairing.axes import squeezed
 from ckptscope.analysis.pairing.engine import Found
 from ckptscope.analysis.pairing.samples import ALIKE, without_likes
 from ckptscope.analysis.pairing.side import Weights
 from ckptscope.model import Family, Tensor
 from ckptscope.model.storage.base import Values
 
-_TABLE = re.compile(r"embed|wpe", re.I)
+_TABLE = re.compile(r"embed|wpe|(^|[._/])(pos|pe($|[._/]))", re.I)
 _MAX_SIZE = 1 << 23
 
 
@@ -27,9 +28,9 @@ def lookups(source: Weights, converted: Weights) -> Found:
         held = converted.entries[partner].tensor
         is_added = (use := converted.use(partner)) is not None and use.facts.family is Family.ADD
         for key in (key for key in tables if is_added and held.size <= _MAX_SIZE):
-            if source.shape(key)[1] == held.shape[-1] and key not in source.taken:
+            if source.shape(key)[-1] == held.shape[-1] and key not in source.taken:
                 wanted = held.numpy().astype(np.float32)
-                rows = _nearest_rows(source.entries[key].tensor.numpy(), wanted)
+                rows = _nearest_rows(source.entries[key].tensor.numpy().reshape(-1, held.shape[-1]), wanted)
                 if np.linalg.norm(rows - wanted) < ALIKE * np.linalg.norm(wanted):
                     looked_up = Tensor.from_array(key, rows)
                     yield source.derive(key, looked_up, "the rows that are used", is_lossless=False), partner
@@ -38,8 +39,12 @@ def lookups(source: Weights, converted: Weights) -> Found:
 
 def _is_table(side: Weights, key: str) -> bool:
     use, tensor = side.use(key), side.entries[key].tensor
-    is_table = use.facts.family is Family.LOOKUP if use else _TABLE.search(side.items[key].label)
-    return bool(is_table) and tensor.ndim == 2 and tensor.size <= _MAX_SIZE
+    is_table = (
+        use.facts.family in (Family.LOOKUP, Family.SLICE) if use else _TABLE.search(side.items[key].label)
+    )
+    return (
+        bool(is_table) and tensor.ndim > 1 and len(squeezed(tensor.shape)) <= 2 and tensor.size <= _MAX_SIZE
+    )
 
 
 def _nearest_rows(table: Values, wanted: Values) -> Values:

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from ckptscope.analysis.pairing.engine import grouped
-from ckptscope.analysis.pairing.names import parse_name
+from ckptscope.analysis.pairing.names import numbers_of, parse_name, words_of
 from ckptscope.analysis.pairing.side import Weights
 from ckptscope.model import Family
 from ckptscope.model.storage.base import Values
-from ckptscope.model.walk import small_numbers
+from ckptscope.model.walk import origin, small_numbers
 from ckptscope.readers.settings import layer_epsilons
 
 _PARTS = {"kernel": "gamma", "bias": "beta"}
 _MAX_EPSILON = 0.1
+_BETWEEN = (Family.IDENTITY, Family.DROPOUT, Family.CAST)
 
 
 @dataclass(eq=False)
@@ -32,6 +33,10 @@ class Norm:
     @property
     def is_batch(self) -> bool:
         return "variance" in self.keys
+
+    @property
+    def name(self) -> str:
+        return parse_name(self.side.items[next(iter(self.keys.values()))].label).layer.rstrip("./")
 
     @property
     def size(self) -> int:
@@ -69,6 +74,33 @@ def norms_of(side: Weights) -> list[Norm]:
     known = {key for norm in found for key in norm.keys.values()}
     found += _by_names(side, [key for key in vectors if key not in known])
     return [each for each in found if len({side.entries[key].tensor.size for key in each.keys.values()}) == 1]
+
+
+def own_norms(side: Weights, folded: Mapping[str, Norm], norms: Collection[Norm]) -> dict[str, Norm]:
+    """For the `folded` kernels, the batch norm that follows each, as far as the graph or the names say."""
+    uses = {norm: side.use(norm.keys["variance"]) for norm in norms if norm.is_batch}
+    after: dict[int, list[Norm]] = {}
+    for norm, use in uses.items():
+        if use and use.facts.family is Family.NORM:
+            source = origin(use.scope, use.node.inputs[0], _BETWEEN)
+            after.setdefault(id(source.scope.graph.producers.get(source.local_name)), []).append(norm)
+    if after:
+        found = {key: after.get(id(use.node), []) for key in folded if (use := side.use(key))}
+        return {key: each[0] for key, each in found.items() if len(each) == 1}
+    # Layers whose names differ only in their numbers are numbered in one order.
+    labels = {key: side.items[key].label for key in folded}
+    series = grouped(
+        folded, lambda key: (words_of(labels[key]), words_of(folded[key].name), folded[key].size)
+    )
+    return {
+        key: folded[other]
+        for keys in series.values()
+        for key, other in zip(
+            sorted(keys, key=lambda key: numbers_of(labels[key])),
+            sorted(keys, key=lambda key: numbers_of(folded[key].name)),
+            strict=True,
+        )
+    }
 
 
 def _by_uses(side: Weights, keys: list[str]) -> Iterator[Norm]:

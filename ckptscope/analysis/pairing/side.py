@@ -19,7 +19,7 @@ from ckptscope.model import Family, Kind, Model, Role, Tensor
 from ckptscope.model.names import plain_name
 from ckptscope.model.storage.base import Values
 
-_SERIAL_NAME = re.compile(r"(?=.*\d)(onnx::)?[A-Za-z_]*+[\W\d_]++")
+_SERIAL_NAME = re.compile(r"(?=.*\d)(onnx::)?[A-Za-z_]*+[\W\d_]++|(arith|std|tfl)\.\w*const\w*")
 _QUANTIZED_NAME = re.compile(r"(_quantized|(_DQ)?_Q[248])$")
 _MAX_VECTOR_SIZE = 1 << 20
 _SCOPE = re.compile(r"(.*)[/.]")
@@ -53,12 +53,14 @@ class Change(NamedTuple):
 class Weights(Side):
     """Everything here goes by the weights' names. Rules may put views of a weight in its place."""
 
-    def __init__(self, model: Model, *, with_constants: bool = False) -> None:
+    def __init__(self, model: Model, *, is_converted: bool = False) -> None:
         super().__init__(())
         self.model = model
+        self.is_converted = is_converted
+        """Whether a converter or an optimizer stands between the two models."""
         self.entries: dict[str, Entry] = {}
         self.constants = (
-            {name: replace(t, name=name) for name, t in inner_constants(model)} if with_constants else {}
+            {name: replace(t, name=name) for name, t in inner_constants(model)} if is_converted else {}
         )
         """Those in the graph's nodes, where some exporters keep weights."""
         held = (

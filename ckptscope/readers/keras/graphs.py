@@ -12,12 +12,21 @@ from typing import Any
 
 from ckptscope.dialects.keras import KERAS, RAW_OPS
 from ckptscope.limits import MAX_CALLED_NODES, check_limit
-from ckptscope.model import Graph, InputRef, Node, Tensor, ValueType
+from ckptscope.model import Family, Graph, InputRef, Node, Tensor, ValueType
 from ckptscope.model.dtypes import DTYPES
 from ckptscope.model.graph import REFUSAL
-from ckptscope.model.walk import in_order
 from ckptscope.readers.keras.config import Call, ConfigError, Layer, Ref, decoded, parse_layer, refs_in
-from ckptscope.readers.keras.masks import MERGES, RECURRENT, passes_mask, takes_mask
+from ckptscope.readers.keras.masks import (
+    ATTENTION_DELETES_MASKS,
+    MERGES,
+    MERGES_ANY_MASK,
+    RECURRENT,
+    SEQUENCES_DROP_MASKS,
+    Version,
+    call_order,
+    passes_mask,
+    takes_mask,
+)
 from ckptscope.readers.keras.options import compute_dtype, is_idle, options_of, raw_node
 
 _MAX_OUTPUTS = 1 << 16
@@ -41,10 +50,14 @@ def _values_in(value: Any) -> list[_Value]:
 
 
 class GraphBuilder:
-    def __init__(self, tensors: Mapping[str, Tensor], version: int, backend: str, path: str) -> None:
+    def __init__(self, tensors: Mapping[str, Tensor], version: Version, backend: str, path: str) -> None:
         self._tensors, self._version, self._backend, self._path = tensors, version, backend, path
         self._nodes: dict[str, Node] = {}
         self._initializers: dict[str, Tensor] = {}
+        self._unmasked: set[str] = set()
+        """The values whose masks were deleted."""
+        self._same: dict[str, str] = {}
+        """For the output of a layer that returns its input itself, the first name of that."""
 
     def build(self, model: Layer) -> Graph:
         types = dict(_inputs_of(model))
@@ -118,7 +131,8 @@ class GraphBuilder:
                 raise ConfigError(f"no call of the layer {item.layer!r} makes what is read from it")
             return made[item[:2]][item.output]
 
-        for at in in_order([[places[ref[:2]] for ref in refs if ref[:2] in places] for refs in reads]):
+        ends, *earlier = ([places[r[:2]] for r in refs if r[:2] in places] for refs in (outputs, *reads))
+        for at in call_order(earlier, ends, [name for name, _ in keys]):
             layer, number, (args, kwargs) = calls[at]
             call = Call(
                 value_of(args), {key: value_of(each) for key, each in kwargs.items() if not is_idle(key)}
@@ -132,6 +146,7 @@ class GraphBuilder:
 
     def _call(self, layer: Layer, name: str, call: Call, count: int) -> list[_Value]:
         """`count` is how many of its outputs are known to be read."""
+        call = Call(self._as_now(call.args), {key: self._as_now(each) for key, each in call.kwargs.items()})
         if layer.is_model:
             masks = _values_in(call.kwargs.get("mask"))
             given = _values_in(call.args) or _values_in(call.kwargs.get("inputs"))
@@ -146,7 +161,7 @@ class GraphBuilder:
                 **({"training": True} if "training" in call.kwargs else {}),
             }
             named = self._add(name, layer.kind, arguments, len(results))
-            return [replace(each, name=own.name) for each, own in zip(results, named, strict=True)]
+            return [replace(self._as_now(x), name=own.name) for x, own in zip(results, named, strict=True)]
         match layer.kind if not layer.domain else "":
             case "TensorFlowOpLayer":
                 return self._raw_op(layer, name, _values_in(call.args), count)
@@ -167,6 +182,11 @@ class GraphBuilder:
                     replace(parse_layer(activation), weights={}), name, Call((inner[0],), {}), 1
                 )
         return self._layer(layer, name, call, count)
+
+    def _as_now(self, value: Any) -> Any:
+        if isinstance(value, _Value) and self._same.get(value.name, value.name) in self._unmasked:
+            return replace(value, mask=None)
+        return tuple(map(self._as_now, value)) if isinstance(value, tuple) else value
 
     def _layer(self, layer: Layer, name: str, call: Call, count: int) -> list[_Value]:
         kind, dtype = layer.kind, None if layer.domain else compute_dtype(layer)
@@ -193,6 +213,11 @@ class GraphBuilder:
         else:
             outputs = self._add(name, kind, arguments, count)
         mask = self._mask_after(layer, name, given, arguments)
+        if kind == "MultiHeadAttention" and self._version >= ATTENTION_DELETES_MASKS:
+            read = _values_in((*args, *map(call.kwargs.get, ("query", "value", "key"))))
+            self._unmasked |= {self._same.get(each.name, each.name) for each in read}
+        elif KERAS.op_facts(kind).family in (Family.IDENTITY, Family.DROPOUT):
+            self._same[name] = self._same.get(given[0].name, given[0].name)
         return [_Value(each.name, None if at else mask, dtype) for at, each in enumerate(outputs)]
 
     def _cast(self, value: Any, dtype: str, name: str) -> Any:
@@ -224,9 +249,9 @@ class GraphBuilder:
             masks = {mask: values[0].mask for mask, values in found.items() if values}
         elif takes_mask(kind):
             # Keras 3 hands a mask over only where one argument has tensors.
-            is_lost = self._version >= 3 and arguments.get("initial_state")
+            is_lost = self._version >= (3,) and arguments.get("initial_state")
             masks = {} if is_lost else {"mask": given[0].mask}
-        elif kind in _MASKED_MERGES and self._version >= 3 and any(each.mask for each in given):
+        elif kind in _MASKED_MERGES and self._version >= (3,) and any(each.mask for each in given):
             return {REFUSAL: "what it does at masked steps depends on the version of Keras 3"}
         elif kind.endswith("Attention"):
             masks = {"mask": tuple(each.mask for each in given)}
@@ -236,7 +261,7 @@ class GraphBuilder:
             masks["mask"] = stated["mask"][0]
         if not (stated["mask"] and ("mask" in masks or kind.endswith("Attention"))):
             masks.setdefault("mask", None)
-        return masks | ({"zeroes_masked": True} if kind in _BY_VERSION and self._version >= 3 else {})
+        return masks | ({"zeroes_masked": True} if kind in _BY_VERSION and self._version >= (3,) else {})
 
     def _mask_after(
         self, layer: Layer, name: str, given: Sequence[_Value], arguments: Mapping[str, Any]
@@ -244,13 +269,18 @@ class GraphBuilder:
         kind, masks = layer.kind, tuple(each.mask for each in given)
         if kind == "Masking" or (kind == "Embedding" and arguments.get("mask_zero")):
             made = {"inputs": given[0], "mask_value": arguments.get("mask_value", 0)}
-        elif kind in MERGES and any(masks) and (all(masks) or self._version < 3 or kind == "Concatenate"):
-            made = {"masks": masks, "needs_all": self._version < 3}
+        elif (
+            kind in MERGES
+            and any(masks)
+            and (all(masks) or self._version < MERGES_ANY_MASK or kind == "Concatenate")
+        ):
+            made = {"masks": masks, "needs_all": self._version < MERGES_ANY_MASK}
             made |= (
                 {"inputs": tuple(given), "axis": arguments.get("axis", -1)} if kind == "Concatenate" else {}
             )
         elif RECURRENT.fullmatch(kind):
-            return arguments.get("mask") if arguments.get("return_sequences") else None
+            has_steps = arguments.get("return_sequences") and self._version < SEQUENCES_DROP_MASKS
+            return arguments.get("mask") if has_steps else None
         else:
             return masks[0] if passes_mask(kind, self._version) else None
         op = kind if kind in ("Masking", "Embedding", "Concatenate") else "Merge"
@@ -298,6 +328,7 @@ class GraphBuilder:
         )
         is_new = result.mask is not None and result.mask != steps[0].mask
         mask = parted(result.mask, f"{name}/mask") if result.mask and is_new else given[0].mask
+        mask = mask if self._version < SEQUENCES_DROP_MASKS else None
         return [_Value(parted(result, name).name, mask, result.dtype)]
 
     def _cells(self, layer: Layer, name: str, call: Call) -> list[_Value]:

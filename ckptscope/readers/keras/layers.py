@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -34,8 +35,10 @@ def with_graph(
                 assign_by_order(layer, listed.get(layer.name, ()))
         else:
             assign_by_group(top, model.tensors)
-        major = 2 if version.startswith("2.") or (not version and listed) else 3
-        graph = GraphBuilder(model.tensors, major, str(model.metadata.get("backend")), model.path).build(top)
+        numbers = tuple(map(int, re.findall(r"[0-9]{1,4}", version)[:2])) or (2 if listed else 3,)
+        graph = GraphBuilder(model.tensors, numbers, str(model.metadata.get("backend")), model.path).build(
+            top
+        )
     except _MALFORMED as error:
         reason = (
             str(error) if isinstance(error, ConfigError | LimitError) else "a setting has an unexpected form"

@@ -8,6 +8,7 @@ from typing import Any
 
 from ckptscope.errors import CkptscopeError
 from ckptscope.readers.keras.config import ConfigError, Layer, decoded
+from ckptscope.readers.keras.masks import Version
 
 _IDLE = re.compile(
     r"name|trainable|dtype|seed|autocast|.*(initializer|regularizer|constraint|dropout|momentum)"
@@ -20,7 +21,7 @@ _OFF = ("quantization_config", "renorm", "use_gate", "sliding_window", "num_cons
 """Options that are refused only when they are on."""
 
 
-def options_of(layer: Layer, version: int) -> dict[str, Any]:
+def options_of(layer: Layer, version: Version) -> dict[str, Any]:
     if layer.domain == "custom" or layer.kind == "Lambda":
         return {}
     stated = {key: value for key, value in layer.config.items() if value or key not in _OFF}
@@ -28,7 +29,7 @@ def options_of(layer: Layer, version: int) -> dict[str, Any]:
     if layer.domain == "ops" and isinstance(dtype := layer.config.get("dtype"), str):
         options["dtype"] = dtype
     for key in ("activation", "recurrent_activation"):
-        if options.get(key) == "hard_sigmoid" and version < 3:
+        if options.get(key) == "hard_sigmoid" and version < (3,):
             options[key] = "hard_sigmoid of Keras 2"
     return options
 

@@ -158,7 +158,7 @@ def _findings(diff: WeightsDiff) -> Iterator[str]:
         (Status.RESCALED, "has", "other scales or zero points"),
     ):
         if pairs := groups.get(status):
-            subject = joined(p.a.name for p in pairs) if len(pairs) < 3 else plural(len(pairs), "tensor")
+            subject = joined(map(_brief, pairs)) if len(pairs) < 3 else plural(len(pairs), "tensor")
             yield f"{subject} {_agreeing(len(pairs), verb)} {rest}"
     changed = groups.get(Status.CHANGED, [])
     # A step counter that moved is the least of the news.
@@ -175,14 +175,21 @@ def _findings(diff: WeightsDiff) -> Iterator[str]:
     elif diff.graph and not diff.has_faithful_graphs:
         yield graph_phrase(diff.graph)
     if count := sum(pair.faithful and not pair.equal for pair in diff.pairs):
-        yield f"{plural(count, 'tensor')} {_agreeing(count, 'is')} only {_narrowing(diff)[1]}"
+        verb, _, rest = f"is only {_narrowing(diff)[1]}".replace("is only with", "has only").partition(" ")
+        yield f"{plural(count, 'tensor')} {_agreeing(count, verb)} {rest}"
+
+
+def _brief(pair: Pair) -> str:
+    """TFLite's converter joins the names of all that it fused."""
+    first, _, rest = pair.a.name.partition(";")
+    return f"{first};…" if rest else first
 
 
 def _change_phrase(changed: Sequence[Pair], total: int) -> str:
     if len(changed) < 2:
-        return f"{changed[0].a.name} changed" if changed else ""
+        return f"{_brief(changed[0])} changed" if changed else ""
     most = max(changed, key=_movement)
-    return f"{len(changed):,} of {plural(total, 'tensor')} changed, {most.a.name} the most"
+    return f"{len(changed):,} of {plural(total, 'tensor')} changed, {_brief(most)} the most"
 
 
 def _one_sided_phrase(diff: WeightsDiff) -> str:

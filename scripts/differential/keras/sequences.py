@@ -96,6 +96,33 @@ def masks(draw, name):
     return lambda a, b: last(between(merge([first(a), second(b)]))), *ids
 
 
+@models("deep masks")
+def deep_masks(draw, name):
+    """How far a mask gets through blocks of the usual kinds."""
+
+    def attention(x):
+        y = draw.choice(layers.Dropout(0.1), layers.Dense(4), lambda x: x)(x)
+        shortcut = draw.choice(layers.Dense(4), lambda x: x)(x)
+        ends = [shortcut, layers.MultiHeadAttention(2, 3)(y, y)]
+        return layers.Add()(ends[:: draw.choice(1, -1)])
+
+    def parallel(x):
+        return layers.Average()([layers.MultiHeadAttention(1, 2)(x, x) for _ in range(2)])
+
+    def model(ids):
+        x = layers.Embedding(4, 4, mask_zero=True)(ids)
+        for _ in range(2):
+            both_ways = layers.Bidirectional(layers.GRU(2, return_sequences=True))
+            each_step = layers.TimeDistributed(layers.Dense(4))
+            steps = layers.LSTM(4, return_sequences=True)
+            x = draw.choice(attention, attention, parallel, both_ways, each_step, steps)(x)
+        return draw.choice(layers.GlobalAveragePooling1D(), layers.GRU(2))(x)
+
+    ids = draw.ints((3, 7), 0, 3)
+    ids[:, 0] = 1
+    return model, ids
+
+
 @models("Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum", "Concatenate", "Dot")
 def merge(draw, name):
     options, other = {}, draw.choice((2, 4, 4), (2, 4), (2, 1, 4))
