@@ -109,8 +109,9 @@ def diff_run(
     values = load_arrays(os.fspath(feeds)) if isinstance(feeds, str | os.PathLike) else feeds
     check_arguments({"seed": seed, "device": device}, feeds=values, feed=feed, fetch=fetch, dim=dim)
     check_arguments(signature=signature, rtol=rtol, atol=atol, random_inputs=random_inputs)
-    typed = {name: os.fspath(v) for name, v in (feed or {}).items() if isinstance(v, str | os.PathLike)}
-    inputs = Inputs({**(values or {}), **(feed or {})}, typed, random_inputs, seed, dim or {}, signature)
+    inputs = Inputs(
+        {**(values or {}), **(feed or {})}, _typed(feed), random_inputs, seed, dim or {}, signature
+    )
     with _opened([a, b], graph, follow_links, adapter) as (ours, theirs):
         report = compare.diff_run(
             ours, theirs, inputs, fetches=_listed(fetch), rtol=rtol, atol=atol, device=device
@@ -173,6 +174,7 @@ def extract(
     output: Names,
     input: Names = (),
     type: Mapping[str, str] | None = None,
+    feed: Mapping[str, Any] | None = None,
     signature: str | None = None,
     external_data: bool = False,
     force: bool = False,
@@ -180,16 +182,20 @@ def extract(
     follow_links: bool = False,
     adapter: Path | None = None,
 ) -> results.ExtractResult:
-    """Save the part of the graph from the tensors `input` to the tensors `output`, with its weights."""
+    """Save the part of the graph from the tensors `input` to the tensors `output`, with its weights.
+
+    The tensors in `feed` become constants. A string there is read as the command line reads it.
+    """
+    from ckptscope.analysis.run.request import Inputs
     from ckptscope.transforms.extract import plan
     from ckptscope.transforms.extract.port_types import parse_type
 
     check_arguments({"file": file, "output": output}, input=input, type=type, signature=signature)
-    check_arguments(external_data=external_data, force=force)
+    check_arguments(feed=feed, external_data=external_data, force=force)
     if not (outputs := _listed(output)):
         raise UsageError("output must name at least one tensor")
     types = {name: parse_type(text) for name, text in (type or {}).items()}
-    request = plan.Request(outputs, _listed(input), types, signature)
+    request = plan.Request(outputs, _listed(input), types, signature, Inputs(feed or {}, _typed(feed)))
     with _opened([model], graph, follow_links, adapter) as (opened,):
         part = plan.extract(opened, request, os.fspath(file), force=force, external_data=external_data)
         return cast(results.ExtractResult, plain_data(part.json()))
@@ -219,6 +225,10 @@ def _opened(
             each if isinstance(each, Model) else opened(each, None if at else adapter)
             for at, each in enumerate(given)
         ]
+
+
+def _typed(feed: Mapping[str, Any] | None) -> dict[str, str]:
+    return {name: os.fspath(v) for name, v in (feed or {}).items() if isinstance(v, str | os.PathLike)}
 
 
 def _listed(texts: Names | None) -> list[str]:

@@ -23,9 +23,12 @@ from ckptscope.cli.run_options import (
     DimOption,
     FeedOption,
     FeedsOption,
+    PreprocessOption,
     RandomInputsFlag,
     SeedOption,
     SignatureOption,
+    TextOption,
+    TokenizerOption,
     advising_on_feeds,
     chosen_inputs,
     note_choices,
@@ -86,6 +89,9 @@ def diff(
     ] = None,
     feed: FeedOption = None,
     feeds: FeedsOption = None,
+    preprocess: PreprocessOption = None,
+    text: TextOption = None,
+    tokenizer: TokenizerOption = None,
     random_inputs: RandomInputsFlag = False,
     seed: SeedOption = 0,
     dim: DimOption = None,
@@ -102,7 +108,9 @@ def diff(
     adapter: AdapterOption = None,
 ) -> None:
     """Compare two models' weights and graphs or, with --run, what they compute."""
-    if not run and (fetch or feed or feeds or random_inputs or dim or signature):
+    if not run and (
+        fetch or feed or feeds or text or preprocess or tokenizer or random_inputs or dim or signature
+    ):
         raise UsageError("inputs and fetches are for comparing runs", hint="Add --run.")
     if run and (faithful or top):
         raise UsageError("--faithful and --top are for comparing weights", hint="Leave out --run.")
@@ -127,7 +135,17 @@ def diff(
             from ckptscope.analysis.diff.run.compare import diff_run
             from ckptscope.render.diff.run import run_diff_lines
 
-            inputs = chosen_inputs(feed, feeds, random_inputs or not (feed or feeds), seed, dim, signature)
+            inputs = chosen_inputs(
+                feed,
+                feeds,
+                random_inputs or not (feed or feeds or text),
+                seed,
+                dim,
+                signature,
+                preprocess,
+                text,
+                tokenizer,
+            )
             with progress_bar("Running") as on_progress, advising_on_feeds():
                 result = diff_run(
                     ours,

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from ckptscope.analysis.run.request import Inputs
 from ckptscope.cli.opening import open_chosen, warn_of_problems
 from ckptscope.cli.options import (
     AdapterOption,
@@ -25,6 +26,7 @@ from ckptscope.transforms.extract.port_types import parse_type
 EXAMPLES = (
     "ckptscope extract whole_model.onnx --input 22 --output 28 -o part.onnx",
     "ckptscope extract model-330000 --output fc1/Relu -o features.pb",
+    "ckptscope extract model.ckpt --output logits --feed is_training=false -o serve.pb",
 )
 
 
@@ -47,6 +49,10 @@ def extract(
         list[str] | None,
         typer.Option("--type", metavar="T=TYPE", help="An input's or output's type, like float32[batch,?]."),
     ] = None,
+    feed: Annotated[
+        list[str] | None,
+        typer.Option("--feed", metavar="T=VALUE", help="Fix a tensor, and drop the branches then not taken."),
+    ] = None,
     signature: SignatureOption = None,
     external_data: Annotated[
         bool, typer.Option("--external-data", help="Put ONNX weights in FILE.data. Default: above 2 GiB.")
@@ -60,8 +66,9 @@ def extract(
 ) -> None:
     """Save a part of the graph, with its weights, as a model of its own."""
     typed = named_values("--type", types, "'x=float32[batch,?]'")
+    fixed = Inputs(typed=named_values("--feed", feed, "is_training=false"))
     request = Request(
-        outputs, inputs or (), {name: parse_type(text) for name, text in typed.items()}, signature
+        outputs, inputs or (), {name: parse_type(text) for name, text in typed.items()}, signature, fixed
     )
     with open_chosen(path, model_option, graph=graph, follow_links=follow_links, adapter=adapter) as model:
         warn_of_problems(model)

@@ -40,6 +40,7 @@ from ckptscope.writers.tensor_file import save_tensor
 EXAMPLES = (
     "ckptscope get-tensor model-330000 fc1/W --stats",
     "ckptscope get-tensor model-330000 'fc1/W[0, :5]'",
+    "ckptscope get-tensor model.safetensors embed.weight --axis 0",
     "ckptscope get-tensor fc1/W -o weights.npy",
 )
 _MAX_JSON_VALUES = 1_000_000
@@ -55,6 +56,11 @@ def get_tensor(
         ),
     ] = None,
     with_stats: Annotated[bool, typer.Option("--stats", help="Show statistics and a histogram.")] = False,
+    axis: Annotated[
+        int | None,
+        typer.Option("--axis", metavar="N", help="Find the dead and outlying slices along an axis."),
+    ] = None,
+    spectrum: Annotated[bool, typer.Option("--spectrum", help="Show its rank and singular values.")] = False,
     show_all: Annotated[bool, typer.Option("--all", help="Show every value, however many.")] = False,
     dequantize: Annotated[
         bool, typer.Option("--dequantize", help="Give a quantized weight's real values, not its codes.")
@@ -76,7 +82,7 @@ def get_tensor(
     with open_chosen(path, model_option, graph=graph, follow_links=follow_links, adapter=adapter) as model:
         if name is None:
             raise _name_needed(model)
-        selection = select(model, name, real=dequantize)
+        selection = select(model, name, real=dequantize or spectrum or axis is not None)
         tensor = selection.tensor
         tensor.check_readable()
         warn_of_problems(model)
@@ -97,14 +103,41 @@ def get_tensor(
         if with_stats:
             with scanning("Reading", jobs, scheduler) as scanner:
                 result["stats"] = stats(tensor, scanner=scanner)
-        with_values = show_all or not (with_stats or output)
+        found, structure = _structure(tensor, axis, spectrum, jobs, scheduler)
+        result |= found
+        with_values = show_all or not (with_stats or output or found)
         if as_json:
             print_json(result | ({"values": _json_values(tensor, show_all)} if with_values else {}))
-        elif with_stats or with_values:
+        elif with_stats or with_values or found:
             panel = stats_panel(result["stats"], output_width()) if with_stats else ()
             heading = [tensor_heading(tensor), *about]
-            print_lines(sections(heading, _values(tensor, show_all, with_values), panel))
+            print_lines(sections(heading, _values(tensor, show_all, with_values), panel, *structure))
         _note_what_is_unverified(selection, edges_only=with_values and not (show_all or as_json))
+
+
+def _structure(
+    tensor: Tensor, axis: int | None, spectrum: bool, jobs: int | None, scheduler: str | None
+) -> tuple[dict[str, Any], list[Iterable[Line]]]:
+    """As JSON, and as sections of text."""
+    found: dict[str, Any] = {}
+    parts: list[Iterable[Line]] = []
+    if axis is None and not spectrum:
+        return found, parts
+    from ckptscope.analysis.stats.slices import slices_of
+    from ckptscope.analysis.stats.spectrum import spectrum_of
+    from ckptscope.render.tensor.structure import slice_lines, spectrum_lines
+
+    if axis is not None:
+        with scanning("Reading", jobs, scheduler) as scanner:
+            slices = slices_of(tensor, axis, scanner)
+        found["slices"] = slices.json()
+        parts.append(slice_lines(slices, output_width()))
+    if spectrum:
+        with progress_bar("Reading") as on_progress:
+            values = spectrum_of(tensor, on_progress)
+        found |= values.json()
+        parts.append(spectrum_lines(values, output_width()))
+    return found, parts
 
 
 def _note_codes(model: Model, stored: Tensor) -> None:

@@ -124,8 +124,11 @@ def _report(listing: Listing, fold: Fold | None) -> Iterator[Line]:
     advice: list[Line] = []
     if fold is None and height is not None:
         screenful = max(height - len(above) - len(below) - 6, _MIN_ROWS)
+        from ckptscope.analysis.inspect.repeats import with_repeats_joined
+
+        tree = with_repeats_joined(tree)
         fold = fold_to_fit(tree, width, screenful, max(screenful, _TOLERATED_ROWS))
-        if fold != Fold():
+        if fold != Fold() or sum(1 for _ in tree.entries()) < tree.totals.tensors:
             advice.append(dim("Folded. See more with --all, --depth N or --match GLOB, or browse with -i."))
     table = scope_table(tree, fold or Fold(), width=width if height else None, stats=listing.stats)
     return sections(above, chain(table, advice), below)

@@ -1,5 +1,6 @@
-"""The options by which a run gets its feeds and its device, for `run` and `diff --run`."""
+"""The options by which a run gets its feeds and its device."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -7,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ckptscope.analysis.run.feed_values import load_arrays
+from ckptscope.analysis.run.feed_values import file_kind, load_arrays
 from ckptscope.analysis.run.random_inputs import RandomInput
 from ckptscope.analysis.run.request import Inputs
 from ckptscope.cli.output import note
@@ -16,10 +17,30 @@ from ckptscope.render.run.results import random_input_text
 
 FeedOption = Annotated[
     list[str] | None,
-    typer.Option("--feed", metavar="T=VALUE", help="Feed any tensor a number, a JSON list or a .npy file."),
+    typer.Option(
+        "--feed",
+        metavar="[T=]VALUE",
+        help="A number, a JSON list, or a picture, .wav, .csv, .json, .npy or .pb file.",
+    ),
 ]
 FeedsOption = Annotated[
-    str | None, typer.Option("--feeds", metavar="F.npz", help="Feed each array to the tensor of its name.")
+    str | None,
+    typer.Option("--feeds", metavar="F.npz", help="Arrays by name, or a folder of ONNX test data."),
+]
+PreprocessOption = Annotated[
+    str | None,
+    typer.Option(
+        "--preprocess",
+        metavar="P",
+        help="For pixels: 0..1 (default), 0..255, -1..1, imagenet, caffe or standardize.",
+    ),
+]
+TextOption = Annotated[
+    list[str] | None, typer.Option("--text", metavar="TEXT", help="Tokenize this, and feed its ids and mask.")
+]
+TokenizerOption = Annotated[
+    str | None,
+    typer.Option("--tokenizer", metavar="FILE", help="Default: the tokenizer.json near the model."),
 ]
 RandomInputsFlag = Annotated[
     bool, typer.Option("--random-inputs", help="Make up the inputs that are not fed.")
@@ -45,7 +66,21 @@ def chosen_inputs(
     seed: int,
     dim: list[str] | None,
     signature: str | None,
+    preprocess: str | None,
+    text: list[str] | None,
+    tokenizer: str | None,
 ) -> Inputs:
+    values = load_arrays(feeds) if feeds is not None else {}
+    files = [each for each in feed or () if file_kind(each) and ("=" not in each or os.path.isfile(each))]
+    typed = named_values(
+        "--feed", [each for each in feed or () if each not in files], "'x=[1, 2]' or cat.jpg"
+    )
+    return Inputs(
+        values, typed, random, seed, chosen_sizes(dim), signature, files, preprocess, text or (), tokenizer
+    )
+
+
+def chosen_sizes(dim: list[str] | None) -> dict[str, int]:
     sizes = {}
     for name, size in named_values("--dim", dim, "batch=8").items():
         if not re.fullmatch(r"[0-9]{1,12}", size.strip()):
@@ -53,8 +88,7 @@ def chosen_inputs(
                 f"--dim {name} must be a whole number, not {size!r}", hint="For example: batch=8."
             )
         sizes[name] = int(size)
-    values = load_arrays(feeds) if feeds is not None else {}
-    return Inputs(values, named_values("--feed", feed, "'x=[1, 2]'"), random, seed, sizes, signature)
+    return sizes
 
 
 def note_choices(notes: Iterable[str], random_inputs: Iterable[RandomInput]) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ckptscope.cli.opening import chosen_path
-from ckptscope.cli.options import JobsOption, JsonFlag, MatchOption, ModelOption, SchedulerOption
+from ckptscope.cli.options import GraphOption, JobsOption, JsonFlag, MatchOption, ModelOption, SchedulerOption
 from ckptscope.cli.output import (
     is_terminal,
     note,
@@ -20,7 +20,23 @@ from ckptscope.cli.output import (
     screen_height,
     write,
 )
-from ckptscope.cli.progress import scanning
+from ckptscope.cli.progress import progress_bar, scanning
+from ckptscope.cli.run_options import (
+    DeviceOption,
+    DimOption,
+    FeedOption,
+    FeedsOption,
+    PreprocessOption,
+    RandomInputsFlag,
+    SeedOption,
+    SignatureOption,
+    TextOption,
+    TokenizerOption,
+    advising_on_feeds,
+    chosen_inputs,
+    note_choices,
+)
+from ckptscope.errors import UsageError
 
 if TYPE_CHECKING:
     from ckptscope.analysis.timeline import Timeline
@@ -28,6 +44,7 @@ if TYPE_CHECKING:
 EXAMPLES = (
     "ckptscope timeline runs/today",
     "ckptscope timeline runs/today --match 'fc2/*'",
+    "ckptscope timeline runs/today --fetch loss --feeds batch.npz",
     "ckptscope timeline runs/today --watch",
 )
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
@@ -43,6 +60,21 @@ def timeline(
         ),
     ] = None,
     match: MatchOption = None,
+    fetch: Annotated[
+        list[str] | None,
+        typer.Option("--fetch", metavar="T", help="Compute this tensor at every checkpoint."),
+    ] = None,
+    feed: FeedOption = None,
+    feeds: FeedsOption = None,
+    preprocess: PreprocessOption = None,
+    text: TextOption = None,
+    tokenizer: TokenizerOption = None,
+    random_inputs: RandomInputsFlag = False,
+    seed: SeedOption = 0,
+    dim: DimOption = None,
+    signature: SignatureOption = None,
+    device: DeviceOption = "cpu",
+    graph: GraphOption = None,
     watch: Annotated[bool, typer.Option("--watch", help="Follow a live run, until Ctrl-C.")] = False,
     interval: Annotated[
         float,
@@ -55,8 +87,31 @@ def timeline(
     scheduler: SchedulerOption = None,
 ) -> None:
     """Show a training run's scalars and weights across its steps, and when it went wrong."""
+    from ckptscope.analysis.run.request import RunRequest
     from ckptscope.analysis.timeline import Watcher, timeline_of
+    from ckptscope.analysis.timeline.fetching import Fetcher
     from ckptscope.render.timeline.report import timeline_report
+
+    if not fetch and (
+        feed or feeds or preprocess or text or tokenizer or random_inputs or dim or signature or graph
+    ):
+        raise UsageError("inputs and a graph are for computing a tensor", hint="Name one with --fetch.")
+    inputs = chosen_inputs(feed, feeds, random_inputs, seed, dim, signature, preprocess, text, tokenizer)
+    fetcher = Fetcher(RunRequest(fetch, inputs, device=device), graph) if fetch else None
+
+    def with_fetches(found: Timeline) -> Timeline:
+        if fetcher is None:
+            return found
+        if not (found.checkpoints or watch):
+            raise UsageError(
+                "has no checkpoints to compute from", where=found.folder, hint="Leave out --fetch."
+            )
+        is_first = fetcher.first_report is None
+        with progress_bar("Running") as on_progress, advising_on_feeds():
+            found = fetcher.added_to(found, on_progress)
+        if is_first and fetcher.first_report is not None:
+            note_choices(fetcher.first_report.notes, fetcher.first_report.random_inputs)
+        return found
 
     def show(found: Timeline) -> None:
         if match and found.checkpoints and not found.tensors:
@@ -75,7 +130,8 @@ def timeline(
 
     def refresh() -> Timeline:
         with scanning("Reading", jobs, scheduler) as scanner:
-            return watcher.refresh(scanner)
+            found = watcher.refresh(scanner)
+        return with_fetches(found)
 
     path = chosen_path(folder, model_option)
     if watch:
@@ -86,7 +142,7 @@ def timeline(
     else:
         with scanning("Reading", jobs, scheduler) as scanner:
             found = timeline_of(path, match=match, scanner=scanner)
-        show(found)
+        show(with_fetches(found))
 
 
 def _changes(refresh: Callable[[], Timeline], interval: float) -> Iterator[Timeline]:

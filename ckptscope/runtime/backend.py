@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 import numpy as np
 
 from ckptscope.errors import LimitError, UnsupportedError, UsageError
+from ckptscope.model import Tensor
 from ckptscope.runtime.arrays import Array, ArrayModule, Value, is_array
 
 _HOST_SIZE = 64
@@ -25,6 +26,10 @@ class Backend:
     is_device = False
     note: str | None = None
     """Why this is not the backend that the user hoped for."""
+
+    def load(self, tensor: Tensor) -> Array:
+        """A stored tensor's values, on the host."""
+        return tensor.numpy()
 
     def to_host(self, value: Value) -> Value:
         return value

@@ -47,7 +47,7 @@ class Cell(Handle):
                     f"the variable {self.name!r} has no value: the checkpoint lacks it",
                     hint="Feed it, or use `init=True` to run the graph's own initializer for it.",
                 )
-            self.write(self.variable.tensor.numpy(), owned=True)
+            self.write(self._backend.load(self.variable.tensor), owned=True)
         return self._value
 
     def write(self, value: Value, *, owned: bool = False) -> None:
@@ -99,9 +99,9 @@ class SessionState:
     def constant(self, tensor: Tensor) -> Array:
         """A stored tensor's values, read and uploaded once."""
         if not self.keep_constants and tensor.size > 1024:
-            return self.backend.place(_frozen(tensor.numpy()))
+            return self.backend.place(_frozen(self.backend.load(tensor)))
         if tensor not in self._constants:
-            self._constants[tensor] = self.backend.keep(_frozen(tensor.numpy()))
+            self._constants[tensor] = self.backend.keep(_frozen(self.backend.load(tensor)))
         return self._constants[tensor]
 
     def cell(self, node: Node) -> Cell:

@@ -181,7 +181,7 @@ def diff_weights(
     if is_open and left.is_converted and a.shares_format(b):
         rest = Rest([], [], is_fused=True)
         not_checked.append(
-            NotChecked("the graphs", "different tools wrote them; --run compares their results")
+            NotChecked("the graphs", "different tools wrote them; `diff_run` compares their results")
         )
     elif rest and rest.is_fused:
         not_checked.append(NotChecked("the graphs", "one has a runtime's fused ops, which cannot be matched"))

@@ -3,25 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
+from ckptscope.analysis.graph.ports import likely_outputs
+from ckptscope.analysis.run.activations import ActivationSaver, matching_values
 from ckptscope.analysis.run.expectation import Comparison, compare
+from ckptscope.analysis.run.feed_values import Numbered
+from ckptscope.analysis.run.feeding import resolve_feeds
 from ckptscope.analysis.run.movement import movement_of
 from ckptscope.analysis.run.non_finite import NonFiniteFinder
 from ckptscope.analysis.run.outputs import Output, outputs_of
-from ckptscope.analysis.run.random_inputs import RandomInput, with_random_inputs
+from ckptscope.analysis.run.random_inputs import RandomInput, sizes_in_graph, with_random_inputs
+from ckptscope.analysis.run.ranking import with_ranks
 from ckptscope.analysis.run.report import RunReport
-from ckptscope.analysis.run.request import Fetch, RunRequest, default_outputs, resolve_feeds, resolve_fetch
+from ckptscope.analysis.run.request import Fetch, RunRequest, default_fetches, default_outputs, resolve_fetch
 from ckptscope.analysis.run.trace import Tracer
+from ckptscope.analysis.run.trained import with_variables
 from ckptscope.errors import CkptscopeError, NodeError, UnknownNameError, UsageError, quote_names
-from ckptscope.model import Model, Variable
+from ckptscope.model import Model, Tensor, Variable
 from ckptscope.model.names import resolve
 from ckptscope.progress import OnProgress
 from ckptscope.runtime.arrays import HostArray
 from ckptscope.runtime.backend import open_backend
-from ckptscope.runtime.observer import all_of, progress_observer
+from ckptscope.runtime.observer import Observer, all_of, progress_observer
 from ckptscope.runtime.session import Session, prepare
+
+_MAX_BUILT_IN_BATCH = 512
 
 
 def run_model(model: Model, request: RunRequest, on_progress: OnProgress | None = None) -> RunReport:
@@ -37,27 +48,58 @@ class _Runner:
         self.signature = model.signature(request.inputs.signature)
         self.backend = open_backend(request.device, memory_limit=request.device_memory)
         self.notes = [self.backend.note] if self.backend.note else []
-        self.feeds = resolve_feeds(model, request.inputs)
         self.expected = self._resolve_expected()
-        self.fetches = [
-            self._fetch(text) for text in dict.fromkeys(request.fetches or self._default_fetches())
-        ]
+        texts = (name for text in request.fetches or self._default_fetches() for name in self._expanded(text))
+        self.fetches = [self._fetch(text) for text in dict.fromkeys(texts)]
         self.targets = [resolve(model.require_graph(), name, node=True).name for name in request.targets]
         self.names = [*(fetch.name for fetch in self.fetches), *self.targets]
+        self.given = resolve_feeds(model, request.inputs, self.names)
         self.first_report: RunReport | None = None
 
     def run(self) -> RunReport:
-        session, inputs = self._session(), self.request.inputs
-        missing = prepare(session, self.names, self.feeds).findings.missing_feeds if inputs.random else []
-        try:
-            return with_random_inputs(
-                self.model, missing, self._attempt, given=self.feeds, dims=inputs.dims, seed=inputs.seed
+        session, inputs, given = self._session(), self.request.inputs, self.given
+        missing = prepare(session, self.names, given.values).findings.missing_feeds if inputs.random else []
+        if self.request.activations and not self.request.fetches:
+            self.names += self._further_outputs(session, [*given.values, *(feed.name for feed in missing)])
+        failures = []
+        # A graph may declare any batch size, and yet reshape to one.
+        for size in (1, *(sizes_in_graph(self.model) if given.singles else ())):
+            self.given = given.with_batch(size) if 1 < size <= _MAX_BUILT_IN_BATCH else given
+            if size == 1 or self.given is not given:
+                try:
+                    return with_random_inputs(
+                        self.model,
+                        missing,
+                        self._attempt,
+                        given=self.given.values,
+                        dims=inputs.dims,
+                        seed=inputs.seed,
+                    )
+                except NodeError as failure:
+                    failures.append(failure)
+        if self.first_report is None or not (self.request.trace or self.request.first_nan):
+            failures[0].hint = " ".join(
+                [*(f"It was {note}." for note in given.notes), failures[0].hint or ""]
             )
-        except NodeError as failure:
-            if self.first_report is None or not (self.request.trace or self.request.first_nan):
+            raise failures[0]
+        self.first_report.failure = failures[0]
+        return self.first_report
+
+    def _further_outputs(self, session: Session, fed: Sequence[str]) -> list[str]:
+        """The likely outputs that these feeds allow."""
+        ports = likely_outputs(self.model) if self.signature is None else []
+        plans = ((port.name, prepare(session, [port.name], fed).findings) for port in ports)
+        return [name for name, found in plans if not (found.missing_feeds or found.unsupported)]
+
+    def _expanded(self, text: str) -> list[str]:
+        """A name that has a `*` or a `?` in it is a glob, unless a tensor has that name."""
+        try:
+            self._fetch(text)
+        except UnknownNameError:
+            if not {"*", "?"} & {*text}:
                 raise
-            self.first_report.failure = failure
-            return self.first_report
+            return matching_values(self.model, text)
+        return [text]
 
     def _session(self) -> Session:
         request = self.request
@@ -78,32 +120,48 @@ class _Runner:
             return [fetch.label for fetch, _ in self.expected]
         if self.request.targets:
             return []
-        if self.signature is not None:
-            return list(self.signature.outputs)
-        ports = default_outputs(self.model)
-        if ports[0].is_declared:
-            return [port.name for port in ports]
-        self.notes.append(f"fetching {ports[0].name}, the likeliest output; `fetch=` names another")
-        return [ports[0].name]
+        found = default_fetches(self.model, self.signature)
+        if self.signature is None and not default_outputs(self.model)[0].is_declared:
+            self.notes.append(f"fetching {found[0]}, the likeliest output; `fetch=` names another")
+        return found
 
     def _resolve_expected(self) -> list[tuple[Fetch, HostArray]]:
         """An expected array that names no tensor is an error, unless the fetches were chosen."""
         found = []
         for name, array in (self.request.expected or {}).items():
             try:
-                found.append((self._fetch(name), array))
+                found.append((self._fetch(self._meant(name)), array))
             except UnknownNameError as error:
                 if not self.request.fetches:
                     error.where = "the expected arrays"
                     raise
         return found
 
+    def _meant(self, name: str) -> str:
+        """The output that an array with no name of the model's is for."""
+        if not isinstance(name, Numbered):
+            return name
+        with suppress(UnknownNameError):
+            return (name and self._fetch(name).label) or self._only_output()
+        outputs = default_fetches(self.model, self.signature)
+        return outputs[name.position] if name.position < len(outputs) else name
+
+    def _only_output(self) -> str:
+        outputs = self.request.fetches or default_fetches(self.model, self.signature)
+        if len(outputs) != 1:
+            message = f"one array is expected, but the run gives {quote_names(outputs)}"
+            raise UsageError(message, hint="Name one with `fetch=`, or save them all in an .npz file.")
+        return outputs[0]
+
     def _attempt(self, random_inputs: list[RandomInput]) -> RunReport:
         request, session = self.request, self._session()
-        feeds = self.feeds | {item.name: item.value for item in random_inputs}
+        feeds = self.given.values | {item.name: item.value for item in random_inputs}
         prepared = prepare(session, self.names, feeds)
         report = RunReport(
-            session.device, list(self.notes), random_inputs, node_count=prepared.findings.node_count
+            session.device,
+            [*self.notes, *self.given.notes],
+            random_inputs,
+            node_count=prepared.findings.node_count,
         )
         self.first_report = self.first_report or report
         variables = [cell.variable for cell in dict.fromkeys(prepared.cells) if cell.variable is not None]
@@ -113,14 +171,13 @@ class _Runner:
         tracer = Tracer() if request.trace else None
         finder = NonFiniteFinder(self.model, feeds) if request.first_nan else None
         report.non_finite = None if finder is None else finder.result
-        observer = all_of(
-            tracer, finder, progress_observer(self.on_progress, report.node_count * request.steps)
-        )
+        progress = progress_observer(self.on_progress, report.node_count * request.steps)
         started = perf_counter()
         try:
             while report.steps < request.steps:
                 report.steps += 1
-                values = session.run(self.names, feeds, observer=observer)
+                with self._saving(feeds, report.steps == request.steps) as saver:
+                    values = session.run(self.names, feeds, observer=all_of(tracer, finder, saver, progress))
                 if finder is not None:
                     finder.end_step(fetch.tensor for fetch in self.fetches)
                 if report.steps == 1 and request.steps > 1:
@@ -129,7 +186,9 @@ class _Runner:
             report.seconds = perf_counter() - started
             report.trace = None if tracer is None else list(tracer.nodes.values())
 
-        report.outputs = self._outputs(values, report.notes)
+        report.outputs = with_ranks(self.model, request, self._outputs(values, report.notes))
+        if request.keeps_variables:
+            report.trained = with_variables(self.model, dict(_values_now(session, variables)))
         if has_effects:
             changes = (movement_of(v, before.get(v), after) for v, after in _values_now(session, variables))
             report.moved = [change for change in changes if change is not None]
@@ -137,10 +196,23 @@ class _Runner:
             report.comparisons = self._compare(report)
         return report
 
+    @contextmanager
+    def _saving(self, feeds: Mapping[str, Any], is_last: bool) -> Iterator[Observer | None]:
+        if self.request.activations is None or not is_last:
+            yield None
+            return
+        with self.request.activations() as save:
+            for name, value in feeds.items():
+                if isinstance(value, np.ndarray) and value.dtype.kind != "O":
+                    save(Tensor.from_array(name, value))
+            yield ActivationSaver(self.model.require_graph(), save, feeds)
+
     def _outputs(self, values: Sequence[Any], notes: list[str]) -> list[Output]:
         outputs = []
         for fetch, value in zip(self.fetches, values, strict=False):
             address = self.model.address(fetch.tensor)
+            if self.given.repeats > 1 and self.request.expected is None and not self.targets:
+                value = _one_of(value, self.given.repeats)
             made = list(outputs_of(fetch, value, address.scope.graph.types.get(address.local_name)))
             if not made:
                 notes.append(f"{fetch.label} gave no values")
@@ -166,7 +238,7 @@ class _Runner:
                     comparisons.append(compare(fetch.label, got.tensor.numpy(), array, **tolerance))
             if not saved:
                 report.notes.append(f"{fetch.label} is not compared: the expected file has no array for it")
-        unused = [name for name in self.request.expected or () if name not in used]
+        unused = [name for name in map(self._meant, self.request.expected or ()) if name not in used]
         if not comparisons:
             raise UsageError(
                 f"no expected array is named after a fetched tensor: {quote_names(unused) or 'it is empty'}",
@@ -175,6 +247,15 @@ class _Runner:
         if unused:
             report.notes.append(f"not fetched, so not compared: {quote_names(unused)}")
         return comparisons
+
+
+def _one_of(value: Any, repeats: int) -> Any:
+    """The answer for a sample that was repeated, if all its rows agree."""
+    if not isinstance(value, np.ndarray) or value.shape[:1] != (repeats,):
+        return value
+    if value.dtype.kind != "f":
+        return value[:1] if (value == value[:1]).all() else value
+    return value[:1] if np.allclose(value, value[:1], 1e-4, 1e-6, equal_nan=True) else value
 
 
 def _values_now(session: Session, variables: Sequence[Variable]) -> Iterator[tuple[Variable, HostArray]]:

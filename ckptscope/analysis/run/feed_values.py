@@ -3,25 +3,33 @@
 from __future__ import annotations
 
 import json
+import os
 import re
-from typing import Any
+from typing import Any, Literal
 
-from ckptscope.errors import UsageError
+from ckptscope.errors import NotFoundError, UsageError
 from ckptscope.model import Kind, ValueType
 from ckptscope.readers.numpy_files import read_arrays
 from ckptscope.runtime.arrays import HostArray
 from ckptscope.sources import location_of
 
+FILE_KINDS = {
+    **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp"), "picture"),
+    ".wav": "sound",
+    ".csv": "table",
+    ".tsv": "table",
+    ".json": "json",
+    ".npy": "array",
+    ".pb": "array",
+}
+_PADDING = " \t\r\n\ufeff\xa0"
 _SPELLINGS = {"true": "true", "false": "false", "nan": "NaN", "inf": "Infinity", "infinity": "Infinity"}
 _WORD_OR_NUMBER = re.compile(r"(?i)\b(?:true|false|nan|inf|infinity)\b|\+?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?")
 
 
 def parse_feed(name: str, text: str, declared: ValueType) -> Any:
-    """A number, a JSON list, a `.npy` file or, for a string tensor, any text."""
-    trimmed = text.strip(" \t\r\n\ufeff\xa0")
-    if trimmed.lower().endswith(".npy"):
-        (values,) = read_arrays(location_of(trimmed), "npy").values()
-        return values
+    """A number, a JSON list or, for a string tensor, any text."""
+    trimmed = text.strip(_PADDING)
     is_text = declared.dtype is not None and declared.dtype.kind is Kind.STRING
     if is_text and not trimmed.startswith(("[", '"')):
         return text
@@ -30,8 +38,9 @@ def parse_feed(name: str, text: str, declared: ValueType) -> Any:
     except (ValueError, RecursionError):
         example = '["a", "b"]' if is_text else "[1, 2.5]"
         raise UsageError(
-            f"the feed for {name!r} is not a number, a JSON list or a .npy file: {text[:60]!r}",
-            hint=f"Write a list in brackets with commas, such as '{example}', and decimals with a point.",
+            f"the feed for {name!r} is not a number, a JSON list or a file that can be fed: {text[:60]!r}",
+            hint=f"Write a list in brackets with commas, such as '{example}', and decimals with a point."
+            f" Files are {', '.join(FILE_KINDS)}.",
         ) from None
 
 
@@ -43,6 +52,46 @@ def _as_json(match: re.Match[str]) -> str:
     return repr(float(word)).replace("inf", "Infinity")
 
 
-def load_arrays(path: str) -> dict[str, HostArray]:
-    """The arrays of an `.npz` file, by name."""
-    return read_arrays(location_of(path), "npz")
+def file_kind(text: str) -> str | None:
+    """By the suffix, what kind of file a feed names."""
+    return FILE_KINDS.get(os.path.splitext(text.strip(_PADDING))[1].lower())
+
+
+def load_tensor(path: str) -> HostArray:
+    """That of an `.npy` file, or of ONNX's `.pb`."""
+    location = location_of(path.strip(_PADDING))
+    if location.name.lower().endswith(".pb"):
+        from ckptscope.readers.onnx.test_data import read_tensor
+
+        return read_tensor(location).numpy()
+    (values,) = read_arrays(location, "npy").values()
+    return values
+
+
+class Numbered(str):
+    """The name of an array that is for the input or output at a position, if no tensor has that name."""
+
+    position = 0
+
+
+def load_arrays(path: str, stem: Literal["input", "output"] = "input") -> dict[str, HostArray]:
+    """By name, the arrays of an `.npz` file, those of a folder of ONNX's test data, or a single output."""
+    location = location_of(path)
+    if stem == "output" and file_kind(path) == "array":
+        return {Numbered(): load_tensor(path)}
+    if location.name.lower().endswith(".npz") or not location.is_dir():
+        return read_arrays(location, "npz")
+    from ckptscope.readers.onnx.test_data import read_tensor
+
+    found = {}
+    for file in location.children() or ():
+        if number := re.fullmatch(stem + r"_([0-9]{1,6})\.pb", file.name):
+            tensor = read_tensor(file)
+            name = Numbered(tensor.name if tensor.name and tensor.name not in found else file.name)
+            name.position = int(number[1])
+            found[name] = tensor.numpy()
+    if not found:
+        raise NotFoundError(
+            f"has no {stem}_0.pb", where=path, hint="Name a test_data_set folder, or an .npz file."
+        )
+    return {name: found[name] for name in sorted(found, key=lambda name: name.position)}

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator
 
 from ckptscope.model import Family, Model, Tensor
-from ckptscope.model.nesting import Address
+from ckptscope.model.nesting import Address, scopes
 from ckptscope.model.walk import Use, small_numbers, uses
 
+DECODER = re.compile(r"Decode(Jpeg|AndCropJpeg|Png|Gif|Bmp|Image|Wav)")
 _SAME_SHAPE = (Family.ADD, Family.SUBTRACT, Family.MULTIPLY, Family.DIVIDE, Family.ACTIVATION)
 _SAME_ELEMENTS = (Family.RESHAPE, Family.TRANSPOSE, Family.SLICE)
 
 
 class InputUses:
     def __init__(self, model: Model, name: str) -> None:
+        self.model = model
         self._variables = {variable.name: variable for variable in model.variables}
         self._start = model.address(name)
 
@@ -55,8 +58,24 @@ class InputUses:
                 return float(is_complement)
         return None
 
-    def is_parsed_as_example(self) -> bool:
-        return any(use.facts.family is Family.PARSE for use in self._uses(*_SAME_ELEMENTS))
+    def parsers(self) -> list[Use]:
+        """The nodes that parse the input as `tf.Example` records."""
+        return [use for use in self._uses(*_SAME_ELEMENTS) if use.facts.family is Family.PARSE]
+
+    def is_decoded(self) -> bool:
+        """Whether it may be a picture's or a sound's bytes. The way there may lead through a loop's lists."""
+        graphs = dict.fromkeys(scope.graph for scope in scopes(self.model.require_graph()))
+        return not self.is_file_name() and any(
+            DECODER.fullmatch(n.op) for graph in graphs for n in graph.nodes
+        )
+
+    def is_file_name(self) -> bool:
+        return any(use.node.op == "ReadFile" for use in self._uses(*_SAME_ELEMENTS))
+
+    def reshaped_to(self) -> list[int]:
+        """The first shape that the input is given; empty if it keeps its own."""
+        shapes = (small_numbers(use.source("shape").constant) for use in self._uses(*_SAME_SHAPE))
+        return [int(size) for size in next(filter(None, shapes), [])]
 
     def needed_shape(self) -> tuple[int | None, ...] | None:
         """The shape that the first layer takes, for an input that does not declare all of it."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,15 @@ from ckptscope.escaping import text_of
 from ckptscope.model import Quantization, Tensor, ValueType
 from ckptscope.runtime.declared import has_scales_by_axis, real_values
 from ckptscope.runtime.session import Iterations
+
+
+class Ranked(NamedTuple):
+    position: int
+    label: str | None
+    value: float
+
+    def json(self) -> dict[str, Any]:
+        return {"index": self.position, "label": self.label, "value": self.value}
 
 
 @dataclass(frozen=True)
@@ -29,6 +38,8 @@ class Output:
     quantization: Quantization | None = None
     real: Output | None = None
     """What it stands for, if it is quantized."""
+    top: list[list[Ranked]] | None = None
+    """For each row, its largest values."""
 
 
 def outputs_of(fetch: Fetch, value: Any, declared: ValueType | None = None) -> Iterator[Output]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import re
 import zlib
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ckptscope.analysis.run.examples import random_examples
 from ckptscope.analysis.run.input_uses import InputUses
 from ckptscope.errors import LimitError, NodeError, UsageError, unknown_name
 from ckptscope.limits import MAX_EXPANDED_NBYTES
@@ -109,7 +111,7 @@ def _describe(model: Model, feed: MissingFeed, chosen: Mapping[str, int]) -> _In
     if shape is None or not all(isinstance(dim, int) for dim in shape[1:]):
         needed = uses.needed_shape()
         if shape is None:
-            shape = needed or ((None,) if uses.is_parsed_as_example() or uses.table_size() else ())
+            shape = needed or ((None,) if uses.parsers() or uses.table_size() else ())
         elif needed is not None and len(needed) == len(shape):
             pairs = zip(shape, needed, strict=True)
             shape = tuple(
@@ -176,13 +178,13 @@ def _guesses(model: Model, inputs: list[_Input], free: list[str]) -> Iterator[di
     yield ones
     batch = [name for name in free if name in _batch_dims(inputs)]
     others = [name for name in free if name not in batch and ones[name]]
-    mentioned = _sizes_in_graph(model)
+    mentioned = sizes_in_graph(model)
     for names, sizes in ((others, (*_USUAL_SIZES, *mentioned)), (batch, (*mentioned, 2))):
         for size in dict.fromkeys(sizes) if names else ():
             yield ones | dict.fromkeys(names, size)
 
 
-def _sizes_in_graph(model: Model) -> list[int]:
+def sizes_in_graph(model: Model) -> list[int]:
     """The sizes that the graph's constants mention most, as when a batch size is built in."""
     graph = model.require_graph()
     values = (*graph.initializers, *(node.outputs[0] for node in graph.nodes if node.outputs))
@@ -240,11 +242,17 @@ def _draw(item: _Input, shape: tuple[int, ...], seed: int) -> RandomInput:
 
 
 def _strings(item: _Input, shape: tuple[int, ...], rng: np.random.Generator) -> tuple[HostArray, str]:
-    if item.uses.is_parsed_as_example():
-        return np.full(shape, b"", object), "empty examples"
+    if parsers := item.uses.parsers():
+        records = random_examples(item.uses.model, parsers, math.prod(shape), rng)
+        return np.array(records, object).reshape(shape), "examples with the features that it parses"
     if (keys := item.uses.vocabulary()) is not None:
         words = keys.numpy().ravel()[rng.integers(0, keys.size, math.prod(shape))]
         return words.reshape(shape), "keys of its table"
+    if item.uses.is_decoded():
+        from PIL import Image
+
+        Image.fromarray(rng.integers(0, 256, (224, 224, 3), np.uint8)).save(file := io.BytesIO(), "JPEG")
+        return np.full(shape, file.getvalue(), object), "a JPEG of noise"
     return np.full(shape, b"1", object), "the text '1'"
 
 

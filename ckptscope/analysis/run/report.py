@@ -13,6 +13,7 @@ from ckptscope.analysis.run.outputs import Output
 from ckptscope.analysis.run.random_inputs import RandomInput
 from ckptscope.analysis.run.trace import TracedNode
 from ckptscope.errors import CkptscopeError
+from ckptscope.model import Model
 
 _MAX_JSON_VALUES = 1000
 
@@ -33,6 +34,8 @@ class RunReport:
     trace: list[TracedNode] | None = None
     non_finite: NonFinite | None = None
     comparisons: list[Comparison] | None = None
+    trained: Model | None = None
+    """With the variables as the run left them, if that was asked for."""
     failure: CkptscopeError | None = None
     """What stopped the run, if a trace or a search for NaN has something to show from before it."""
 
@@ -72,6 +75,8 @@ def _output_json(output: Output) -> dict[str, Any]:
     if output.real is not None:
         real = {key: value for key, value in _output_json(output.real).items() if key in ("stats", "values")}
         values |= {"quantization": output.quantization, "real": real}
+    if output.top is not None:
+        values["top"] = [[each.json() for each in row] for row in output.top]
     return tensor_json(output.tensor) | {"tensor": output.source, "stats": output.stats} | values
 
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
 from ckptscope.analysis.graph.ports import Port, likely_outputs
 from ckptscope.analysis.run.expectation import DEFAULT_ATOL, DEFAULT_RTOL
-from ckptscope.analysis.run.feed_values import parse_feed
+from ckptscope.analysis.run.feed_values import file_kind
 from ckptscope.analysis.values.selection import find_indexed, parse_index
 from ckptscope.errors import UsageError
-from ckptscope.model import Model, Signature
+from ckptscope.model import Model, Signature, Tensor
 from ckptscope.runtime.arrays import HostArray
 from ckptscope.runtime.plan import MissingFeed
 from ckptscope.runtime.session import DEFAULT_MAX_ITERATIONS, Session, prepare
@@ -29,8 +30,17 @@ class Inputs:
     seed: int = 0
     dims: Mapping[str, int] = field(default_factory=dict)
     signature: str | None = None
+    files: Sequence[str] = ()
+    """For whichever inputs are needed."""
+    preprocess: str | None = None
+    texts: Sequence[str] = ()
+    tokenizer: str | None = None
 
     def __post_init__(self) -> None:
+        if self.preprocess and "picture" not in map(file_kind, (*self.files, *self.typed.values())):
+            raise UsageError("`preprocess=` is for pictures only", hint="Feed a picture, or leave it out.")
+        if self.tokenizer and not self.texts:
+            raise UsageError("`tokenizer=` is for `text=` only", hint="Add a text, or leave it out.")
         if self.dims and not self.random:
             raise UsageError(
                 "`dim=` sizes random inputs only", hint="Add `random_inputs=True`, or leave it out."
@@ -53,6 +63,11 @@ class RunRequest:
     device: str = "cpu"
     device_memory: int | None = None
     max_iterations: int = DEFAULT_MAX_ITERATIONS
+    top: int | None = None
+    labels: Sequence[str] | None = None
+    activations: Callable[[], AbstractContextManager[Callable[[Tensor], None]]] | None = None
+    """Opens a place for every activation, anew for each attempt at the run."""
+    keeps_variables: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,20 +90,12 @@ def resolve_fetch(model: Model, signature: Signature | None, text: str) -> Fetch
     )
 
 
-def resolve_feeds(model: Model, inputs: Inputs) -> dict[str, Any]:
-    """The given feeds by their tensors' full names."""
-    signature = model.signature(inputs.signature)
-    feeds = {}
-    for given, is_text in ((inputs.values, False), (inputs.typed, True)):
-        named: dict[str, str] = {}
-        for name, value in given.items():
-            address = model.address(name, signature, is_fed=True)
-            if (other := named.setdefault(address.name, name)) != name:
-                raise UsageError(f"{other!r} and {name!r} are the same tensor", hint="Feed it once.")
-            if is_text:
-                value = parse_feed(name, value, address.type)
-            feeds[address.name] = value
-    return feeds
+def default_fetches(model: Model, signature: Signature | None) -> list[str]:
+    """The signature's outputs, the graph's, or else the likeliest one."""
+    if signature is not None:
+        return list(signature.outputs)
+    ports = default_outputs(model)
+    return [port.name for port in ports[: None if ports[0].is_declared else 1]]
 
 
 def default_outputs(model: Model) -> list[Port]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ckptscope.analysis.stats.describe import Stats
 from ckptscope.model import Problem, Role
 
 Series = Sequence[tuple[int, float]]
@@ -45,6 +46,14 @@ class Track:
         """One that is NaN throughout is not called so: it is past changing."""
         later = self.points[1:]
         return bool(later) and all(point.is_same and not point.nan for point in later)
+
+
+@dataclass(frozen=True, slots=True)
+class Fetched:
+    """A tensor of the graph, computed at one checkpoint."""
+
+    step: int
+    stats: Stats
 
 
 class NonFinite(NamedTuple):
@@ -104,6 +113,9 @@ class Timeline:
     unchanged: Sequence[str]
     problems: Sequence[Problem]
     """Files that were left out, in whole or in part. Those that are warnings may only be unfinished."""
+    fetched: Mapping[str, Sequence[Fetched]] | None = None
+    """By the names that were asked for."""
+    first_non_finite_fetch: NonFinite | None = None
 
     @property
     def steps(self) -> list[int]:
@@ -133,4 +145,5 @@ class Timeline:
             "last_good": self.trouble and self.trouble.last_good,
             "unchanged": self.unchanged,
             "problems": self.problems,
+            **({} if self.fetched is None else {"fetched": self.fetched}),
         }

@@ -11,7 +11,7 @@ from google.protobuf import descriptor_pool, message_factory
 from ckptscope.readers.common.wire import Paths
 
 if TYPE_CHECKING:
-    from onnx import ModelProto
+    from onnx import ModelProto, TensorProto
 
 GRAPH_FIELD = 7
 DATA_FIELDS = {
@@ -46,6 +46,13 @@ def parse_model(data: bytes) -> ModelProto:
     """
     model: ModelProto = _model_class().FromString(data)
     return model
+
+
+def parse_tensor(data: bytes) -> TensorProto:
+    descriptor = _model_class().DESCRIPTOR.file.message_types_by_name["TensorProto"]
+    kind: Any = message_factory.GetMessageClass(descriptor)
+    tensor: TensorProto = kind.FromString(data)
+    return tensor
 
 
 def text(value: str | bytes) -> str:

@@ -1,5 +1,6 @@
 """The features of a serialized `Example`, which served models take as their input."""
 
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from ckptscope.readers.tensorflow.schema import parse, text
@@ -24,3 +25,11 @@ def read_feature_lists(data: bytes, *, where: str) -> dict[str, list[Feature | N
 def _feature(message: Any) -> Feature | None:
     kind = message.WhichOneof("kind")
     return (_TYPES[kind], list(getattr(message, kind).value)) if kind else None
+
+
+def example_bytes(features: Mapping[str, Feature]) -> bytes:
+    example, lists = parse("Example", b"", where="an example"), {name: kind for kind, name in _TYPES.items()}
+    for key, (dtype, values) in features.items():
+        getattr(example.features.feature[key], lists[dtype]).value.extend(values)
+    data: bytes = example.SerializeToString(deterministic=True)
+    return data

@@ -1,5 +1,6 @@
 """The parts of a model's summary that stand around its list of tensors."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -23,6 +24,14 @@ _MAX_NODES_TO_RANK = 2000
 """Finding the ends of a larger graph would slow a listing down; `ckptscope graph` does it."""
 _MAX_SCALES = 6
 _MAX_METADATA = 8
+_DEFINING = r"""
+    architectures|general\.architecture num_hidden_layers|n_layers?|num_layers|depths|[^.]+\.block_count
+    hidden_sizes?|n_embd|d_model|[^.]+\.embedding_length intermediate_size|d_ff|[^.]+\.feed_forward_length
+    num_attention_heads|n_heads?|num_heads|[^.]+\.attention\.head_count
+    num_key_value_heads|[^.]+\.attention\.head_count_kv num_(local_)?experts|[^.]+\.expert_count
+    ([^.]+\.)?vocab_size max_position_embeddings|n_positions|[^.]+\.context_length image_size patch_size
+"""
+"""In the order shown, the keys of a config or a GGUF that say most about a model."""
 
 
 def heading(model: Model) -> Iterator[Line]:
@@ -146,6 +155,19 @@ def _port_lines(model: Model, graph: Graph, room: int) -> Iterator[Line]:
 
 
 def _metadata_lines(metadata: Mapping[str, object], room: int) -> Iterator[Line]:
+    """What defines a known architecture; otherwise the first entries."""
+    keys = [key for pattern in _DEFINING.split() for key in metadata if re.fullmatch(pattern, key)]
+    if len(keys) > 2:
+        values = (metadata[key] for key in keys)
+        texts = (
+            ", ".join(map(str, each[:_MAX_METADATA])) if isinstance(each, list) else str(each)
+            for each in values
+        )
+        pairs = zip((key.rpartition(".")[2] for key in keys), texts, strict=True)
+        items: list[Line] = [[dim(f"{key} "), shorten(text, 40)] for key, text in pairs]
+        more = [dim(f"and {len(metadata) - len(keys):,} more in --json")] * (len(metadata) > len(keys))
+        yield from flowed([*items, *more], room)
+        return
     shown = list(metadata.items())[:_MAX_METADATA]
     for key, value in shown:
         text = (

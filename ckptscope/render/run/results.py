@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ckptscope.analysis.run.expectation import Comparison
 from ckptscope.analysis.run.movement import Movement
-from ckptscope.analysis.run.outputs import Output
+from ckptscope.analysis.run.outputs import Output, Ranked
 from ckptscope.analysis.run.random_inputs import RandomInput
 from ckptscope.analysis.run.report import RunReport
-from ckptscope.model import Role
+from ckptscope.model import Role, Tensor
 from ckptscope.render.inspect.summary import tensor_heading
 from ckptscope.render.layout.columns import columns, flowed
 from ckptscope.render.layout.lines import Line, bad, bold, dim, good, indented, pieces, sections
@@ -21,6 +22,7 @@ from ckptscope.render.tensor.stats import STATS_TITLES, non_finite_mark, stats_c
 from ckptscope.render.tensor.values import value_lines
 
 _MAX_OUTPUTS_WITH_VALUES = 8
+_MAX_VALUES, _MAX_RANKED_ROWS = 100, 8
 
 
 def run_lines(report: RunReport, width: int) -> Iterator[Line]:
@@ -70,7 +72,9 @@ def _output_lines(output: Output, first: Output | None, width: int) -> Iterator[
     yield tensor_heading(output.tensor)
     if output.note:
         yield dim(output.note)
-    yield from value_lines(output.tensor, width)
+    shows_values = output.top is None
+    yield from _few_values(output.tensor, width) if shows_values else ()
+    top = output.top
     if output.real is not None and (how := output.quantization) is not None:
         zero = sum(how.zero_points[:1])
         rule = (
@@ -79,7 +83,9 @@ def _output_lines(output: Output, first: Output | None, width: int) -> Iterator[
             else ""
         )
         yield dim(f"as real numbers{rule}")
-        yield from value_lines((output := output.real).tensor, width)
+        output = output.real
+        yield from _few_values(output.tensor, width) if shows_values else ()
+    yield from _top_lines(top or ())
     if output.tensor.size > 1 and output.stats.of == "value":
         cells = zip(STATS_TITLES, stats_cells(output.stats), strict=True)
         figures: list[Line] = [[dim(f"{title} "), *pieces(cell)] for title, cell in cells]
@@ -87,6 +93,33 @@ def _output_lines(output: Output, first: Output | None, width: int) -> Iterator[
     if first is not None:
         label = "" if first.tensor.size == 1 else "a mean of "
         yield dim(f"at the first step: {label}{format_number(first.stats.mean)}")
+
+
+def _few_values(tensor: Tensor, width: int) -> Iterator[Line]:
+    """Of a large output, the corners of its first matrix."""
+    if tensor.size <= _MAX_VALUES:
+        yield from value_lines(tensor, width)
+        return
+    first = (0,) * max(tensor.ndim - 2, 0)
+    yield from value_lines(Tensor.from_array(tensor.name, tensor[first]), width, 0)
+    where = f"These are from [{', '.join(map(str, first))}]. " if math.prod(tensor.shape[:-2]) > 1 else ""
+    yield dim(f"{where}-o saves all {tensor.size:,} values.")
+
+
+def _top_lines(top: Sequence[Sequence[Ranked]]) -> Iterator[Line]:
+    rows = (
+        [
+            dim(f"row {at}") if top[1:] and not rank else "",
+            format_number(value, 4),
+            dim(f"class {position}"),
+            label or "",
+        ]
+        for at, row in enumerate(top[:_MAX_RANKED_ROWS])
+        for rank, (position, label, value) in enumerate(row)
+    )
+    yield from indented(columns(rows, align="<><<"))
+    if len(top) > _MAX_RANKED_ROWS:
+        yield dim(f"  and {plural(len(top) - _MAX_RANKED_ROWS, 'more row')}, which --json lists")
 
 
 def _comparison_lines(comparisons: Sequence[Comparison]) -> Iterator[Line]:

@@ -20,14 +20,14 @@ _MAX_STRING_LENGTH = 200
 _FORMATTED_AT_ONCE_SIZE = 1 << 16
 
 
-def is_elided(tensor: Tensor) -> bool:
+def is_elided(tensor: Tensor, most: int = _THRESHOLD) -> bool:
     """Whether `value_lines` reads and shows only the tensor's edges."""
-    return tensor.size > _THRESHOLD and max(tensor.shape) > 2 * _EDGE
+    return tensor.size > most and max(tensor.shape) > 2 * _EDGE
 
 
-def value_lines(tensor: Tensor, width: int = 75) -> list[str]:
+def value_lines(tensor: Tensor, width: int = 75, most: int = _THRESHOLD) -> list[str]:
     """All values of a small tensor, and the edges of a large one."""
-    if not is_elided(tensor):
+    if not is_elided(tensor, most):
         return _formatted(tensor.numpy(), width, threshold=sys.maxsize, longest=_MAX_STRING_LENGTH)
     # One position more than is shown makes numpy put its dots between the two ends.
     edges = [

@@ -9,6 +9,7 @@ from itertools import chain
 
 from ckptscope.analysis.inspect.scopes import natural_key
 from ckptscope.analysis.timeline import NonFinite, Point, Series, Timeline, Track
+from ckptscope.analysis.timeline.history import Fetched
 from ckptscope.model import Role
 from ckptscope.render.inspect.summary import problem_lines
 from ckptscope.render.layout.columns import columns, wrapped
@@ -16,6 +17,7 @@ from ckptscope.render.layout.lines import Line, Piece, bad, bold, dim, good, lin
 from ckptscope.render.layout.numbers import format_number, format_share
 from ckptscope.render.layout.text import joined, listed, plural
 from ckptscope.render.plots.plot import plot, trend
+from ckptscope.render.tensor.stats import STATS_TITLES, non_finite_mark, stats_cells
 
 _WEIGHTS = (Role.PARAMETER, Role.STATISTIC)
 _METRIC = re.compile(r"entropy|cost|error|acc|auc|precision|recall|reward|perplexity", re.IGNORECASE)
@@ -45,8 +47,13 @@ def timeline_report(
         room = height - sum(1 + max(line_width(line) - 1, 0) // width for line in head) - _OTHER_ROWS
         plots = min(max((room - 4 * bool(timeline.tensors)) // _ROWS_PER_PLOT, 1), len(timeline.scalars))
         rows = max(room - plots * _ROWS_PER_PLOT, 1)
+    if timeline.fetched and is_folded:
+        return sections(head, _fetched(timeline, width), [dim("--all shows the scalars and weights too.")])
     return sections(
-        head, _scalars(timeline, width, plots, height is None), _tensors(timeline, width, rows, all_roles)
+        head,
+        _fetched(timeline, width),
+        _scalars(timeline, width, plots, height is None),
+        _tensors(timeline, width, rows, all_roles),
     )
 
 
@@ -56,6 +63,9 @@ def conclusion(timeline: Timeline, width: int) -> Iterator[Line]:
     alarms = []
     if first is not None:
         alarms.append(_first_in_tensors(timeline, first))
+    if (computed := timeline.first_non_finite_fetch) is not None:
+        what = "NaN" if computed.has_nan else "Inf"
+        alarms.append(f"{what} is first computed at step {computed.step}, in {listed(computed.names, 3)}.")
     if timeline.blow_ups:
         alarms.append(_blow_up(timeline))
     if logged is not None:
@@ -149,6 +159,33 @@ def main_tags_first(tags: Iterable[str]) -> list[str]:
     return sorted(
         tags, key=lambda tag: ("loss" not in tag.lower(), not _METRIC.search(tag), natural_key(tag))
     )
+
+
+def _fetched(timeline: Timeline, width: int) -> Iterator[Line]:
+    """A plot of each one's mean, and its figures at the checkpoints: of many, the first and the last."""
+
+    def lines(name: str, points: Sequence[Fetched]) -> Iterator[Line]:
+        is_scalar = all(each.stats.count == 1 for each in points)
+        means = [
+            (each.step, math.nan if each.stats.nan or each.stats.mean is None else each.stats.mean)
+            for each in points
+        ]
+        yield from scalar_plot(
+            name if is_scalar else f"{name}, mean", means, min(width, _PLOT_WIDTH), _PLOT_HEIGHT
+        )
+        rows: list[list[Line]] = [
+            [
+                str(each.step),
+                *stats_cells(each.stats)[: 1 if is_scalar else None],
+                non_finite_mark(each.stats),
+            ]
+            for each in points
+        ]
+        if len(rows) > _MAX_ROWS:
+            rows[_MAX_ROWS // 2 : -_MAX_ROWS // 2] = [[dim("...")]]
+        yield from columns(rows, align=">>>>>", header=("step", *(("value",) if is_scalar else STATS_TITLES)))
+
+    return sections(*(lines(*each) for each in (timeline.fetched or {}).items()))
 
 
 def _scalars(timeline: Timeline, width: int, most: int | None, lists_rest: bool) -> Iterator[Line]:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ckptscope.runtime.arrays import Array, ArrayModule, OpError
+from ckptscope.runtime.hollow import Hollow, product
 from ckptscope.runtime.kernels.normalization import per_channel
 from ckptscope.runtime.kernels.windows import (
     Index,
@@ -41,6 +42,8 @@ def convolve(
     """Cross-correlation with zero padding, as every framework defines it. The result has `x`'s type."""
     _check_shapes(x.shape, weights.shape, window, groups)
     shape = (len(x), len(weights), *count_positions(window, x.shape))
+    if isinstance(x, Hollow) or isinstance(weights, Hollow):
+        return product(shape, x.dtype, math.prod(shape) * math.prod(weights.shape[1:]))
     # A depthwise convolution gains more from adjacent channels than it costs to bring them together.
     channels_last = channels_last or (
         len(weights) == groups == x.shape[1] >= _MANY_CHANNELS and window[-1].stride == 1
@@ -82,8 +85,8 @@ def _multiply_channels_last(xp: ArrayModule, cells: Array, weights: Array, group
         _multiply_depthwise(xp, cells, weights, y)
     else:
         grouped = xp.moveaxis(cells.reshape(*cells.shape[:-1], groups, -1), -2, 0).reshape(groups, -1, depth)
-        product = xp.matmul(grouped, weights.reshape(depth, groups, -1).transpose(1, 0, 2))
-        y[...] = product.transpose(1, 0, 2).reshape(y.shape)
+        sums = xp.matmul(grouped, weights.reshape(depth, groups, -1).transpose(1, 0, 2))
+        y[...] = sums.transpose(1, 0, 2).reshape(y.shape)
 
 
 def _multiply_depthwise(xp: ArrayModule, cells: Array, weights: Array, y: Array) -> None:
@@ -113,6 +116,8 @@ def convolve_transposed(
     _check_shapes(shape, weights.shape, window, groups)
     if y.ndim != weights.ndim or y.shape[1] != len(weights):
         raise OpError(f"the weights take {len(weights)} channels and {len(window)} more axes")
+    if isinstance(y, Hollow) or isinstance(weights, Hollow):
+        return product(shape, y.dtype, y.size * math.prod(weights.shape[1:]))
     x = xp.zeros(shape, y.dtype)
     if y.size and weights.size:
         matrix = weights.reshape(groups, len(weights) // groups, -1).transpose(0, 2, 1)

@@ -7,14 +7,12 @@ Python shares, so that the tests can evaluate the same text with no GPU.
 from functools import cache
 from typing import Any
 
-import numpy as np
-
 from ckptscope.runtime.arrays import Array, ArrayModule
 
 
 def can_fuse(xp: ArrayModule, *arrays: Array | None) -> bool:
     """Whether these are all on the device, and all float32 or all float64."""
-    if xp is np:
+    if not hasattr(xp, "ElementwiseKernel"):
         return False
     dtypes = {None if array is None else array.dtype.name for array in arrays}
     return dtypes in ({"float32"}, {"float64"})

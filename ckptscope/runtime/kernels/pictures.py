@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import io
+import struct
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -12,6 +14,8 @@ from ckptscope.runtime.arrays import OpError
 if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
 
+_MAX_PIXELS = 128_000_000
+
 
 @contextmanager
 def opened_picture(data: bytes, formats: Sequence[str]) -> Iterator[ImageFile]:
@@ -19,7 +23,14 @@ def opened_picture(data: bytes, formats: Sequence[str]) -> Iterator[ImageFile]:
     from PIL import Image
 
     try:
-        with Image.open(io.BytesIO(data), formats=list(formats)) as image:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            Image.open(io.BytesIO(data), formats=[*formats]) as image,
+        ):
+            if image.width * image.height > _MAX_PIXELS:
+                raise Image.DecompressionBombError
             yield image
-    except (OSError, SyntaxError, Image.DecompressionBombError):
+    except Image.DecompressionBombError:
+        raise OpError(f"its input is too large an image to decode: over {_MAX_PIXELS:,} pixels") from None
+    except (OSError, SyntaxError, ValueError, struct.error):
         raise OpError(f"its input is not a whole image in any of {', '.join(formats)}") from None

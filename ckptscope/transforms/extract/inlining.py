@@ -7,9 +7,9 @@ from typing import Any, cast
 
 from ckptscope.dialects.onnx import ONNX
 from ckptscope.errors import UnsupportedError, UsageError, quote_names
-from ckptscope.model import AttributeRef, Family, Function, Graph, Node
+from ckptscope.model import AttributeRef, Family, Function, FunctionRef, Graph, Node
 from ckptscope.model.graph import Attributes
-from ckptscope.model.nesting import Address, inner_graphs
+from ckptscope.model.nesting import Address, Inner, inner_graphs
 from ckptscope.model.walk import graphs_within
 from ckptscope.transforms.extract.nodes import tf_node
 
@@ -35,13 +35,44 @@ def with_calls_inlined(graph: Graph, addresses: Iterable[Address]) -> Graph:
                         f"{address.name!r} is inside the {node.op} {name!r}, where it has no single value",
                         hint=f"Cut at that node's inputs or outputs, such as {quote_names(node.outputs, 2)}.",
                     )
-                graph = _inline(graph, node, function)
+                graph = with_call_inlined(graph, node, function)
                 done.add(name)
             prefix = f"{name}/"
     return graph
 
 
-def _inline(graph: Graph, call: Node, function: Function) -> Graph:
+def with_branch_inlined(graph: Graph, node: Node, taken: Inner) -> Graph:
+    """The node gives way to one of its branches."""
+    if taken.function is not None:
+        types = {key: node.attributes.get(key, ()) for key in ("Tin", "Tout")}
+        attributes = {**types, "f": FunctionRef(taken.function.name)}
+        call = node._replace(op="StatefulPartitionedCall", inputs=node.inputs[1:], attributes=attributes)
+        nodes = tuple(call if each is node else each for each in graph.nodes)
+        return with_call_inlined(replace(graph, nodes=nodes), call, taken.function)
+    # Its own values keep their names where they can.
+    own = {*taken.graph.producers, *taken.graph.initializers}
+    used = {
+        v
+        for each in graphs_within(graph, {})
+        if each is not taken.graph
+        for v in (*each.producers, *each.initializers)
+    }
+
+    def rename(value: str) -> str:
+        return taken.prefix + value if value in own and value in used else value
+
+    inner = _renamed(taken.graph, taken.prefix, rename, {})
+    spliced = list(_splice_onnx(node._replace(inputs=()), inner))
+    empty_lists = {**graph.details.get("empty_lists", {}), **inner.details["empty_lists"]}
+    return replace(
+        graph,
+        nodes=tuple(new for each in graph.nodes for new in (spliced if each is node else [each])),
+        initializers={**graph.initializers, **inner.initializers},
+        details={**graph.details, "empty_lists": empty_lists},
+    )
+
+
+def with_call_inlined(graph: Graph, call: Node, function: Function) -> Graph:
     body, prefix = function.body, f"{call.name}/"
     given = call.attributes["f"].attributes if graph.family(call) is Family.CALL else call.attributes
     passed = dict(zip(body.inputs, call.inputs, strict=False))
@@ -51,8 +82,8 @@ def _inline(graph: Graph, call: Node, function: Function) -> Graph:
         return "" if is_omitted else prefix + value
 
     inner = _renamed(body, prefix, rename, {**function.attributes, **given})
-    splice = _splice_onnx if graph.dialect is ONNX else _splice_tensorflow
-    nodes = list(splice(graph, call, function, inner))
+    is_onnx = graph.dialect is ONNX
+    nodes = list(_splice_onnx(call, inner) if is_onnx else _splice_tensorflow(graph, call, function, inner))
     if clashes := [node.name for node in nodes if node.name != call.name and node.name in graph.by_name]:
         message = f"the call {call.name!r} cannot be opened up: there is another {quote_names(clashes)}"
         raise UnsupportedError(message, hint="Cut at the call's inputs or outputs.")
@@ -101,7 +132,7 @@ def _renamed(graph: Graph, prefix: str, rename: Callable[[str], str], given: Att
     )
 
 
-def _splice_onnx(graph: Graph, call: Node, function: Function, inner: Graph) -> Iterator[Node]:
+def _splice_onnx(call: Node, inner: Graph) -> Iterator[Node]:
     for at, (passed, argument) in enumerate(zip(call.inputs, inner.inputs, strict=False)):
         if passed:
             yield Node(f"{call.name}/input:{at}", "Identity", (passed,), (argument,))

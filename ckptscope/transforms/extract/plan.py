@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ckptscope.analysis.graph.ports import Port
-from ckptscope.analysis.run.request import in_input_order
+from ckptscope.analysis.run.feeding import resolve_feeds
+from ckptscope.analysis.run.request import Inputs, in_input_order
 from ckptscope.dialects.onnx import ONNX
 from ckptscope.errors import CorruptFileError, UsageError, quote_names
 from ckptscope.model import Graph, Model, Signature, ValueType
@@ -14,6 +15,8 @@ from ckptscope.model.nesting import Address
 from ckptscope.model.walk import prune
 from ckptscope.progress import OnProgress
 from ckptscope.runtime.session import Session, prepare
+from ckptscope.transforms.extract.built_in_sizes import check_sizes
+from ckptscope.transforms.extract.fixing import with_fixed
 from ckptscope.transforms.extract.inlining import with_calls_inlined
 from ckptscope.transforms.extract.onnx_part import onnx_part
 from ckptscope.transforms.extract.port_types import find_ports
@@ -29,6 +32,8 @@ class Request:
     inputs: Sequence[str] = ()
     types: Mapping[str, ValueType] = field(default_factory=dict)
     signature: str | None = None
+    fixed: Inputs = field(default_factory=Inputs)
+    """The tensors that become constants."""
 
 
 @dataclass(frozen=True)
@@ -82,14 +87,20 @@ def plan_extract(model: Model, request: Request) -> Part:
     given = {
         _address(model, name, signature, is_fed=True).name: stated for name, stated in request.types.items()
     }
-    graph = with_calls_inlined(model.require_graph(), [*starts, *ends])
+    fixed = resolve_feeds(model, replace(request.fixed, signature=request.signature)).values
+    graph = with_calls_inlined(model.require_graph(), [*starts, *ends, *map(model.address, fixed)])
     model = replace(model, graph=graph)
     named, outputs = (list(dict.fromkeys(each.name for each in side)) for side in (starts, ends))
+    if both := [name for name in named if name in fixed]:
+        raise UsageError(f"`input=` and `feed=` both name {quote_names(both)}", hint="Leave one out.")
+    if fixed:
+        model = replace(model, graph=(graph := with_fixed(model, fixed, outputs)))
     inputs, warnings = _all_inputs(model, named, outputs)
     if unknown := [name for name in given if name not in (*inputs, *outputs)]:
         message = f"`type=` names {quote_names(unknown)}, which is no input or output of the part"
         raise UsageError(message, hint=f"They are {quote_names([*inputs, *outputs], 20)}.")
     fed, fetched = _ports(model, inputs, outputs, given)
+    warnings += check_sizes(model, fed, fetched)
     if graph.dialect is ONNX:
         return Part(onnx_part(graph, fed, fetched), fed, fetched, tuple(warnings))
     part, cautions = tensorflow_part(model, fed, fetched)

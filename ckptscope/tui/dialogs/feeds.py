@@ -9,7 +9,7 @@ from textual.containers import VerticalScroll
 from textual.widgets import Input, Static
 
 from ckptscope.analysis.graph.attributes import type_name
-from ckptscope.analysis.run.feed_values import parse_feed
+from ckptscope.analysis.run.feed_values import file_kind, load_tensor, parse_feed
 from ckptscope.render.layout.lines import bold, dim, to_rich
 from ckptscope.render.layout.numbers import format_shape
 from ckptscope.runtime.plan import MissingFeed
@@ -42,7 +42,10 @@ class FeedsForm(Form[dict[str, str]]):
 
         def read(task: Task) -> dict[str, str]:
             for feed, text in typed:
-                parse_feed(feed.name, text, feed.type)
+                if (kind := file_kind(text)) is None:
+                    parse_feed(feed.name, text, feed.type)
+                elif kind == "array":
+                    load_tensor(text)
             return {feed.name: text for feed, text in typed}
 
         self.submit(read)

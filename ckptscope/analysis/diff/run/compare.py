@@ -47,9 +47,10 @@ def diff_run(
     """
     check_tolerances(rtol, atol)
     backend = open_backend(device)
+    notes = [backend.note] if backend.note else []
     runners = [
         Runner(model, given, fetches, signature_of(model, inputs), backend, inputs.seed)
-        for model, given in zip((a, b), given_feeds(a, b, inputs), strict=True)
+        for model, given in zip((a, b), given_feeds(a, b, inputs, notes), strict=True)
     ]
     for text in fetches:
         if not any(text in runner.known_fetches for runner in runners):
@@ -59,7 +60,7 @@ def diff_run(
     tolerance = None if rtol is None and atol is None else Tolerance(rtol or 0.0, atol or 0.0)
     with np.errstate(all="ignore"):
         result = _Comparison(runners[0], runners[1], inputs, tolerance, on_progress).in_best_layout()
-    return replace(result, notes=[*filter(None, [backend.note]), *result.notes])
+    return replace(result, notes=[*notes, *result.notes])
 
 
 class _Comparison:

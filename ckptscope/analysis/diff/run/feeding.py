@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ckptscope.analysis.pairing.axes import Permutation, inverse, layouts
-from ckptscope.analysis.run.request import Inputs, resolve_feeds
+from ckptscope.analysis.run.feed_values import Numbered, file_kind
+from ckptscope.analysis.run.feeding import resolve_feeds
+from ckptscope.analysis.run.request import Inputs
 from ckptscope.errors import UnknownNameError, UsageError
 from ckptscope.model import Kind, Model
 from ckptscope.model.graph import shapes_agree
@@ -59,8 +61,10 @@ class Link:
         return replace(self.a, type=replace(self.a.type, shape=tuple(dims)))
 
 
-def given_feeds(a: Model, b: Model, inputs: Inputs) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Each feed goes to the models that know its name."""
+def given_feeds(
+    a: Model, b: Model, inputs: Inputs, notes: list[str]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Each feed goes to the models that know its name. What was done to files is added to `notes`."""
     for name in (*inputs.values, *inputs.typed):
         if not _has_name(a, name, inputs) and not _has_name(b, name, inputs):
             a.address(name)
@@ -68,9 +72,13 @@ def given_feeds(a: Model, b: Model, inputs: Inputs) -> tuple[dict[str, Any], dic
     def own(model: Model) -> dict[str, Any]:
         values = {name: value for name, value in inputs.values.items() if _has_name(model, name, inputs)}
         typed = {name: text for name, text in inputs.typed.items() if _has_name(model, name, inputs)}
-        return resolve_feeds(
-            model, replace(inputs, values=values, typed=typed, signature=signature_of(model, inputs))
+        has_picture = "picture" in map(file_kind, (*typed.values(), *inputs.files))
+        chosen = replace(
+            inputs, values=values, typed=typed, preprocess=inputs.preprocess if has_picture else None
         )
+        given = resolve_feeds(model, replace(chosen, signature=signature_of(model, inputs)))
+        notes.extend(note for note in given.notes if note not in notes)
+        return given.values
 
     return own(a), own(b)
 
@@ -83,7 +91,7 @@ def _has_name(model: Model, name: str, inputs: Inputs) -> bool:
     try:
         model.address(name, model.signature(signature_of(model, inputs)), is_fed=True)
     except UnknownNameError:
-        return False
+        return isinstance(name, Numbered)
     return True
 
 

@@ -1,0 +1,146 @@
+"""Joining steps into the layers that a person wrote: a product with its bias, a spelled-out normalization."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from ckptscope.analysis.graph.layers.tracing import Step
+from ckptscope.model import Family
+
+_ARITHMETIC = {
+    *(Family.ADD, Family.SUBTRACT, Family.MULTIPLY, Family.DIVIDE, Family.SIGN, Family.FLOOR, Family.MATH),
+    *(Family.AT_LEAST, Family.SELECT, Family.REDUCE, Family.ACTIVATION, Family.CONCAT, Family.OTHER),
+}
+_MAX_DIAMOND_SIZE = 32
+_HOSTS = (Family.MATMUL, Family.CONV, Family.NORM, Family.ADD)
+"""An activation, a bias or a factor is shown on their rows."""
+
+
+@dataclass(eq=False)
+class Group:
+    steps: list[Step]
+    """The last one gives its output."""
+    main: Step
+    ops: list[str]
+    sources: dict[Group, None] = field(default_factory=dict)
+    readers: dict[Group, None] = field(default_factory=dict)
+    is_output: bool = False
+
+    @property
+    def is_light(self) -> bool:
+        return all(step.family in _ARITHMETIC and not step.macs for step in self.steps)
+
+    @property
+    def is_arithmetic(self) -> bool:
+        return len(self.sources) == 1 and self.is_light
+
+    @property
+    def families(self) -> set[Family]:
+        return {step.family for step in self.steps}
+
+
+def grouped_steps(steps: Sequence[Step], outputs: Sequence[Step], *, joins: bool) -> list[Group]:
+    """Only those that lead to an output."""
+    groups = {step: Group([step], step, [step.op], is_output=step in outputs) for step in steps}
+    pending = list(outputs)
+    for step in pending:
+        for source in step.sources:
+            pending += [source] * (not (groups[source].readers or groups[source].is_output))
+            groups[step].sources[groups[source]] = groups[source].readers[groups[step]] = None
+    found = [group for group in groups.values() if group.readers or group.is_output]
+    if not joins:
+        return found
+    while len(fewer := _joined(_with_diamonds_closed(found), _continues)) < len(found):
+        found = fewer
+    for group in found:
+        group.ops = _named(group) if group.steps[1:] else group.ops
+    return _joined(found, _finishes)
+
+
+def _joined(groups: Sequence[Group], belongs: Callable[[Group, Group], bool]) -> list[Group]:
+    """Each group that only one other reads goes into that one, if it `belongs` there."""
+    kept = []
+    for group in groups:
+        reader = next(iter(group.readers), None)
+        if reader is None or group.is_output or len(group.readers) > 1 or not belongs(group, reader):
+            kept.append(group)
+            continue
+        is_bias = reader.families <= {Family.ADD, Family.MULTIPLY} and group.main.family is not Family.ADD
+        is_silent = belongs is _finishes and (is_bias or group.main.family is Family.SOFTMAX)
+        reader.ops = group.ops + ([] if is_silent else reader.ops)
+        reader.steps, reader.main = group.steps + reader.steps, group.main
+        del reader.sources[group]
+        for source in group.sources:
+            del source.readers[group]
+            source.readers[reader] = reader.sources[source] = None
+    return kept
+
+
+def _continues(group: Group, reader: Group) -> bool:
+    """A bias goes with the product before it, and a whole activation is a part of nothing."""
+    is_bias = group.families == {Family.ADD} and any(s.main.family in _HOSTS[:2] for s in group.sources)
+    is_whole = group.families == {Family.ACTIVATION} and group.main.op.lower() not in ("erf", "erfc")
+    is_apart = (
+        is_bias or is_whole or (reader.families == {Family.ACTIVATION} and Family.REDUCE in group.families)
+    )
+    scopes = [each.main.name.rpartition("/")[0] + "/" for each in (group, reader)]
+    is_near = scopes[0].startswith(scopes[1]) or (
+        scopes[1].startswith(scopes[0]) and not group.steps[-1].weights
+    )
+    is_done = _named(group) in (["LayerNorm"], ["RMSNorm"]) and not reader.families <= {
+        Family.ADD,
+        Family.MULTIPLY,
+    }
+    return group.is_arithmetic and reader.is_arithmetic and is_near and not (is_apart or is_done)
+
+
+def _with_diamonds_closed(groups: Sequence[Group]) -> list[Group]:
+    """Arithmetic that fans out from one value and comes together again, as in `x - mean(x)`, is one group."""
+    places, gone = {group: at for at, group in enumerate(groups)}, set[Group]()
+    for end in (group for group in groups if len(group.sources) > 1 and group.is_light):
+        inside, edge = {end}, {*end.sources}
+        while len(edge) > 1 and len(inside) < _MAX_DIAMOND_SIZE:
+            last = max(edge, key=places.__getitem__)
+            if not last.is_light or last.is_output or not inside.issuperset(last.readers):
+                break
+            inside.add(last)
+            edge = edge - {last} | {*last.sources}
+        if len(edge) == 1:
+            (start,), members = edge, sorted(inside, key=places.__getitem__)
+            end.steps = [step for each in members for step in each.steps]
+            end.main, end.ops = members[0].main, [op for each in members for op in each.ops]
+            start.readers = {each: None for each in start.readers if each not in inside} | {end: None}
+            end.sources = {start: None}
+            gone |= inside - {end}
+    return [group for group in groups if group not in gone]
+
+
+def _finishes(group: Group, reader: Group) -> bool:
+    """A bias, a factor, a batch normalization or an activation."""
+    if group.main.family is Family.SOFTMAX:  # Exporters guard it against rows that are masked in full.
+        return len(reader.sources) == 1 and reader.ops == ["IsNaN", "Where"]
+    is_batch_norm = reader.main.family is Family.NORM and "batch" in reader.main.op.lower()
+    is_light = reader.is_arithmetic and reader.families.isdisjoint((Family.REDUCE, Family.OTHER))
+    is_light |= reader.ops in (["Gelu"], ["Silu"], ["Rotary"])
+    if group.main.family is Family.ADD and reader.families != {Family.ACTIVATION}:
+        return False
+    return len(reader.sources) == 1 and group.main.family in _HOSTS and (is_light or is_batch_norm)
+
+
+def _named(group: Group) -> list[str]:
+    """What several ops of arithmetic amount to."""
+    ops, families = [step.op.lower().replace("_", "") for step in group.steps], group.families
+    has_root = any("sqrt" in op for op in ops)
+    if Family.REDUCE in families and has_root and any("mean" in op for op in ops):
+        is_centred = Family.SUBTRACT in families or "squareddifference" in ops
+        return ["LayerNorm" if is_centred else "RMSNorm"]
+    if {"erf", "erfc"} & {*ops} or {"tanh", "pow"} <= {*ops}:
+        return ["Gelu"]
+    if {"sigmoid", "logistic"} & {*ops} and Family.MULTIPLY in families and len(ops) == 2:
+        return ["Silu"] if ops[1].startswith("mul") else list(dict.fromkeys(group.ops))
+    if Family.CONCAT in families and Family.SIGN in families and Family.ADD in families:
+        return ["Rotary"]
+    if any("dropout" in step.name.lower() for step in group.steps):
+        return ["Dropout"]
+    return list(dict.fromkeys(group.ops))

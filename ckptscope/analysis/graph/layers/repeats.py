@@ -1,0 +1,57 @@
+"""Runs of layers that come several times in a row, wired alike."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+_MAX_LENGTH = 256
+
+
+class Repeat(NamedTuple):
+    start: int
+    length: int
+    times: int
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.length * self.times
+
+
+def find_repeats(marks: Sequence[Hashable], sources: Sequence[Sequence[int]]) -> Iterator[Repeat]:
+    """A layer repeats another if it has its mark, and reads the same layers or those as far before it.
+
+    What the first block reads from outside, the second may read from the first.
+    """
+
+    def is_like(at: int, start: int, length: int) -> bool:
+        ours, theirs = sources[at], sources[at + length]
+        if marks[at] != marks[at + length] or len(ours) != len(theirs):
+            return False
+        is_chained = any(start <= each < start + length for each in theirs)
+        return all(
+            each in theirs or each + length in theirs or (each < start and is_chained) for each in ours
+        )
+
+    def longest(start: int) -> Repeat:
+        best = Repeat(start, 1, 1)
+        for length in range(1, min(_MAX_LENGTH, (len(marks) - start) // 2) + 1):
+            end = start
+            while end + length < len(marks) and is_like(end, start, length):
+                end += 1
+            found = Repeat(start, length, (end - start) // length + 1)
+            # A block leads into the next by its last layer. Rows side by side, as queries are, do not.
+            second = range(start + length, start + 2 * length) if found.times > 1 else ()
+            read = {each for at in second for each in sources[at] if start <= each < start + length}
+            if read == {start + length - 1} and found.stop - length > best.stop - best.length:
+                best = found
+        return best
+
+    at = 0
+    while at < len(marks):
+        found = longest(at)
+        if found.length * (found.times - 1) > 1:
+            yield found
+            at = found.stop
+        else:
+            at += 1

@@ -1,0 +1,164 @@
+"""A model's layers as a table, with their edges beside it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from ckptscope.analysis.graph.layers.flow import Flow, Layer
+from ckptscope.render.graph.lanes import draw_lanes
+from ckptscope.render.layout.columns import columns, flowed
+from ckptscope.render.layout.lines import Line, Piece, accent, bold, line_width
+from ckptscope.render.layout.numbers import format_bytes, format_count, format_shape
+from ckptscope.render.layout.rows import abridged
+from ckptscope.render.layout.text import plural
+
+_HEADER = ("", "layer", "op", "output", "params", "MACs")
+_CALL = re.compile(r"(Stateful)?PartitionedCall(_[0-9]+)?/|serving_default_")
+_SHORT_OPS = {
+    r"(Fused)?Batch_?Norm\w*": "BN",
+    r"Layer_?Norm\w*": "LayerNorm",
+    r"Depthwise_?Conv\w*": "DwConv",
+    r"Average": "Avg",
+    r"(?<=Pool)ing": "",
+    r"scaled_dot_product_": "",
+    r"\.(Tensor|Scalar|int|dim|input)\w*|(?<=[a-z])V[23]$|(?<=[a-z])_$": "",
+}
+_MIN_NAME_WIDTH, _MIN_OP_WIDTH = 18, 16
+_MAX_DROPPED = 16
+
+
+def layer_lines(flow: Flow, width: int, *, folds: bool = True) -> Iterator[Line]:
+    """With `folds`, a block that is repeated is shown once, under a row with the totals of all."""
+    layers, repeats = flow.layers, {each.start: each for each in flow.repeats if folds}
+    stands_for = list(range(len(layers)))
+    for start, length, times in repeats.values():
+        stands_for[start : start + length * times] = stands_for[start : start + length] * times
+    shown = {at: row for row, at in enumerate(dict.fromkeys(stands_for))}
+    lasting = {
+        shown[stands_for[source]]: shown[start + length - 1]
+        for start, length, _ in repeats.values()
+        for layer in layers[start + length : start + 2 * length]
+        for source in layer.sources
+        if source < start
+    }
+    lanes = draw_lanes([[shown[stands_for[each]] for each in layers[at].sources] for at in shown], lasting)
+    names, rows, headings, within, end = _names(layers), list[list[Line]](), set[int](), "", 0
+    for at, drawn in zip(shown, lanes, strict=True):
+        if repeat := repeats.get(at):
+            end = at + repeat.length
+            title, within = _title(names[at:end], names[repeat.stop - repeat.length : repeat.stop])
+            headings.add(len(rows))
+            rows.append([drawn.above, title, f"{repeat.times} times:", "", *_costs(layers[at : repeat.stop])])
+        layer = layers[at]
+        name = "  " + f"{names[at]}/".removeprefix(within)[:-1] if at < end else names[at]
+        ops = "+".join(map(_short_op, layer.op.split(" + ")))
+        ops = "BatchNorm" if ops == "BN" else ops
+        rows.append([drawn.row, name, ops, format_shape(layer.shape).replace(" ", ""), *_costs([layer])])
+    yield from _table(rows, headings, width)
+    yield ""
+    totals = [
+        plural(sum(bool(each.sources) for each in layers), "layer"),
+        plural(flow.parameters, "parameter"),
+    ]
+    if flow.macs is not None and flow.peak_bytes is not None:
+        totals += [
+            f"{_macs(flow.macs)} MACs",
+            f"{format_bytes(flow.peak_bytes)} of activations at the peak",
+        ]
+    yield from flowed(map(bold, totals), width)
+
+
+def _macs(count: int) -> str:
+    return format_count(count).replace("B", "G")
+
+
+def _shortened(names: Sequence[str], width: int) -> list[str]:
+    """A name that is too long loses the scopes that tell no rows apart, the commonest first."""
+    parts = [name.lstrip().split("/") for name in names]
+    counts = Counter(part for each in parts for part in {*each} if not re.search("[0-9]", part))
+
+    def joined(split: Sequence[Sequence[str]]) -> list[str]:
+        return [
+            " " * (len(name) - len(name.lstrip())) + "/".join(each)
+            for name, each in zip(names, split, strict=True)
+        ]
+
+    for word, count in sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))[:_MAX_DROPPED]:
+        fewer = [
+            [part for part in each if part != word or len(name) <= width] or each
+            for name, each in zip(joined(parts), parts, strict=True)
+        ]
+        if count > 1 and len({*joined(fewer)}) == len({*joined(parts)}):
+            parts = fewer
+    return joined(parts)
+
+
+def _costs(layers: Sequence[Layer]) -> list[Line]:
+    parameters, macs = sum(each.parameters for each in layers), sum(each.macs or 0 for each in layers)
+    is_known = all(each.macs is not None for each in layers)
+    return [
+        format_count(parameters) if parameters else "",
+        (_macs(macs) if macs else "") if is_known else "?",
+    ]
+
+
+def _short_op(op: str) -> str:
+    for pattern, short in _SHORT_OPS.items():
+        op = re.sub(pattern, short, op, flags=re.IGNORECASE)
+    return op
+
+
+def _names(layers: Sequence[Layer]) -> list[str]:
+    """Without the scopes that all share, and without a last part that only repeats the op."""
+    names = []
+    for layer in layers:
+        name = _CALL.sub("", layer.title).strip("/").removesuffix(":0")
+        scope, _, last = name.rpartition("/")
+        words = {re.sub("[^a-z]", "", op.lower())[:4] for op in (*layer.op.split(" + "), "ReduceMean", "Pow")}
+        is_op = re.sub("[^a-z]", "", last.lower())[:4] in words and not re.fullmatch(r"[a-z]+[0-9]+", last)
+        name = (
+            scope if scope and is_op and len(layer.op) and (last[0].isupper() or layer.op.islower()) else name
+        )
+        # PyTorch's exporter writes `layer1/layer1.0`.
+        names.append(re.sub(r"(^|/)([^/]+)/(?=\2\.)", r"\1", name))
+    inner = [name for name, layer in zip(names, layers, strict=True) if layer.sources and "/" in name]
+    is_general = len(inner) > 1 and 4 * len(inner) > 3 * sum(bool(layer.sources) for layer in layers)
+    shared = _shared_scope(inner) if is_general else ""
+    return [name.removeprefix(shared) for name in names]
+
+
+def _shared_scope(names: Sequence[str]) -> str:
+    start = os.path.commonprefix(names)  # noqa: RUF071 - These are no paths.
+    return start[: start.rfind("/") + 1]
+
+
+def _title(first: Sequence[str], last: Sequence[str]) -> tuple[str, str]:
+    """`layer.{0..5}`, and the scope that the first block's names are in."""
+    scope = _shared_scope([f"{name}/" for name in first if "/" in name] or [""])
+    ours, theirs = (re.split("([0-9]+)", each) for each in (scope or first[0], last[0]))
+    differing = next((at for at, (x, y) in enumerate(zip(ours, theirs, strict=False)) if x != y), 0)
+    if not (differing % 2 and scope):
+        return "block", ""
+    rest = "".join(ours[differing + 1 :]).partition("/")[0]
+    before = "".join(ours[:differing])
+    return f"{before}{{{ours[differing]}..{theirs[differing]}}}{rest}", f"{before}{ours[differing]}{rest}/"
+
+
+def _table(rows: Sequence[list[Line]], headings: set[int], width: int) -> Iterator[Line]:
+    """Names and ops lose their middles where the table would be too wide."""
+    widths = [max(line_width(row[at]) for row in (*rows, _HEADER)) for at in range(len(_HEADER))]
+    room = width - sum(widths) - 2 * (len(widths) - 1) + widths[1] + widths[2]
+    of_op = min(widths[2], max(room - widths[1], _MIN_OP_WIDTH, room * 2 // 5))
+    of_name = max(room - of_op, _MIN_NAME_WIDTH)
+
+    names = _shortened([str(row[1]) for row in rows], of_name)
+
+    def cells(at: int, row: list[Line]) -> list[Line]:
+        lanes, _, op, *rest = map(str, row)
+        style: Callable[[str], Piece] = bold if at in headings else str
+        return [accent(lanes), style(abridged(names[at], of_name)), *map(style, (abridged(op, of_op), *rest))]
+
+    return columns((cells(*each) for each in enumerate(rows)), align="<<<<>>", header=_HEADER)
