@@ -18,6 +18,7 @@ GROUPS = {
     "get_tensor": "commands",
     "run": "commands",
     "activations": "activations",
+    "layers": "layers",
     "check": "commands",
     "browser": "browser",
     "stats": "streaming",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, Literal, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
 
 from ckptscope import results
 from ckptscope.analysis.report import plain_data
@@ -14,6 +14,9 @@ from ckptscope.arguments import check_arguments
 from ckptscope.errors import CkptscopeError, UsageError
 from ckptscope.model import Model
 from ckptscope.readers import open_model
+
+if TYPE_CHECKING:
+    from ckptscope.analysis.run.request import Inputs
 
 Path: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Sequence[str]
@@ -85,7 +88,10 @@ def diff_run(
     b: Model | Path,
     feeds: Mapping[str, Any] | Path | None = None,
     *,
-    feed: Mapping[str, Any] | None = None,
+    feed: Mapping[str, Any] | Path | None = None,
+    preprocess: str | None = None,
+    text: Names = (),
+    tokenizer: Path | None = None,
     fetch: Names = (),
     random_inputs: bool = True,
     seed: int = 0,
@@ -100,18 +106,13 @@ def diff_run(
 ) -> results.DiffRunResult:
     """Run two models on one input, and find the first value that differs.
 
-    `feeds` has values, or names an `.npz`. A string in `feed` is read as the command line reads it.
+    `feeds` has values, or names an `.npz`. A string in `feed` is read as the command line reads it,
+    and `feed` may be a file for the inputs that are needed.
     """
     from ckptscope.analysis.diff.run import compare
-    from ckptscope.analysis.run.feed_values import load_arrays
-    from ckptscope.analysis.run.request import Inputs
 
-    values = load_arrays(os.fspath(feeds)) if isinstance(feeds, str | os.PathLike) else feeds
-    check_arguments({"seed": seed, "device": device}, feeds=values, feed=feed, fetch=fetch, dim=dim)
-    check_arguments(signature=signature, rtol=rtol, atol=atol, random_inputs=random_inputs)
-    inputs = Inputs(
-        {**(values or {}), **(feed or {})}, _typed(feed), random_inputs, seed, dim or {}, signature
-    )
+    check_arguments({"device": device}, fetch=fetch, rtol=rtol, atol=atol)
+    inputs = _inputs(feeds, feed, random_inputs, seed, dim, signature, preprocess, text, tokenizer)
     with _opened([a, b], graph, follow_links, adapter) as (ours, theirs):
         report = compare.diff_run(
             ours, theirs, inputs, fetches=_listed(fetch), rtol=rtol, atol=atol, device=device
@@ -120,15 +121,40 @@ def diff_run(
 
 
 def timeline(
-    folder: Path, *, match: Names = (), jobs: int | None = None, scheduler: str | None = None
+    folder: Path,
+    *,
+    match: Names = (),
+    fetch: Names = (),
+    feeds: Mapping[str, Any] | Path | None = None,
+    feed: Mapping[str, Any] | Path | None = None,
+    preprocess: str | None = None,
+    text: Names = (),
+    tokenizer: Path | None = None,
+    random_inputs: bool = False,
+    seed: int = 0,
+    dim: Mapping[str, int] | None = None,
+    signature: str | None = None,
+    device: str = "cpu",
+    graph: Path | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
 ) -> results.TimelineResult:
-    """A training run's scalars and weights across its steps."""
+    """A training run's scalars and weights across its steps, and the tensors `fetch` at each checkpoint."""
+    from ckptscope.analysis.run.request import RunRequest
     from ckptscope.analysis.timeline import timeline_of
+    from ckptscope.analysis.timeline.fetching import Fetcher
 
-    check_arguments({"folder": folder}, match=match, jobs=jobs, scheduler=scheduler)
+    check_arguments({"folder": folder, "device": device}, match=match, jobs=jobs, scheduler=scheduler)
+    check_arguments(fetch=fetch)
+    inputs = _inputs(feeds, feed, random_inputs, seed, dim, signature, preprocess, text, tokenizer)
     with open_scanner(jobs, scheduler) as scanner:
         report = timeline_of(os.fspath(folder), match=_listed(match), scanner=scanner)
-        return cast(results.TimelineResult, plain_data(report.json()))
+    if fetches := _listed(fetch):
+        fetcher = Fetcher(
+            RunRequest(fetches, inputs, device=device), None if graph is None else os.fspath(graph)
+        )
+        report = fetcher.added_to(report)
+    return cast(results.TimelineResult, plain_data(report.json()))
 
 
 def export(
@@ -225,6 +251,32 @@ def _opened(
             each if isinstance(each, Model) else opened(each, None if at else adapter)
             for at, each in enumerate(given)
         ]
+
+
+def _inputs(
+    feeds: Mapping[str, Any] | Path | None,
+    feed: Mapping[str, Any] | Path | None,
+    random: bool,
+    seed: int,
+    dim: Mapping[str, int] | None,
+    signature: str | None,
+    preprocess: str | None,
+    text: Names,
+    tokenizer: Path | None,
+) -> Inputs:
+    from ckptscope.analysis.run.feed_values import load_arrays
+    from ckptscope.analysis.run.request import Inputs
+
+    values = load_arrays(os.fspath(feeds)) if isinstance(feeds, str | os.PathLike) else feeds
+    files, feed = ([os.fspath(feed)], None) if isinstance(feed, str | os.PathLike) else ([], feed)
+    check_arguments(
+        {"seed": seed}, feeds=values, feed=feed, dim=dim, signature=signature, random_inputs=random
+    )
+    check_arguments(preprocess=preprocess, text=text, tokenizer=tokenizer)
+    given, path = {**(values or {}), **(feed or {})}, None if tokenizer is None else os.fspath(tokenizer)
+    return Inputs(
+        given, _typed(feed), random, seed, dim or {}, signature, files, preprocess, _listed(text), path
+    )
 
 
 def _typed(feed: Mapping[str, Any] | None) -> dict[str, str]:

@@ -37,11 +37,15 @@ def _by_name(fits: Callable[[Any], bool]) -> Callable[[Any], bool]:
 
 
 _KINDS: list[tuple[str, str, Callable[[Any], bool]]] = [
-    ("match exclude rename fetch fetches input output", "a name or a list of names", _are_names),
-    ("folder file destination", "a path", _is_path),
+    ("match exclude rename fetch fetches input output text", "a name or a list of names", _are_names),
+    ("folder file destination tokenizer", "a path", _is_path),
     ("force dry_run drop_optimizer variable_names external_data dequantize", "True or False", _is_flag),
     ("faithful follow_links random_inputs init keep_weights", "True or False", _is_flag),
-    ("scheduler dtype format signature device key scope name", "a string", lambda v: isinstance(v, str)),
+    (
+        "scheduler dtype format signature device key scope name preprocess",
+        "a string",
+        lambda v: isinstance(v, str),
+    ),
     ("jobs max_iterations device_memory", "a whole number, 1 or more", _is_count(1)),
     (
         "shard_size",

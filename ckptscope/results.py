@@ -118,6 +118,7 @@ class TimelineResult(TypedDict):
     went_wrong_at: int | None
     last_good: int | None
     unchanged: list[str]
+    fetched: NotRequired[dict[str, list[dict[str, Any]]]]
     problems: list[dict[str, Any]]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ckptscope.dialects.traits import TRAITS
 from ckptscope.model import Dialect, Family, Node, OpFacts
 from ckptscope.model.facts import op
 from ckptscope.model.graph import operands_by_name
@@ -68,6 +69,8 @@ def plain_op(name: str) -> str:
 
 class _ATen(Dialect):
     table = _TABLE
+    traits = TRAITS
+    channels_first = True
     kernel_layout = "oihw"
     names_arguments = True
     keeps_layers = True

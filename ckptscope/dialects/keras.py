@@ -6,6 +6,7 @@ import re
 from dataclasses import replace
 
 from ckptscope.dialects.tensorflow import TENSORFLOW
+from ckptscope.dialects.traits import TRAITS
 from ckptscope.model import Dialect, Family, Graph, Node, OpFacts
 from ckptscope.model.facts import op
 from ckptscope.model.graph import operands_by_name
@@ -58,6 +59,8 @@ _CODE = "its code is Python's, and nothing in a model file is executed"
 
 class _Keras(Dialect):
     table = _TABLE
+    traits = TRAITS
+    nodes_are_layers = True
     kernel_layout = "hwio"
     names_arguments = True
     keeps_layers = True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from ckptscope.dialects.traits import TRAITS
 from ckptscope.model import Dialect, Family, Node, NodeRole, OpFacts
 from ckptscope.model.facts import op
 
@@ -86,6 +87,8 @@ _TABLE = {
 
 class _Onnx(Dialect):
     table = _TABLE
+    traits = TRAITS
+    channels_first = True
     kernel_layout = "oihw"
     captures_values = True
     default_domain = "ai.onnx"

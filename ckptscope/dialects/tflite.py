@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ckptscope.dialects.tensorflow import TENSORFLOW
+from ckptscope.dialects.traits import TRAITS
 from ckptscope.model import Dialect, Family, Node, OpFacts
 from ckptscope.model.facts import op
 
@@ -64,6 +65,8 @@ _COMPILED = {
 
 class _TFLite(Dialect):
     table = _TABLE
+    traits = TRAITS
+    names_nodes = False
     kernel_layout = "ohwi"
 
     def op_facts(self, op: str, domain: str = "") -> OpFacts:

@@ -83,6 +83,32 @@ _FORWARDING = {Family.IDENTITY, Family.READ, Family.CAST, Family.DEQUANTIZE, Fam
 _WRITING = {Family.ASSIGN, Family.UPDATE, Family.OPTIMIZER}
 
 
+class Trait(StrEnum):
+    """What an op is, where its family does not say enough."""
+
+    TUPLE = auto()
+    """It passes each input on, as the output at the same position."""
+    PACKING = auto()
+    """It only moves values into lists or into the batch, or out of them."""
+    STEPS = auto()
+    """It does so with the steps of its first input."""
+    MASK = auto()
+    """It makes a mask that the framework passes along unseen."""
+    DECODER = auto()
+    """It decodes the bytes of a picture or a sound."""
+    FILE = auto()
+    VARYING = auto()
+    """Its result differs from run to run."""
+    MEAN = auto()
+    ROOT = auto()
+    POWER = auto()
+    ERF = auto()
+    TANH = auto()
+    SIGMOID = auto()
+    NAN_TEST = auto()
+    BATCH_NORM = auto()
+
+
 class NodeRole(StrEnum):
     """What a node is there for. One that serves several has the first of them."""
 

@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ckptscope.model.dtypes import DType
-from ckptscope.model.facts import Family, NodeRole, OpFacts
+from ckptscope.model.facts import Family, NodeRole, OpFacts, Trait
 from ckptscope.model.quantization import Quantization
 from ckptscope.model.tensor import Tensor
 
@@ -42,6 +42,14 @@ class Dialect(str):
 
     table: Mapping[str, OpFacts] = MappingProxyType({})
     """By a pattern for the op's name, with any domain before it. The first that fits counts."""
+    traits: Mapping[str, Trait] = MappingProxyType({})
+    """By a pattern for that name in lower case, with no underscores."""
+    channels_first = False
+    """Whether pictures usually have their channels before their height."""
+    nodes_are_layers = False
+    """Whether each node is a layer as its author wrote it."""
+    names_nodes = True
+    """False where only the values have names in the file."""
     kernel_layout = ""
     """How convolutions' kernels are stored, in the letters of `OpFacts.layouts`."""
     captures_values = False
@@ -57,6 +65,7 @@ class Dialect(str):
 
     def __init__(self, name: str) -> None:
         self._known: dict[tuple[str, str], OpFacts] = {}
+        self._traits: dict[str, Trait | None] = {}
 
     def op_facts(self, op: str, domain: str = "") -> OpFacts:
         """What holds for every node of an op."""
@@ -69,6 +78,12 @@ class Dialect(str):
     def facts(self, node: Node) -> OpFacts:
         """With what the node's attributes say."""
         return self.op_facts(node.op, node.domain)
+
+    def trait(self, node: Node) -> Trait | None:
+        if (name := node.qualified_op) not in self._traits:
+            plain = name.lower().replace("_", "")
+            self._traits[name] = next((t for key, t in self.traits.items() if re.fullmatch(key, plain)), None)
+        return self._traits[name]
 
     def implementation(self, node: Node) -> tuple[Dialect, str, str]:
         """The dialect, domain and name of the op that does this node's work."""

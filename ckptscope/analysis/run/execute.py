@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from ckptscope.analysis.graph.ports import likely_outputs
 from ckptscope.analysis.run.activations import ActivationSaver, matching_values
 from ckptscope.analysis.run.expectation import Comparison, compare
 from ckptscope.analysis.run.feed_values import Numbered
-from ckptscope.analysis.run.feeding import resolve_feeds
+from ckptscope.analysis.run.feeding import Given, resolve_feeds
 from ckptscope.analysis.run.movement import movement_of
 from ckptscope.analysis.run.non_finite import NonFiniteFinder
 from ckptscope.analysis.run.outputs import Output, outputs_of
@@ -29,10 +29,13 @@ from ckptscope.model.names import resolve
 from ckptscope.progress import OnProgress
 from ckptscope.runtime.arrays import HostArray
 from ckptscope.runtime.backend import open_backend
+from ckptscope.runtime.dry_run import dry_session
 from ckptscope.runtime.observer import Observer, all_of, progress_observer
+from ckptscope.runtime.plan import MissingFeed
 from ckptscope.runtime.session import Session, prepare
 
-_MAX_BUILT_IN_BATCH = 512
+_T = TypeVar("_T")
+_USUAL_BATCHES = (2, 4, 8, 10, 16, 32, 50, 64, 100, 128, 256)
 
 
 def run_model(model: Model, request: RunRequest, on_progress: OnProgress | None = None) -> RunReport:
@@ -61,29 +64,45 @@ class _Runner:
         missing = prepare(session, self.names, given.values).findings.missing_feeds if inputs.random else []
         if self.request.activations and not self.request.fetches:
             self.names += self._further_outputs(session, [*given.values, *(feed.name for feed in missing)])
-        failures = []
-        # A graph may declare any batch size, and yet reshape to one.
-        for size in (1, *(sizes_in_graph(self.model) if given.singles else ())):
-            self.given = given.with_batch(size) if 1 < size <= _MAX_BUILT_IN_BATCH else given
-            if size == 1 or self.given is not given:
-                try:
-                    return with_random_inputs(
-                        self.model,
-                        missing,
-                        self._attempt,
-                        given=self.given.values,
-                        dims=inputs.dims,
-                        seed=inputs.seed,
-                    )
-                except NodeError as failure:
-                    failures.append(failure)
+        try:
+            return self._with_random(given, missing, self._attempt)
+        except NodeError as error:
+            failure = error
+        if (batched := self._with_built_in_batch(missing)) is not None:
+            self.given, self.first_report = batched, None
+            return self.run()
         if self.first_report is None or not (self.request.trace or self.request.first_nan):
-            failures[0].hint = " ".join(
-                [*(f"It was {note}." for note in given.notes), failures[0].hint or ""]
+            failure.hint = " ".join(
+                [*(f"{note[0].upper()}{note[1:]}." for note in given.notes), failure.hint or ""]
             )
-            raise failures[0]
-        self.first_report.failure = failures[0]
+            raise failure
+        self.first_report.failure = failure
         return self.first_report
+
+    def _with_random(
+        self, given: Given, missing: Sequence[MissingFeed], attempt: Callable[[list[RandomInput]], _T]
+    ) -> _T:
+        dims, seed = self.request.inputs.dims, self.request.inputs.seed
+        return with_random_inputs(self.model, missing, attempt, given=given.values, dims=dims, seed=seed)
+
+    def _with_built_in_batch(self, missing: Sequence[MissingFeed]) -> Given | None:
+        """A graph may declare any batch size, and yet reshape to one. Its shapes alone tell which."""
+        if not self.given.singles:
+            return None
+        session = dry_session(self.model)
+
+        def fits(given: Given) -> bool:
+            def attempt(made: list[RandomInput]) -> object:
+                return session.run(self.names, given.values | {each.name: each.value for each in made})
+
+            with suppress(CkptscopeError):
+                return self._with_random(given, missing, attempt) is not None
+            return False
+
+        sizes = dict.fromkeys(
+            n for n in (*sizes_in_graph(self.model), *_USUAL_BATCHES) if n <= _USUAL_BATCHES[-1]
+        )
+        return None if fits(self.given) else next(filter(fits, map(self.given.with_batch, sizes)), None)
 
     def _further_outputs(self, session: Session, fed: Sequence[str]) -> list[str]:
         """The likely outputs that these feeds allow."""

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from ckptscope.errors import NotFoundError, UsageError
 from ckptscope.model import Kind, ValueType
+from ckptscope.readers.array_files import read_array
 from ckptscope.readers.numpy_files import read_arrays
 from ckptscope.runtime.arrays import HostArray
 from ckptscope.sources import location_of
@@ -59,13 +60,7 @@ def file_kind(text: str) -> str | None:
 
 def load_tensor(path: str) -> HostArray:
     """That of an `.npy` file, or of ONNX's `.pb`."""
-    location = location_of(path.strip(_PADDING))
-    if location.name.lower().endswith(".pb"):
-        from ckptscope.readers.onnx.test_data import read_tensor
-
-        return read_tensor(location).numpy()
-    (values,) = read_arrays(location, "npy").values()
-    return values
+    return read_array(location_of(path.strip(_PADDING))).numpy()
 
 
 class Numbered(str):
@@ -81,12 +76,10 @@ def load_arrays(path: str, stem: Literal["input", "output"] = "input") -> dict[s
         return {Numbered(): load_tensor(path)}
     if location.name.lower().endswith(".npz") or not location.is_dir():
         return read_arrays(location, "npz")
-    from ckptscope.readers.onnx.test_data import read_tensor
-
     found = {}
     for file in location.children() or ():
         if number := re.fullmatch(stem + r"_([0-9]{1,6})\.pb", file.name):
-            tensor = read_tensor(file)
+            tensor = read_array(file)
             name = Numbered(tensor.name if tensor.name and tensor.name not in found else file.name)
             name.position = int(number[1])
             found[name] = tensor.numpy()

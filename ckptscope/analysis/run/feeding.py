@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from ckptscope.analysis.run.feed_values import FILE_KINDS, Numbered, file_kind, load_tensor, parse_feed
-from ckptscope.analysis.run.input_uses import DECODER
 from ckptscope.analysis.run.request import Inputs, default_fetches, in_input_order, resolve_fetch
 from ckptscope.analysis.run.samples.pictures import PREPROCESSING, layout_of, picture_sample
 from ckptscope.analysis.run.samples.sounds import sound_sample
@@ -20,6 +19,7 @@ from ckptscope.analysis.run.samples.text import text_samples
 from ckptscope.errors import UnknownNameError, UsageError, quote_names, unknown_name
 from ckptscope.limits import MAX_EXPANDED_NBYTES, check_limit
 from ckptscope.model import Model, Node
+from ckptscope.model.facts import Trait
 from ckptscope.runtime.session import Session, prepare
 
 _MEDIA = ("picture", "sound")
@@ -115,7 +115,8 @@ class _Feeder:
             ]
             found = [each for each in found if len(each.sizes or ()) > 2] or found
         if kind in _MEDIA and not needed:
-            found = [self._target(node.inputs[0]) for node in nodes if DECODER.fullmatch(node.op)]
+            trait = self.model.require_graph().dialect.trait
+            found = [self._target(node.inputs[0]) for node in nodes if trait(node) is Trait.DECODER]
         if len(found) != 1:
             names = quote_names(each.name for each in needed)
             raise UsageError(

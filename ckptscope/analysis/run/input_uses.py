@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator
 
 from ckptscope.model import Family, Model, Tensor
+from ckptscope.model.facts import Trait
 from ckptscope.model.nesting import Address, scopes
 from ckptscope.model.walk import Use, small_numbers, uses
 
-DECODER = re.compile(r"Decode(Jpeg|AndCropJpeg|Png|Gif|Bmp|Image|Wav)")
 _SAME_SHAPE = (Family.ADD, Family.SUBTRACT, Family.MULTIPLY, Family.DIVIDE, Family.ACTIVATION)
 _SAME_ELEMENTS = (Family.RESHAPE, Family.TRANSPOSE, Family.SLICE)
 
@@ -66,11 +65,13 @@ class InputUses:
         """Whether it may be a picture's or a sound's bytes. The way there may lead through a loop's lists."""
         graphs = dict.fromkeys(scope.graph for scope in scopes(self.model.require_graph()))
         return not self.is_file_name() and any(
-            DECODER.fullmatch(n.op) for graph in graphs for n in graph.nodes
+            graph.dialect.trait(n) is Trait.DECODER for graph in graphs for n in graph.nodes
         )
 
     def is_file_name(self) -> bool:
-        return any(use.node.op == "ReadFile" for use in self._uses(*_SAME_ELEMENTS))
+        return any(
+            use.scope.graph.dialect.trait(use.node) is Trait.FILE for use in self._uses(*_SAME_ELEMENTS)
+        )
 
     def reshaped_to(self) -> list[int]:
         """The first shape that the input is given; empty if it keeps its own."""

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ckptscope.dialects.tensorflow.ops import OPS, role_of_op
+from ckptscope.dialects.traits import TRAITS
 from ckptscope.model import Dialect, Family, Graph, Node, NodeRole, OpFacts
 
 
 class _TensorFlow(Dialect):
     table = OPS
+    traits = TRAITS
     kernel_layout = "hwio"
     has_stable_names = True
 

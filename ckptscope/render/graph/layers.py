@@ -125,7 +125,7 @@ def _names(layers: Sequence[Layer]) -> list[str]:
         # PyTorch's exporter writes `layer1/layer1.0`.
         names.append(re.sub(r"(^|/)([^/]+)/(?=\2\.)", r"\1", name))
     inner = [name for name, layer in zip(names, layers, strict=True) if layer.sources and "/" in name]
-    is_general = len(inner) > 1 and 4 * len(inner) > 3 * sum(bool(layer.sources) for layer in layers)
+    is_general = len(inner) > 1 and 2 * len(inner) > sum(bool(layer.sources) for layer in layers)
     shared = _shared_scope(inner) if is_general else ""
     return [name.removeprefix(shared) for name in names]
 

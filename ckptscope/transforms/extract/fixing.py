@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -11,6 +10,7 @@ import numpy as np
 from ckptscope.dialects.onnx import ONNX
 from ckptscope.errors import UsageError
 from ckptscope.model import Family, Graph, Model, Node, Tensor
+from ckptscope.model.facts import Trait
 from ckptscope.model.nesting import Address, Scope, inner_graphs
 from ckptscope.model.walk import EdgeIndex, origin, prune, reach, reverse
 from ckptscope.runtime.fed_types import fed_type
@@ -18,8 +18,6 @@ from ckptscope.runtime.feeds import FeedError, convert_feed
 from ckptscope.runtime.session import Session, prepare
 from ckptscope.transforms.extract.inlining import with_branch_inlined, with_call_inlined
 from ckptscope.transforms.extract.nodes import sorted_nodes, tf_constant, tf_node, unused_name
-
-_VARYING = re.compile(r"Random|Multinomial|Bernoulli|TruncatedNormal|Timestamp")
 
 
 def with_fixed(model: Model, values: Mapping[str, object], outputs: list[str]) -> Graph:
@@ -103,7 +101,7 @@ class _Branches:
             findings = prepare(self._session, [name]).findings
             is_free = any(
                 graph.family(node) in (Family.VARIABLE, Family.INPUT)
-                or _VARYING.search(node.op)
+                or graph.dialect.trait(node) is Trait.VARYING
                 or not {*graph.inputs}.isdisjoint(node.outputs)
                 for node in findings.nodes
             )

@@ -88,7 +88,7 @@ def flow_of(model: Model, dims: Mapping[str, int] | None = None, signature: str 
     measures, weights = measure(model, outputs, dims or {}), _parameters(model)
     tracer = Tracer(graph, measures, weights)
     ends = tracer.trace(outputs)
-    groups = _in_order(grouped_steps(tracer.steps, ends, joins=graph.dialect != "keras"))
+    groups = _in_order(grouped_steps(tracer.steps, ends, joins=not graph.dialect.nodes_are_layers))
     places, counted = {group: at for at, group in enumerate(groups)}, set[str]()
     layers, marks = [], []
     for group in groups:
@@ -98,7 +98,7 @@ def flow_of(model: Model, dims: Mapping[str, int] | None = None, signature: str 
         sources = tuple(sorted(places[each] for each in group.sources))
         layers.append(layer := _layer(model, group, _title(model, group, own), sources, count, measures))
         marks.append((layer.op, layer.shape, sum(own.values()), layer.macs))
-    repeats = list(find_repeats(marks, [each.sources for each in layers]))
+    repeats = list(find_repeats(marks, [each.sources for each in layers], [each.title for each in layers]))
     return Flow(layers, repeats, list(_notes(measures, dims or {})), measures.failure is None)
 
 
@@ -127,14 +127,14 @@ def _title(model: Model, group: Group, weights: Mapping[str, int]) -> str:
     name = group.main.name
     if "/" in name or group.main.family is Family.INPUT or not _NUMBERED.fullmatch(name):
         return name
-    if model.require_graph().dialect == "tflite":
+    if not model.require_graph().dialect.names_nodes:
         return group.main.output.partition(";")[0]
     largest = parse_name(max(weights, key=weights.__getitem__, default="")).layer.rstrip("./")
     largest = re.sub(r"\.?(val|onnx::\w+)_[0-9]+$", "", largest)
     is_named = largest and not is_serial(largest)
-    return (
-        largest if is_named and not model.require_graph().dialect.keeps_layers else name.removeprefix("node_")
-    )
+    if is_named and not model.require_graph().dialect.keeps_layers:
+        return re.sub(r"\.(?![0-9])", "/", largest)
+    return name.removeprefix("node_")
 
 
 def _in_order(groups: Sequence[Group]) -> list[Group]:

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 
 from ckptscope.analysis.graph.layers.tracing import Step
 from ckptscope.model import Family
+from ckptscope.model.facts import Trait
 
 _ARITHMETIC = {
     *(Family.ADD, Family.SUBTRACT, Family.MULTIPLY, Family.DIVIDE, Family.SIGN, Family.FLOOR, Family.MATH),
     *(Family.AT_LEAST, Family.SELECT, Family.REDUCE, Family.ACTIVATION, Family.CONCAT, Family.OTHER),
 }
 _MAX_DIAMOND_SIZE = 32
+_LAYER_NORM, _RMS_NORM, _GELU, _SILU, _ROPE = "LayerNorm", "RMSNorm", "GeLU", "SiLU", "RoPE"
 _HOSTS = (Family.MATMUL, Family.CONV, Family.NORM, Family.ADD)
 """An activation, a bias or a factor is shown on their rows."""
 
@@ -34,6 +36,10 @@ class Group:
     @property
     def is_arithmetic(self) -> bool:
         return len(self.sources) == 1 and self.is_light
+
+    @property
+    def traits(self) -> set[Trait | None]:
+        return {step.trait for step in self.steps}
 
     @property
     def families(self) -> set[Family]:
@@ -80,7 +86,7 @@ def _joined(groups: Sequence[Group], belongs: Callable[[Group, Group], bool]) ->
 def _continues(group: Group, reader: Group) -> bool:
     """A bias goes with the product before it, and a whole activation is a part of nothing."""
     is_bias = group.families == {Family.ADD} and any(s.main.family in _HOSTS[:2] for s in group.sources)
-    is_whole = group.families == {Family.ACTIVATION} and group.main.op.lower() not in ("erf", "erfc")
+    is_whole = group.families == {Family.ACTIVATION} and group.main.trait is not Trait.ERF
     is_apart = (
         is_bias or is_whole or (reader.families == {Family.ACTIVATION} and Family.REDUCE in group.families)
     )
@@ -88,7 +94,7 @@ def _continues(group: Group, reader: Group) -> bool:
     is_near = scopes[0].startswith(scopes[1]) or (
         scopes[1].startswith(scopes[0]) and not group.steps[-1].weights
     )
-    is_done = _named(group) in (["LayerNorm"], ["RMSNorm"]) and not reader.families <= {
+    is_done = _named(group) in ([_LAYER_NORM], [_RMS_NORM]) and not reader.families <= {
         Family.ADD,
         Family.MULTIPLY,
     }
@@ -119,10 +125,10 @@ def _with_diamonds_closed(groups: Sequence[Group]) -> list[Group]:
 def _finishes(group: Group, reader: Group) -> bool:
     """A bias, a factor, a batch normalization or an activation."""
     if group.main.family is Family.SOFTMAX:  # Exporters guard it against rows that are masked in full.
-        return len(reader.sources) == 1 and reader.ops == ["IsNaN", "Where"]
-    is_batch_norm = reader.main.family is Family.NORM and "batch" in reader.main.op.lower()
+        return len(reader.sources) == 1 and reader.main.trait is Trait.NAN_TEST
+    is_batch_norm = reader.main.trait is Trait.BATCH_NORM
     is_light = reader.is_arithmetic and reader.families.isdisjoint((Family.REDUCE, Family.OTHER))
-    is_light |= reader.ops in (["Gelu"], ["Silu"], ["Rotary"])
+    is_light |= reader.ops in ([_GELU], [_SILU], [_ROPE])
     if group.main.family is Family.ADD and reader.families != {Family.ACTIVATION}:
         return False
     return len(reader.sources) == 1 and group.main.family in _HOSTS and (is_light or is_batch_norm)
@@ -130,17 +136,15 @@ def _finishes(group: Group, reader: Group) -> bool:
 
 def _named(group: Group) -> list[str]:
     """What several ops of arithmetic amount to."""
-    ops, families = [step.op.lower().replace("_", "") for step in group.steps], group.families
-    has_root = any("sqrt" in op for op in ops)
-    if Family.REDUCE in families and has_root and any("mean" in op for op in ops):
-        is_centred = Family.SUBTRACT in families or "squareddifference" in ops
-        return ["LayerNorm" if is_centred else "RMSNorm"]
-    if {"erf", "erfc"} & {*ops} or {"tanh", "pow"} <= {*ops}:
-        return ["Gelu"]
-    if {"sigmoid", "logistic"} & {*ops} and Family.MULTIPLY in families and len(ops) == 2:
-        return ["Silu"] if ops[1].startswith("mul") else list(dict.fromkeys(group.ops))
-    if Family.CONCAT in families and Family.SIGN in families and Family.ADD in families:
-        return ["Rotary"]
+    traits, families = group.traits, group.families
+    if {Trait.MEAN, Trait.ROOT} <= traits:
+        return [_LAYER_NORM if Family.SUBTRACT in families else _RMS_NORM]
+    if Trait.ERF in traits or {Trait.TANH, Trait.POWER} <= traits:
+        return [_GELU]
+    if Trait.SIGMOID in traits and [step.family for step in group.steps[1:]] == [Family.MULTIPLY]:
+        return [_SILU]
+    if {Family.CONCAT, Family.SIGN, Family.ADD} <= families:
+        return [_ROPE]
     if any("dropout" in step.name.lower() for step in group.steps):
-        return ["Dropout"]
+        return ["dropout"]
     return list(dict.fromkeys(group.ops))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 _MAX_LENGTH = 256
@@ -18,7 +19,9 @@ class Repeat(NamedTuple):
         return self.start + self.length * self.times
 
 
-def find_repeats(marks: Sequence[Hashable], sources: Sequence[Sequence[int]]) -> Iterator[Repeat]:
+def find_repeats(
+    marks: Sequence[Hashable], sources: Sequence[Sequence[int]], names: Sequence[str]
+) -> Iterator[Repeat]:
     """A layer repeats another if it has its mark, and reads the same layers or those as far before it.
 
     What the first block reads from outside, the second may read from the first.
@@ -33,9 +36,9 @@ def find_repeats(marks: Sequence[Hashable], sources: Sequence[Sequence[int]]) ->
             each in theirs or each + length in theirs or (each < start and is_chained) for each in ours
         )
 
-    def longest(start: int) -> Repeat:
+    def longest(start: int, lengths: Iterable[int]) -> Repeat:
         best = Repeat(start, 1, 1)
-        for length in range(1, min(_MAX_LENGTH, (len(marks) - start) // 2) + 1):
+        for length in lengths:
             end = start
             while end + length < len(marks) and is_like(end, start, length):
                 end += 1
@@ -47,11 +50,17 @@ def find_repeats(marks: Sequence[Hashable], sources: Sequence[Sequence[int]]) ->
                 best = found
         return best
 
+    def shared_letters(repeat: Repeat) -> int:
+        own = [name for name in names[repeat.start : repeat.start + repeat.length] if "/" in name]
+        return len(list(takewhile(lambda letters: len({*letters}) == 1, zip(*own, strict=False))))
+
     at = 0
     while at < len(marks):
-        found = longest(at)
+        found = longest(at, range(1, min(_MAX_LENGTH, (len(marks) - at) // 2) + 1))
         if found.length * (found.times - 1) > 1:
-            yield found
+            # It may begin at any of several layers. The author's block is the one that has one scope.
+            shifted = (longest(start, [found.length]) for start in range(at, at + found.length))
+            yield (found := max((each for each in shifted if each.times == found.times), key=shared_letters))
             at = found.stop
         else:
             at += 1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 from ckptscope.analysis.graph.layers.measuring import Measures
 from ckptscope.model import Family, Graph, Node
+from ckptscope.model.facts import Trait
 from ckptscope.model.nesting import Inner, Scope, inner_graphs
 from ckptscope.model.walk import EdgeIndex, in_order, prune
 
@@ -19,11 +19,6 @@ _CARRYING = {
     *(Family.SWITCH, Family.MERGE, Family.ENTER, Family.EXIT, Family.NEXT_ITERATION),
 }
 _MOVING = {Family.RESHAPE, Family.TRANSPOSE, Family.SLICE, Family.PAD, Family.REPEAT}
-_LISTS = re.compile(
-    r"Tensor(List|Array).*|TimeDistributed|Sequence(At|Construct)|SplitToSequence|(Space|Batch)_?To_?(Batch|Space)_?ND",
-    re.I,
-)
-_MANY_TO_MANY = ("IdentityN", "Functional", "Sequential", "Model")
 
 
 @dataclass(eq=False)
@@ -38,6 +33,7 @@ class Step:
     weights: set[str] = field(default_factory=set)
     """By the names of their values."""
     macs: int = 0
+    trait: Trait | None = None
 
 
 class _Origin(NamedTuple):
@@ -98,19 +94,21 @@ class Tracer:
         graph, name, count = scope.graph, scope.prefix + node.name, len(node.outputs)
         facts, inputs = graph.dialect.facts(node), [read.get(value) or _Origin() for value in node.inputs]
         family, whole = facts.family, _joined([*read.values()])
+        trait = graph.dialect.trait(node)
+        is_packing = trait in (Trait.PACKING, Trait.STEPS)
         inners = inner_graphs(node, self._graph.functions)
         if inner := self._inlined(scope, family, inners):
             arguments = inputs[1:] if family is Family.BRANCH else inputs
             given = {**read, **dict(zip(inner.graph.inputs, arguments, strict=False))}
             return self._body(scope.enter(node, inner), given, inner.graph.outputs)
-        if node.op in _MANY_TO_MANY:
+        if trait is Trait.TUPLE:
             return inputs
         if family is Family.ENTER:
             frame = whole.frame or scope.prefix + str(node.attributes.get("frame_name"))
             return [whole._replace(frame=frame, depth=whole.depth + 1)]
         if whole.frame is not None:
             return [self._in_frame(name, family, whole)] * count
-        if family in _BY_SHAPE or node.domain == "mask":
+        if family in _BY_SHAPE or trait is Trait.MASK:
             return [_Origin()] * count
         if not whole.steps:
             return [whole] * count
@@ -118,13 +116,15 @@ class Tracer:
             each.steps for at, each in enumerate(inputs) if facts.operand(at) == "indices"
         )
         is_moving = (family in _MOVING or is_slice) and not self._has_own_layers(node)
-        if _LISTS.fullmatch(node.op) or family in _CARRYING:
+        if is_packing or family in _CARRYING:
             for loop in (step for step in whole.steps if step.family is Family.LOOP and node.outputs):
                 if not any(getattr(self._measures.sizes.get(loop.output), "shape", ())):  # It gives a list.
                     loop.output = scope.prefix + node.outputs[0]
-        if family is Family.MERGE or _LISTS.fullmatch(node.op):
-            return [inputs[0] if node.op == "TimeDistributed" else whole] * count
+        if family is Family.MERGE or is_packing:
+            return [inputs[0] if trait is Trait.STEPS else whole] * count
         if (family in _CARRYING or is_moving) and inputs:
+            if family is Family.QUANTIZE:  # Any further outputs are its scale and zero point.
+                return [inputs[0], *[_Origin()] * (count - 1)]
             return [whole if family is Family.DEQUANTIZE else inputs[0]] * count
         macs = self._measures.macs[name] + sum(
             self._macs_within(scope.prefix + each.prefix) for each in inners
@@ -142,13 +142,15 @@ class Tracer:
             made, key=lambda each: sizes[each].nbytes if each in sizes and inners else 0, default=None
         )
         output = output or scope.prefix + (node.outputs[0] if node.outputs else node.name)
-        step = Step(name, node.op, family, output, dict.fromkeys(whole.steps), {*whole.weights, *held}, macs)
+        step = Step(
+            name, node.op, family, output, dict.fromkeys(whole.steps), {*whole.weights, *held}, macs, trait
+        )
         self.steps.append(step)
         return [_Origin((step,))] * count
 
     def _has_own_layers(self, node: Node) -> bool:
         """Keras's users wrote each `Flatten` themselves."""
-        return self._graph.dialect == "keras" and not node.domain
+        return self._graph.dialect.nodes_are_layers and not node.domain
 
     def _inlined(self, scope: Scope, family: Family, inners: Sequence[Inner]) -> Inner | None:
         """A call's function, or the branch that is taken."""
@@ -167,7 +169,7 @@ class Tracer:
         assert whole.frame is not None
         if whole.frame not in self._frames:
             self._frames[whole.frame] = Step(
-                whole.frame.removesuffix("/while_context"), "While", Family.LOOP, ""
+                whole.frame.removesuffix("/while_context"), "loop", Family.LOOP, ""
             )
             self.steps.append(self._frames[whole.frame])
         loop = self._frames[whole.frame]

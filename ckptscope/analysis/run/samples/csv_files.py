@@ -111,10 +111,11 @@ def read_table(path: str, names: Sequence[str] = ()) -> Table:
             where=path,
             hint="Give each row the same columns, and leave out notes and totals.",
         )
-    rows, header = [Row(line, cells[:width]) for line, cells in rows], None
+    used = [at for at in range(width) if any(row.cells[at].strip() for row in rows)]
+    rows, header = [Row(line, [cells[at] for at in used]) for line, cells in rows], None
     if rows and _is_header(rows[0].cells, names):
         header = [cell.strip().removeprefix("#").strip() for cell in rows.pop(0).cells]
-        if width > 1 and header[0] in ("", "Unnamed: 0"):  # The index that pandas and R write.
+        if header[1:] and header[0] in ("", "Unnamed: 0"):  # The index that pandas and R write.
             rows, header = [Row(line, cells[1:]) for line, cells in rows], header[1:]
     if not rows:
         raise CorruptFileError("has no rows of values", where=path, hint="Write one sample in each row.")

@@ -47,7 +47,7 @@ class Layout(NamedTuple):
 def layout_of(target: Target) -> Layout | None:
     """None for an input that cannot hold a picture."""
     sizes, graph = target.sizes, target.model.require_graph()
-    is_first = not graph.dialect.kernel_layout.startswith("hw") and graph.dialect != "tflite"
+    is_first = graph.dialect.channels_first
     if sizes is None:
         sizes = (None,) * 4
     if len(sizes) == 2 and sizes[1]:

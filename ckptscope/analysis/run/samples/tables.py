@@ -26,9 +26,8 @@ def csv_samples(path: str, targets: Sequence[Target]) -> dict[str, Sample]:
     columns = {t.name: [at for at, key in enumerate(keys) if key == column_key(t.label)] for t in targets}
     if len(targets) == 1 and not (columns[targets[0].name] and _is_one_value(targets[0])):
         (target,) = targets
-        return {
-            target.name: _sample(table, range(table.width), target, "the first row is a header" * bool(keys))
-        }
+        order = f"its columns as they come, {quote_names(table.header, 6)}" if table.header else ""
+        return {target.name: _sample(table, range(table.width), target, order)}
     if lacking := [target.label for target in targets if len(columns[target.name]) != 1]:
         found = f"It has {quote_names(table.header, 12)}." if table.header else "It has no header."
         message = f"has no column, or more than one, for {quote_names(lacking, 12)}"

@@ -1,4 +1,4 @@
-"""Commands on models whose frameworks gave the right verdict."""
+"""Commands on models whose frameworks gave the right verdict or answer."""
 
 import json
 import re
@@ -9,7 +9,9 @@ import pytest
 from ckptscope.cli.main import main
 from tests.support import FIXTURES, copy_of, expected, run_json
 
-CASES = sorted(f"verdicts/{each.name}" for each in (FIXTURES / "verdicts").iterdir())
+CASES = sorted(
+    f"{kind}/{each.name}" for kind in ("verdicts", "inputs") for each in (FIXTURES / kind).iterdir()
+)
 
 
 def near(got, want, rtol=1e-3, atol=0.0):
@@ -18,8 +20,9 @@ def near(got, want, rtol=1e-3, atol=0.0):
 
 @pytest.mark.parametrize("case", CASES)
 def test_each_command_gives_its_verdict(case, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(copy_of(case, tmp_path))
-    for command in expected(case)["commands"]:
+    for number, command in enumerate(expected(case)["commands"]):
+        (tmp_path / str(number)).mkdir()
+        monkeypatch.chdir(copy_of(case, tmp_path / str(number)))
         for words in command.get("before", ()):
             assert main(words) == 0
         capsys.readouterr()
@@ -28,9 +31,13 @@ def test_each_command_gives_its_verdict(case, tmp_path, monkeypatch, capsys):
         assert re.search(command.get("says", ""), said, re.IGNORECASE)
         assert not re.search(command.get("never", "^$x"), said, re.IGNORECASE)
         if "holds" in command:
-            names = {"r": run_json(capsys, *command["args"]), "truth": expected(case).get("truth"), "np": np}
+            names = {
+                "r": run_json(capsys, *command["args"], *["--force"] * ("-o" in command["args"])),
+                "truth": expected(case).get("truth"),
+                "np": np,
+            }
             for claim in command["holds"]:
-                assert eval(claim, {**names, "near": near}), (command["args"], claim)
+                assert eval(claim, {**names, "near": near, "load": np.load}), (command["args"], claim)
 
 
 def write_lightning_run(folder, losses):
