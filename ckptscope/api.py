@@ -85,7 +85,7 @@ def diff(
 
 def diff_run(
     a: Model | Path,
-    b: Model | Path,
+    b: Model | Path | None = None,
     feeds: Mapping[str, Any] | Path | None = None,
     *,
     feed: Mapping[str, Any] | Path | None = None,
@@ -99,23 +99,42 @@ def diff_run(
     signature: str | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    data: Path | None = None,
+    layers: bool = False,
+    min_sqnr: float | None = None,
+    min_top1: float | None = None,
+    simulate: Literal["float16", "bfloat16", "int8"] | None = None,
+    keep: Names = (),
     device: str = "cpu",
     graph: Path | None = None,
     follow_links: bool = False,
     adapter: Path | None = None,
 ) -> results.DiffRunResult:
-    """Run two models on one input, and find the first value that differs.
+    """Run two models, or one beside its simulated conversion, and find where they differ.
 
     `feeds` has values, or names an `.npz`. A string in `feed` is read as the command line reads it,
     and `feed` may be a file for the inputs that are needed.
     """
     from ckptscope.analysis.diff.run import compare
+    from ckptscope.analysis.diff.run.accuracy import Bounds
 
     check_arguments({"device": device}, fetch=fetch, rtol=rtol, atol=atol)
     inputs = _inputs(feeds, feed, random_inputs, seed, dim, signature, preprocess, text, tokenizer)
-    with _opened([a, b], graph, follow_links, adapter) as (ours, theirs):
+    check_arguments(
+        data=data, layers=layers, min_sqnr=min_sqnr, min_top1=min_top1, simulate=simulate, keep=keep
+    )
+    bounds, path = Bounds(min_sqnr, min_top1), None if data is None else os.fspath(data)
+    options = compare.Options(path, layers, bounds, simulate, _listed(keep))
+    with _opened([a] if b is None else [a, b], graph, follow_links, adapter) as (ours, *rest):
         report = compare.diff_run(
-            ours, theirs, inputs, fetches=_listed(fetch), rtol=rtol, atol=atol, device=device
+            ours,
+            next(iter(rest), None),
+            inputs,
+            fetches=_listed(fetch),
+            rtol=rtol,
+            atol=atol,
+            device=device,
+            options=options,
         )
         return cast(results.DiffRunResult, plain_data(report.json()))
 

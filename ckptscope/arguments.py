@@ -37,12 +37,12 @@ def _by_name(fits: Callable[[Any], bool]) -> Callable[[Any], bool]:
 
 
 _KINDS: list[tuple[str, str, Callable[[Any], bool]]] = [
-    ("match exclude rename fetch fetches input output text", "a name or a list of names", _are_names),
-    ("folder file destination tokenizer", "a path", _is_path),
+    ("match exclude rename fetch fetches input output text keep", "a name or a list of names", _are_names),
+    ("folder file destination tokenizer data", "a path", _is_path),
     ("force dry_run drop_optimizer variable_names external_data dequantize", "True or False", _is_flag),
-    ("faithful follow_links random_inputs init keep_weights", "True or False", _is_flag),
+    ("faithful follow_links random_inputs init keep_weights layers", "True or False", _is_flag),
     (
-        "scheduler dtype format signature device key scope name preprocess",
+        "scheduler dtype format signature device key scope name preprocess simulate",
         "a string",
         lambda v: isinstance(v, str),
     ),
@@ -53,7 +53,7 @@ _KINDS: list[tuple[str, str, Callable[[Any], bool]]] = [
         lambda v: isinstance(v, str) or _is_count(1)(v),
     ),
     ("seed", "a whole number, 0 or more", _is_count(0)),
-    ("rtol atol", "a number", lambda value: isinstance(value, Real)),
+    ("rtol atol min_sqnr min_top1", "a number", lambda value: isinstance(value, Real)),
     ("pair", "'name' or 'auto'", lambda value: isinstance(value, str) and value in ("name", "auto")),
     ("feed feeds", "a mapping from names to values", _by_name(lambda value: True)),
     ("dim", "a mapping from names to sizes", _by_name(_is_count(0))),

@@ -96,10 +96,22 @@ class Divergence(Compared):
     last_equal: dict[str, str] | None
 
 
+class OutputPair(Compared):
+    sqnr: NotRequired[float]
+    top1_agreement: NotRequired[float | None]
+    worst_sample: NotRequired[str | int | None]
+
+
 class DiffRunResult(Judged):
     equal: bool
     first_divergence: Divergence | None
-    pairs: list[Compared]
+    pairs: list[OutputPair]
+    tried: list[list[dict[str, Any]]]
+    refused: dict[str, str] | None
+    samples: NotRequired[int]
+    layers: NotRequired[list[dict[str, Any]]]
+    worst_layer: NotRequired[dict[str, str] | None]
+    keep: NotRequired[list[str]]
     only_a: list[str]
     only_b: list[str]
     inputs: list[dict[str, Any]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -45,13 +46,17 @@ EXAMPLES = (
     "ckptscope diff model.ckpt-1000 model.ckpt-2000",
     "ckptscope diff model.ckpt model.safetensors --pair auto",
     "ckptscope diff hf-folder model-Q4_K_M.gguf --faithful",
-    "ckptscope diff model.ckpt model.onnx --run --random-inputs",
+    "ckptscope diff model.ckpt model.onnx --run",
+    "ckptscope diff model.onnx int8.onnx --run --layers --data pictures",
+    "ckptscope diff model.onnx --run --simulate float16",
 )
 
 
 def diff(
     a: Annotated[str, typer.Argument(metavar="A", help="The model to compare from.", show_default=False)],
-    b: Annotated[str, typer.Argument(metavar="B", help="The model to compare to.", show_default=False)],
+    b: Annotated[
+        str | None, typer.Argument(metavar="[B]", help="The model to compare to.", show_default=False)
+    ] = None,
     match: MatchOption = None,
     pair: Annotated[
         Literal["name", "auto"],
@@ -65,7 +70,7 @@ def diff(
     top: Annotated[
         int | None, typer.Option("--top", metavar="N", min=1, help="List only the N largest differences.")
     ] = None,
-    show_all: Annotated[bool, typer.Option("--all", help="List every pair, by scope.")] = False,
+    show_all: Annotated[bool, typer.Option("--all", help="List every pair, or every layer.")] = False,
     run: Annotated[
         bool, typer.Option("--run", help="Run both, and find the first layer whose output differs.")
     ] = False,
@@ -80,6 +85,30 @@ def diff(
     ] = None,
     atol: Annotated[
         float | None, typer.Option("--atol", metavar="A", min=0, help="Absolute tolerance.")
+    ] = None,
+    data: Annotated[
+        str | None,
+        typer.Option("--data", metavar="PATH", help="Real samples: a folder of files, or an .npz."),
+    ] = None,
+    layers: Annotated[
+        bool, typer.Option("--layers", help="Show where a quantized model loses accuracy.")
+    ] = False,
+    min_sqnr: Annotated[
+        float | None, typer.Option("--min-sqnr", metavar="DB", help="Pass if each output has this SQNR.")
+    ] = None,
+    min_top1: Annotated[
+        float | None,
+        typer.Option("--min-top1", metavar="SHARE", help="Pass if this share of top classes agree."),
+    ] = None,
+    simulate: Annotated[
+        str | None,
+        typer.Option(
+            "--simulate", metavar="float16|bfloat16|int8", help="In place of B, use A at this precision."
+        ),
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option("--keep", metavar="GLOB", help="With --simulate, nodes to leave in float32."),
     ] = None,
     fetch: Annotated[
         list[str] | None,
@@ -112,13 +141,20 @@ def diff(
         fetch or feed or feeds or text or preprocess or tokenizer or random_inputs or dim or signature
     ):
         raise UsageError("inputs and fetches are for comparing runs", hint="Add --run.")
+    if not run and (data or layers or simulate or keep or (min_sqnr, min_top1) != (None, None)):
+        raise UsageError("samples, layers, bounds and simulations are for comparing runs", hint="Add --run.")
+    if b is None and not simulate:
+        raise UsageError("a second model is needed", hint="Name B, or use --run --simulate float16.")
     if run and (faithful or top):
         raise UsageError("--faithful and --top are for comparing weights", hint="Leave out --run.")
     if run and match:
         raise UsageError("--match chooses weights, not activations", hint="With --run, use --fetch.")
     if interactive and (run or as_json):
         raise UsageError(f"{'--run' if run else '--json'} does not go with -i", hint="Leave one out.")
-    with _open(a, graph, follow_links, adapter) as ours, _open(b, graph, follow_links) as theirs:
+    with (
+        _open(a, graph, follow_links, adapter) as ours,
+        nullcontext(ours) if b is None else _open(b, graph, follow_links) as theirs,
+    ):
         if interactive:
             from ckptscope.cli.browse import browse_diff
             from ckptscope.tui.workspace import Comparison
@@ -132,13 +168,14 @@ def diff(
             return
         result: RunDiff | WeightsDiff
         if run:
-            from ckptscope.analysis.diff.run.compare import diff_run
+            from ckptscope.analysis.diff.run.accuracy import Bounds
+            from ckptscope.analysis.diff.run.compare import Options, diff_run
             from ckptscope.render.diff.run import run_diff_lines
 
             inputs = chosen_inputs(
                 feed,
                 feeds,
-                random_inputs or not (feed or feeds or text),
+                random_inputs or not (feed or feeds or text or data),
                 seed,
                 dim,
                 signature,
@@ -149,16 +186,17 @@ def diff(
             with progress_bar("Running") as on_progress, advising_on_feeds():
                 result = diff_run(
                     ours,
-                    theirs,
+                    None if b is None else theirs,
                     inputs,
                     fetches=fetch or (),
                     rtol=rtol,
                     atol=atol,
                     device=device,
+                    options=Options(data, layers, Bounds(min_sqnr, min_top1), simulate, keep or ()),
                     on_progress=on_progress,
                 )
-            note_choices(result.notes, result.random_inputs)
-            lines = partial(run_diff_lines, result)
+            note_choices(result.notes, () if result.tried else result.random_inputs)
+            lines = partial(run_diff_lines, result, output_width(), show_all=show_all or not is_terminal())
         else:
             from ckptscope.analysis.diff.weights import diff_weights
             from ckptscope.render.diff.weights import diff_lines

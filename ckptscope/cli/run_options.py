@@ -71,7 +71,7 @@ def chosen_inputs(
     tokenizer: str | None,
 ) -> Inputs:
     values = load_arrays(feeds) if feeds is not None else {}
-    files = [each for each in feed or () if file_kind(each) and ("=" not in each or os.path.isfile(each))]
+    files = [each for each in feed or () if os.path.isfile(each) or (file_kind(each) and "=" not in each)]
     typed = named_values(
         "--feed", [each for each in feed or () if each not in files], "'x=[1, 2]' or cat.jpg"
     )

@@ -9,6 +9,7 @@ TRAITS = {
     "timedistributed": Trait.STEPS,
     r"mask\..*": Trait.MASK,
     "decode(jpeg|andcropjpeg|png|gif|bmp|image|wav)": Trait.DECODER,
+    ".*nonmaxsuppression.*|.*detectionpostprocess": Trait.SUPPRESSION,
     "readfile": Trait.FILE,
     r"(reduce)?mean(\.dim)?": Trait.MEAN,
     "r?sqrt": Trait.ROOT,

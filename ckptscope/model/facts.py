@@ -107,6 +107,8 @@ class Trait(StrEnum):
     SIGMOID = auto()
     NAN_TEST = auto()
     BATCH_NORM = auto()
+    SUPPRESSION = auto()
+    """It chooses among boxes that overlap."""
 
 
 class NodeRole(StrEnum):

@@ -243,6 +243,8 @@ class Graph:
     """Works out the types that the file does not state, where the dialect has a way to."""
     aliases: Mapping[str, str] = field(default_factory=dict)
     """Other names by which users know its values."""
+    ranges: Mapping[str, range] = field(default_factory=dict)
+    """The sizes that a named dimension may have, where the file says."""
 
     def __repr__(self) -> str:
         return f"<{self.dialect} graph of {len(self.nodes):,} nodes>"

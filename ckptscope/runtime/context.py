@@ -7,9 +7,10 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from ckptscope.model import Function, Node, Tensor, ValueType
+from ckptscope.model import Family, Function, Node, Tensor, ValueType
 from ckptscope.runtime.arrays import Array, ArrayModule, Value
 from ckptscope.runtime.declared import has_scales_by_axis, real_values
+from ckptscope.runtime.observer import Stage
 from ckptscope.runtime.plan import DISCARD, Step
 from ckptscope.runtime.state import Cell, SessionState
 
@@ -26,13 +27,21 @@ class Run(Protocol):
 
 
 class OpContext:
-    __slots__ = ("_run", "_step", "xp")
+    __slots__ = ("_run", "_step", "stages", "xp")
 
     def __init__(self, run: Run, step: Step) -> None:
         self._run = run
         self._step = step
         self.xp: ArrayModule = np
         """The module whose arrays the inputs are. An output may be of this module or of numpy."""
+        self.stages: list[Stage] | None = None
+        """None unless the run is observed."""
+
+    def stage(self, label: str, family: Family, value: Array, *after: str) -> Array:
+        """Show an observer a value inside a node that does several ops' work, `after` earlier ones."""
+        if self.stages is not None:
+            self.stages.append(Stage(label, family, value, after))
+        return value
 
     @property
     def node(self) -> Node:

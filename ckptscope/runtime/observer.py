@@ -5,14 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from ckptscope.model import Node, ValueType
+from ckptscope.model import Family, Node, ValueType
 from ckptscope.progress import OnProgress
 from ckptscope.runtime.arrays import HostArray, Value, is_array
 from ckptscope.runtime.backend import Backend
 from ckptscope.runtime.declared import real_values
 from ckptscope.runtime.state import Cell
+
+
+class Stage(NamedTuple):
+    """A value inside a node. With no labels to come `after`, it is made from the node's inputs."""
+
+    label: str
+    family: Family
+    value: Value
+    after: tuple[str, ...]
 
 
 @dataclass(slots=True)
@@ -23,7 +32,8 @@ class NodeEvent:
     prefix: str
     """What goes before the names in this node's graph; "" at the top level."""
     inputs: Sequence[Value]
-    outputs: Sequence[Value]
+    outputs: list[Value]
+    """The run goes on with any value that an observer puts in the place of one."""
     seconds: float
     """With the time of its bodies, whose nodes are reported before it."""
     runs_bodies: bool
@@ -32,6 +42,7 @@ class NodeEvent:
     """The variables that it changed. `inputs` has the values that they had before."""
     types: Mapping[str, ValueType] = field(default_factory=dict)
     """Those that the node's graph states."""
+    stages: Sequence[Stage] = ()
 
     @property
     def name(self) -> str:

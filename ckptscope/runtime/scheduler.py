@@ -100,20 +100,19 @@ class Run:
         inputs = [slots[slot] for slot in step.inputs]
         attributes = self._with_bodies(step, slots) if step.bodies else step.attributes
         before = _variables_now(step, inputs) if step.cells and self.observer is not None else {}
-        started = perf_counter()
+        started, simulation = perf_counter(), self.state.simulation
+        context = OpContext(self, step)
+        context.stages = None if self.observer is None else []
         try:
-            outputs = invoke(step, OpContext(self, step), inputs, attributes)
+            inputs = inputs if simulation is None else simulation.inputs(step, inputs)
+            outputs = invoke(step, context, inputs, attributes)
+            outputs = outputs if simulation is None else simulation.outputs(step, outputs)
         except CkptscopeError:
             raise
         except Exception as error:
             if self._observer_failed:
                 raise
             raise self._failure(step, inputs, error) from error
-        slots[step.done] = None
-        for slot, value in zip(step.outputs, outputs, strict=True):
-            slots[slot] = value
-        for at, name in step.records:
-            self._record(name, outputs[at])
         if self.observer is not None and step.is_node:
             backend = self.state.backend
             backend.synchronize()
@@ -130,10 +129,16 @@ class Run:
                 backend,
                 updated,
                 step.types,
+                context.stages or (),
             )
             self._observer_failed = True  # So that a node around this one does not take the blame.
             self.observer(event)
             self._observer_failed = False
+        slots[step.done] = None
+        for slot, value in zip(step.outputs, outputs, strict=True):
+            slots[slot] = value
+        for at, name in step.records:
+            self._record(name, outputs[at])
 
     def _with_bodies(self, step: Step, slots: list[Value]) -> dict[str, Any]:
         captured = {name: slots[slot] for name, slot in step.captures.items()}

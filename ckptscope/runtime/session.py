@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, lru_cache, partial
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from ckptscope.runtime.refusal import UnsupportedNodeReached, refusal
 from ckptscope.runtime.scheduler import Run
 from ckptscope.runtime.state import SessionState
 from ckptscope.runtime.variable_values import VariableValues
+
+if TYPE_CHECKING:
+    from ckptscope.runtime.simulation import Simulation
 
 DEFAULT_MAX_ITERATIONS = 1_000_000
 
@@ -206,3 +209,34 @@ class Session:
 def prepare(session: Session, fetches: Sequence[str], feeds: Iterable[str] = ()) -> Prepared:
     """What a run would need and do, with nothing computed."""
     return session._prepare(tuple(fetches), tuple(feeds))
+
+
+def simulate(session: Session, simulation: Simulation | None) -> Session:
+    """Before its first run, make a session round its values."""
+    session._state.simulation = simulation
+    return session
+
+
+def restart(session: Session) -> Session:
+    """Undo what its runs changed. Its plans and the weights that it has read are kept."""
+    session._state.restart()
+    return session
+
+
+def run_leniently(
+    session: Session,
+    optional: Container[str],
+    fetches: Sequence[str],
+    feeds: Mapping[str, Any],
+    observer: Observer | None,
+) -> list[Any]:
+    """As `Session.run`, but an `optional` fetch in a branch that is not taken gives None."""
+    with session._working():
+        prepared = session._prepare(tuple(fetches), tuple(feeds))
+        run = session._execute(prepared, feeds, observer, provide=True)
+        return [
+            session._result(each, run, prepared.findings)
+            if run.fetched[each.name] or name not in optional
+            else None
+            for name, each in zip(fetches, prepared.fetches, strict=True)
+        ]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from ckptscope.errors import RunError
 from ckptscope.model import Model, Node, Tensor, Variable
 from ckptscope.runtime.arrays import Array, Handle, Value
 from ckptscope.runtime.backend import Backend
+
+if TYPE_CHECKING:
+    from ckptscope.runtime.simulation import Simulation
 
 
 class Cell(Handle):
@@ -31,6 +34,7 @@ class Cell(Handle):
         """While true, writes are dropped."""
         self._backend = backend
         self._value: Value = None
+        self._is_stored = True
 
     @property
     def has_value(self) -> bool:
@@ -48,6 +52,7 @@ class Cell(Handle):
                     hint="Feed it, or use `init=True` to run the graph's own initializer for it.",
                 )
             self.write(self._backend.load(self.variable.tensor), owned=True)
+            self._is_stored = True
         return self._value
 
     def write(self, value: Value, *, owned: bool = False) -> None:
@@ -58,7 +63,12 @@ class Cell(Handle):
             # A view or a read-only array may be a feed, which its owner can still change.
             mine = owned or (value.flags.owndata and value.flags.writeable)
             value = _frozen(np.asarray(value) if mine else np.array(value))
-        self._value = self._backend.place(value)
+        self._value, self._is_stored = self._backend.place(value), False
+
+    def revert(self, *, keeps_stored: bool) -> None:
+        """To what the checkpoint holds."""
+        if self.variable and self.variable.tensor and not (self._is_stored and keeps_stored):
+            self._value = None
 
     def contents(self) -> Value:
         return self.read()
@@ -73,6 +83,7 @@ class SessionState:
     seed: int
     max_iterations: int
     keep_constants: bool
+    simulation: Simulation | None = None
 
     def __post_init__(self) -> None:
         self.variables = {variable.name: variable for variable in self.model.variables}
@@ -85,6 +96,11 @@ class SessionState:
     def rng(self) -> np.random.Generator:
         """The one random stream. It is on the host, so that every device draws the same values."""
         return np.random.default_rng(self.seed)
+
+    def restart(self) -> None:
+        vars(self).pop("rng", None)
+        for cell in self._cells.values():
+            cell.revert(keeps_stored=self.keep_constants)
 
     @contextmanager
     def drawing_for(self, name: str) -> Iterator[None]:

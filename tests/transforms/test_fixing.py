@@ -48,4 +48,4 @@ def test_a_type_that_contradicts_a_built_in_size(tmp_path):
     (warning,) = ckptscope.extract(model, tmp_path / "p.onnx", output="y", type={"x": "float32[n,4]"})[
         "warnings"
     ]
-    assert "a size built in" in warning
+    assert "built in" in warning

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from ckptscope.errors import UnknownNameError
+from ckptscope.errors import CkptscopeError, UnknownNameError
 from ckptscope.model import Family, Graph, Kind, Model, NodeRole, Tensor
 from ckptscope.model.names import spellings
 from ckptscope.model.nesting import scopes
@@ -19,26 +20,41 @@ _OF_LOOPS = (Family.SWITCH, Family.ENTER, Family.NEXT_ITERATION)
 
 def matching_values(model: Model, glob: str) -> list[str]:
     """The model's own values that match, in the graph's order, without weights and what updates them."""
-    found = [
-        name for name in _values(model.require_graph()) if any(fnmatchcase(n, glob) for n in spellings(name))
-    ]
+    names = list(_values(model.require_graph()))
+    # A name may be given without the calls and scopes around it, as the layers show it.
+    found = [value for value, _ in names if any(fnmatchcase(each, glob) for each in spellings(value))]
+    found = found or [value for value, node in names if fnmatchcase(f"/{node}", f"*/{glob}")]
     if not found:
         hint = "`ckptscope graph` shows the names; `*` matches any text, slashes too."
         raise UnknownNameError(f"no activation matches {glob!r}", where=model.path, hint=hint)
     return found
 
 
-def _values(top: Graph) -> Iterator[str]:
+def layer_output(model: Model, name: str, signature: str | None) -> str | None:
+    """The output of the last layer that is in a scope of this name."""
+    from ckptscope.analysis.graph.layers.flow import flow_of
+
+    with suppress(CkptscopeError):
+        layers, scope = flow_of(model, signature=signature).layers, f"/{name.strip('/')}/"
+        return next(
+            (each.output for each in layers[::-1] if scope in f"/{each.title}/" and each.output), None
+        )
+    return None
+
+
+def _values(top: Graph) -> Iterator[tuple[str, str]]:
+    """Each with its node."""
     for scope in scopes(top):
         graph, stored = scope.graph, {*scope.graph.initializers}
-        for node in graph.nodes if not scope.caller or scope.caller[2].is_call else ():
+        for node in graph.nodes:
             facts = graph.dialect.facts(node)
             if facts.family in _STORED or (node.inputs and stored.issuperset(filter(None, node.inputs))):
                 stored.update(node.outputs)
             elif top.roles[scope.path[0][0] if scope.path else node.name] is NodeRole.MODEL:
                 is_plain = not facts.writes and facts.family not in _OF_LOOPS
                 read = [each for at, each in enumerate(node.outputs) if not at or each in graph.consumers]
-                yield from (scope.prefix + e for e in read if e and is_plain and not _is_handle(graph, e))
+                own = (each for each in read if each and is_plain and not _is_handle(graph, each))
+                yield from ((scope.prefix + each, scope.prefix + node.name) for each in own)
 
 
 def _is_handle(graph: Graph, value: str) -> bool:

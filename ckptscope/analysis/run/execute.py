@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ckptscope.analysis.graph.ports import likely_outputs
-from ckptscope.analysis.run.activations import ActivationSaver, matching_values
+from ckptscope.analysis.run.activations import ActivationSaver, layer_output, matching_values
 from ckptscope.analysis.run.expectation import Comparison, compare
 from ckptscope.analysis.run.feed_values import Numbered
 from ckptscope.analysis.run.feeding import Given, resolve_feeds
@@ -32,7 +32,7 @@ from ckptscope.runtime.backend import open_backend
 from ckptscope.runtime.dry_run import dry_session
 from ckptscope.runtime.observer import Observer, all_of, progress_observer
 from ckptscope.runtime.plan import MissingFeed
-from ckptscope.runtime.session import Session, prepare
+from ckptscope.runtime.session import Session, prepare, run_leniently
 
 _T = TypeVar("_T")
 _USUAL_BATCHES = (2, 4, 8, 10, 16, 32, 50, 64, 100, 128, 256)
@@ -45,12 +45,15 @@ def run_model(model: Model, request: RunRequest, on_progress: OnProgress | None 
 
 class _Runner:
     def __init__(self, model: Model, request: RunRequest, on_progress: OnProgress | None) -> None:
+        request.inputs.check_options()
         self.model = model
         self.request = request
         self.on_progress = on_progress
         self.signature = model.signature(request.inputs.signature)
         self.backend = open_backend(request.device, memory_limit=request.device_memory)
         self.notes = [self.backend.note] if self.backend.note else []
+        self.optional: list[str] = []
+        """The fetches that were not named, and may be in a branch that is not taken."""
         self.expected = self._resolve_expected()
         texts = (name for text in request.fetches or self._default_fetches() for name in self._expanded(text))
         self.fetches = [self._fetch(text) for text in dict.fromkeys(texts)]
@@ -108,7 +111,9 @@ class _Runner:
         """The likely outputs that these feeds allow."""
         ports = likely_outputs(self.model) if self.signature is None else []
         plans = ((port.name, prepare(session, [port.name], fed).findings) for port in ports)
-        return [name for name, found in plans if not (found.missing_feeds or found.unsupported)]
+        names = [name for name, found in plans if not (found.missing_feeds or found.unsupported)]
+        self.optional += names
+        return names
 
     def _expanded(self, text: str) -> list[str]:
         """A name that has a `*` or a `?` in it is a glob, unless a tensor has that name."""
@@ -116,8 +121,12 @@ class _Runner:
             self._fetch(text)
         except UnknownNameError:
             if not {"*", "?"} & {*text}:
-                raise
-            return matching_values(self.model, text)
+                if (output := layer_output(self.model, text, self.request.inputs.signature)) is None:
+                    raise
+                self.notes.append(f"{text} is a layer; its output is {output}")
+                return [output]
+            self.optional += (found := matching_values(self.model, text))
+            return found
         return [text]
 
     def _session(self) -> Session:
@@ -196,7 +205,9 @@ class _Runner:
             while report.steps < request.steps:
                 report.steps += 1
                 with self._saving(feeds, report.steps == request.steps) as saver:
-                    values = session.run(self.names, feeds, observer=all_of(tracer, finder, saver, progress))
+                    values = run_leniently(
+                        session, self.optional, self.names, feeds, all_of(tracer, finder, saver, progress)
+                    )
                 if finder is not None:
                     finder.end_step(fetch.tensor for fetch in self.fetches)
                 if report.steps == 1 and request.steps > 1:
@@ -233,7 +244,7 @@ class _Runner:
             if self.given.repeats > 1 and self.request.expected is None and not self.targets:
                 value = _one_of(value, self.given.repeats)
             made = list(outputs_of(fetch, value, address.scope.graph.types.get(address.local_name)))
-            if not made:
+            if not made and fetch.label not in self.optional:
                 notes.append(f"{fetch.label} gave no values")
             outputs += made
         return outputs

@@ -15,7 +15,7 @@ from ckptscope.runtime.arrays import HostArray
 from ckptscope.sources import location_of
 
 FILE_KINDS = {
-    **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp"), "picture"),
+    **dict.fromkeys((".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp"), "picture"),
     ".wav": "sound",
     ".csv": "table",
     ".tsv": "table",

@@ -92,7 +92,10 @@ class _Feeder:
             is_read = target.uses.is_decoded() if kind in _MEDIA else os.path.isfile(text)
             kind = kind if is_read else None
         if kind is None:
-            return {target.name: Sample(parse_feed(name, text, target.type), "", False)}
+            value = parse_feed(name, text, target.type)
+            is_row = isinstance(value, list) and target.name in self.model.require_graph().declared_inputs
+            sample = array_sample(value, target) if is_row else Sample(value, "", False)
+            return {target.name: sample if sample.how else Sample(value, "", False)}
         return self._read(text.strip(), [target])
 
     def _needed(self) -> tuple[list[Target], list[Node]]:

@@ -8,12 +8,13 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ckptscope.analysis.run.examples import random_examples
+from ckptscope.analysis.run.exercises import Exercise
 from ckptscope.analysis.run.input_uses import InputUses
 from ckptscope.errors import LimitError, NodeError, UsageError, unknown_name
 from ckptscope.limits import MAX_EXPANDED_NBYTES
@@ -67,24 +68,28 @@ def with_random_inputs(
     given: Mapping[str, Any],
     dims: Mapping[str, int],
     seed: int,
+    exercise: Exercise | None = None,
 ) -> _T:
     """The result of `attempt` on values for the `missing` feeds.
 
-    A size that neither the file, `dims` nor the `given` feeds fix is 1. If a node fails on that,
-    other sizes are attempted. `dims` goes by a dimension's name, `batch`, or `TENSOR[AXIS]`.
+    A size that neither the file, `dims` nor the `given` feeds fix is 1, or as the `exercise` has it. If a
+    node fails on that, other sizes are attempted.
+    `dims` goes by a dimension's name, `batch`, or `TENSOR[AXIS]`.
     """
     inputs = [_describe(model, feed, dims) for feed in missing]
     names = list(dict.fromkeys(dim for item in inputs for dim in item.dims if isinstance(dim, str)))
     fixed = _sizes_of_given(model, given) | _chosen_sizes(model, inputs, names, dims)
     free = [name for name in names if name not in fixed]
     first_failure = None
-    for guess in _guesses(model, inputs, free):
+    varied = exercise.sizes({item.name: item.dims for item in inputs}, free) if exercise else ()
+    for guess in {tuple(each.items()): each for each in (*varied, *_guesses(model, inputs, free))}.values():
         sizes = guess | fixed
         shapes = [tuple(_size(dim, sizes, fixed) for dim in item.dims) for item in inputs]
         if first_failure is not None and sum(map(math.prod, shapes)) > _MAX_TRIAL_ELEMENTS:
             continue
         try:
-            return attempt([_draw(item, shape, seed) for item, shape in zip(inputs, shapes, strict=True)])
+            drawn = [_draw(item, shape, seed, exercise) for item, shape in zip(inputs, shapes, strict=True)]
+            return attempt(_varied(inputs, drawn, exercise) if exercise else drawn)
         except NodeError as failure:
             first_failure = first_failure or failure
     assert first_failure is not None
@@ -215,14 +220,37 @@ def _size(dim: int | str, sizes: Mapping[str, int], fixed: Mapping[str, int]) ->
     return sizes[dim]
 
 
-def _draw(item: _Input, shape: tuple[int, ...], seed: int) -> RandomInput:
+def _varied(inputs: Sequence[_Input], drawn: list[RandomInput], exercise: Exercise) -> list[RandomInput]:
+    """With masks, lengths and padding that agree with each other."""
+    arrays = [each.value for each in drawn if isinstance(each.value, np.ndarray)]
+    length = next((each.shape[1] for each in arrays if each.ndim > 1), 1)
+    is_masked = any(re.search("mask|len", item.name, re.I) for item in inputs)
+
+    def varied(item: _Input, made: RandomInput) -> RandomInput:
+        value, name = made.value, item.name.lower()
+        if not isinstance(value, np.ndarray) or not value.ndim or value.dtype.kind == "O":
+            return made
+        if "len" in name and value.dtype.kind in "iu" and value.size == len(value):
+            lengths = exercise.lengths(len(value), length).astype(value.dtype).reshape(value.shape)
+            return replace(made, value=lengths, how=f"the lengths {lengths.ravel()[:8].tolist()}")
+        if "mask" in name and exercise.is_ragged:
+            return replace(made, value=exercise.mask(value.shape).astype(value.dtype), how="ragged")
+        if made.how.startswith("ids") and exercise.is_ragged and value.ndim == 2 and not is_masked:
+            return replace(made, value=value * exercise.mask(value.shape), how=f"{made.how}, padded with 0")
+        return made
+
+    return list(map(varied, inputs, drawn))
+
+
+def _draw(item: _Input, shape: tuple[int, ...], seed: int, exercise: Exercise | None) -> RandomInput:
     if math.prod(shape) * 8 > MAX_EXPANDED_NBYTES:
         raise LimitError(
             f"a random {item.name!r} of shape {list(shape)} would be too large",
             hint="Feed a later tensor instead.",
         )
     # A stream for each name, so that an input's values do not depend on which others are needed.
-    rng = np.random.default_rng([seed, zlib.crc32(item.name.encode(errors="replace"))])
+    key = [seed, zlib.crc32(item.name.encode(errors="replace"))]
+    rng = np.random.default_rng([*key, exercise.number] if exercise else key)
     if item.declared.is_quantized:
         # Real values, so that another model can be given the same.
         limits = np.iinfo(item.dtype.to_numpy())
@@ -236,7 +264,7 @@ def _draw(item: _Input, shape: tuple[int, ...], seed: int) -> RandomInput:
     elif item.dtype.kind in (Kind.INT, Kind.UINT):
         values, how = _integers(item, shape, rng)
     else:
-        values, how = _floats(item, shape, rng)
+        values, how = _floats(item, shape, rng, exercise.deviation if exercise else None)
     values = np.asarray(values).astype(item.dtype.to_numpy())
     return RandomInput(item.name, [values] if item.is_sequence else values, how)
 
@@ -271,7 +299,9 @@ def _integers(item: _Input, shape: tuple[int, ...], rng: np.random.Generator) ->
     return rng.integers(0, most + 1, shape), f"integers from 0 to {most}"
 
 
-def _floats(item: _Input, shape: tuple[int, ...], rng: np.random.Generator) -> tuple[HostArray, str]:
+def _floats(
+    item: _Input, shape: tuple[int, ...], rng: np.random.Generator, deviation: float | None
+) -> tuple[HostArray, str]:
     name = item.name.lower()
     if math.prod(shape) == 1:
         if (off := item.uses.dropout_off()) is not None:
@@ -283,4 +313,8 @@ def _floats(item: _Input, shape: tuple[int, ...], rng: np.random.Generator) -> t
         return np.ones(shape), "1"
     if rows := item.uses.table_size():  # Keras takes ids as floats, unless it is told otherwise.
         return rng.integers(0, rows, shape), f"ids from 0 to {rows - 1:,}"
+    if deviation and shape:
+        return deviation * rng.standard_normal(
+            shape, np.float32
+        ), f"normal, with a deviation of {deviation:g}"
     return rng.random(shape, np.float32), "uniform in [0, 1)"

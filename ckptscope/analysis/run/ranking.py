@@ -26,6 +26,13 @@ def with_ranks(model: Model, request: RunRequest, outputs: list[Output]) -> list
     """With their largest values: those that were asked for, or else a classifier's."""
     counts = [class_count(each.tensor) for each in outputs]
     is_asked = bool(request.top or request.labels)
+    is_row = [
+        count and each.tensor.size // count <= each.tensor.shape[0]
+        for each, count in zip(outputs, counts, strict=True)
+    ]
+    is_map = [each.tensor.ndim > 3 and not row for each, row in zip(outputs, is_row, strict=True)]
+    if any(is_row) or model.require_graph().dialect.channels_first:  # A map's last axis is then its width.
+        counts = [0 if skipped else count for count, skipped in zip(counts, is_map, strict=True)]
     if is_asked and not (len(request.labels) in counts if request.labels else any(counts)):
         raise _no_classes(request.labels, counts)
 

@@ -36,11 +36,14 @@ class Inputs:
     texts: Sequence[str] = ()
     tokenizer: str | None = None
 
-    def __post_init__(self) -> None:
+    def check_options(self) -> None:
+        """Refuse those that would have no effect."""
         if self.preprocess and "picture" not in map(file_kind, (*self.files, *self.typed.values())):
             raise UsageError("`preprocess=` is for pictures only", hint="Feed a picture, or leave it out.")
         if self.tokenizer and not self.texts:
             raise UsageError("`tokenizer=` is for `text=` only", hint="Add a text, or leave it out.")
+
+    def __post_init__(self) -> None:
         if self.dims and not self.random:
             raise UsageError(
                 "`dim=` sizes random inputs only", hint="Add `random_inputs=True`, or leave it out."

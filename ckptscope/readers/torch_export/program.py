@@ -9,7 +9,7 @@ from typing import Any
 
 from ckptscope.dialects.aten import ATEN
 from ckptscope.errors import AGAIN, CkptscopeError, CorruptFileError
-from ckptscope.limits import MAX_NESTING, check_limit
+from ckptscope.limits import MAX_ELEMENTS, MAX_NESTING, check_limit
 from ckptscope.model import (
     Function,
     FunctionKey,
@@ -45,7 +45,13 @@ def with_graph(model: Model, archive: Archive, programs: Sequence[Program]) -> M
     program = next((each for each in programs if each.name == "model"), programs[0])
     prefix = f"{program.name}." if programs[1:] else ""
     try:
-        return replace(model, graph=_top_graph(archive.json(program.graph)["graph_module"], model, prefix))
+        stated = archive.json(program.graph)
+        graph = _top_graph(stated["graph_module"], model, prefix)
+        ranges = {
+            name: range(int(each.get("min_val") or 0), int(each.get("max_val") or MAX_ELEMENTS) + 1)
+            for name, each in stated.get("range_constraints", {}).items()
+        }
+        return replace(model, graph=replace(graph, ranges=ranges))
     except _MALFORMED:
         error: CkptscopeError = CorruptFileError(
             "is not a valid program", where=f"{archive.path}/{program.graph}", hint=AGAIN

@@ -53,7 +53,11 @@ def layer_lines(flow: Flow, width: int, *, folds: bool = True) -> Iterator[Line]
             headings.add(len(rows))
             rows.append([drawn.above, title, f"{repeat.times} times:", "", *_costs(layers[at : repeat.stop])])
         layer = layers[at]
-        name = "  " + f"{names[at]}/".removeprefix(within)[:-1] if at < end else names[at]
+        name = (
+            "  " + (f"{names[at]}/".removeprefix(within)[:-1] or layer.op.split()[0].lower())
+            if at < end
+            else names[at]
+        )
         ops = "+".join(map(_short_op, layer.op.split(" + ")))
         ops = "BatchNorm" if ops == "BN" else ops
         rows.append([drawn.row, name, ops, format_shape(layer.shape).replace(" ", ""), *_costs([layer])])
@@ -130,14 +134,17 @@ def _names(layers: Sequence[Layer]) -> list[str]:
     return [name.removeprefix(shared) for name in names]
 
 
-def _shared_scope(names: Sequence[str]) -> str:
+def _shared_scope(names: Sequence[str], *, whole: bool = False) -> str:
+    """Unless it is wanted `whole`, without the name of a list whose numbers follow."""
     start = os.path.commonprefix(names)  # noqa: RUF071 - These are no paths.
-    return start[: start.rfind("/") + 1]
+    scope = start[: start.rfind("/") + 1]
+    is_numbered = not whole and scope and all(name[len(scope) :][:1].isdigit() for name in names)
+    return scope[: scope.rfind("/", 0, -1) + 1] if is_numbered else scope
 
 
 def _title(first: Sequence[str], last: Sequence[str]) -> tuple[str, str]:
     """`layer.{0..5}`, and the scope that the first block's names are in."""
-    scope = _shared_scope([f"{name}/" for name in first if "/" in name] or [""])
+    scope = _shared_scope([f"{name}/" for name in first if "/" in name] or [""], whole=True)
     ours, theirs = (re.split("([0-9]+)", each) for each in (scope or first[0], last[0]))
     differing = next((at for at, (x, y) in enumerate(zip(ours, theirs, strict=False)) if x != y), 0)
     if not (differing % 2 and scope):

@@ -7,6 +7,7 @@ _EIGHTHS_WIDE = " ▏▎▍▌▋▊▉█"
 _EIGHTHS_HIGH = " ▁▂▃▄▅▆▇█"
 
 ASCII_STAND_INS = dict(zip("▏▎▍▌▋▊▉█▁▂▃▄▅▆▇─│├└┤┬┴┼·≈•", "|||#####..:-=+*-||`|+++-~*", strict=True)) | {
+    **dict(zip("●○╰╯", "*o`'", strict=True)),
     "→": "->",
     "←": "<-",
     "…": "...",

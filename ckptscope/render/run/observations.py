@@ -44,9 +44,13 @@ def _trace_rows(node: TracedNode) -> Iterator[list[Line]]:
         ]
 
 
-def non_finite_lines(result: NonFinite, steps: int = 1) -> Iterator[Line]:
+def non_finite_lines(result: NonFinite, steps: int = 1, *, is_random: bool = False) -> Iterator[Line]:
+    caveat = "The input was random. Real data may behave otherwise; feed some with --feed."
     return sections(
-        () if result.found else [good("No node makes a NaN or an Inf.")],
+        ()
+        if result.found
+        else [good(f"No node makes a NaN or an Inf{' on this random input' * is_random}.")],
+        [warn(caveat)] * is_random,
         _occurrence_lines("Inf", result.first_inf, steps) if result.first_inf else (),
         _occurrence_lines("NaN", result.first_nan, steps) if result.first_nan else (),
         [dim("No node makes a NaN.")] if result.found and result.first_nan is None else (),

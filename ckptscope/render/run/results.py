@@ -27,7 +27,9 @@ _MAX_VALUES, _MAX_RANKED_ROWS = 100, 8
 
 def run_lines(report: RunReport, width: int) -> Iterator[Line]:
     return sections(
-        non_finite_lines(report.non_finite, report.steps) if report.non_finite else (),
+        non_finite_lines(report.non_finite, report.steps, is_random=bool(report.random_inputs))
+        if report.non_finite
+        else (),
         _comparison_lines(report.comparisons) if report.comparisons else (),
         trace_lines(report.trace) if report.trace else (),
         _movement_lines(report.moved, report.steps) if report.moved is not None else (),

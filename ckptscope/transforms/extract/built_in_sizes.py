@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ckptscope.analysis.graph.ports import Port
+from ckptscope.analysis.run.input_uses import InputUses
 from ckptscope.analysis.run.random_inputs import RandomInput, with_random_inputs
 from ckptscope.errors import CkptscopeError, NodeError, UsageError
 from ckptscope.model import Model
@@ -16,6 +17,14 @@ from ckptscope.runtime.feeds import describe_type
 from ckptscope.runtime.plan import MissingFeed
 
 _TRIAL_SIZES = (1, 3, 32, 96, 224)
+
+
+def _check_layer(model: Model, port: Port) -> None:
+    needed = InputUses(model, port.name).needed_shape()
+    if needed and not shapes_agree(port.type.shape, needed):
+        takes = describe_type(replace(port.type, shape=needed))
+        message = f"the first layer takes {port.name!r} as {takes}, not {describe_type(port.type)}"
+        raise UsageError(message, where=model.path, hint="Correct `type=`, or leave it out.")
 
 
 def check_sizes(model: Model, inputs: Sequence[Port], outputs: Sequence[Port]) -> list[str]:
@@ -43,6 +52,8 @@ def check_sizes(model: Model, inputs: Sequence[Port], outputs: Sequence[Port]) -
         if results[1:]:
             break
     stated = ", ".join(f"{port.name!r} as {describe_type(port.type)}" for port in given)
+    for port in (each for each in given if each in inputs and not results):
+        _check_layer(model, port)
     if not (results or is_open):
         hint = "The graph has other sizes built in. Leave out `type=`, or export the model anew."
         raise UsageError(
@@ -52,6 +63,8 @@ def check_sizes(model: Model, inputs: Sequence[Port], outputs: Sequence[Port]) -
         for port, value in zip(outputs, values, strict=True):
             if port in given and hasattr(value, "shape") and not shapes_agree(value.shape, port.type.shape):
                 return [f"{port.name!r} was {list(value.shape)} in a trial, not {describe_type(port.type)}"]
+    if not results:
+        return [f"no size that was tried suits {stated}; one may be built in: {failures[0].summary}"]
     if len(results) < 2 and is_open:
         return [f"the graph seems to have a size built in that is open in {stated}: {failures[0].summary}"]
     return []

@@ -16,6 +16,8 @@ _EPSILONS = 16
 _NARROW_EPSILONS = 2
 _GROWTH = 4
 """How much larger than the error in its inputs that of an activation may be."""
+_MAX_EQUALS = 32
+"""Of many activations with one norm, only those nearest in the run are compared."""
 _MAX_INHERITED = 1e-4
 """Growth beyond it must be shown to be the model's own, lest a fault slip through in small steps."""
 
@@ -53,6 +55,8 @@ class Agreement:
         self._tolerance = tolerance
         self._accepted: dict[Activation, float] = {}
         self._inherited: dict[Activation, float] = {}
+        self._places: dict[Activation, int] = {}
+        """For one of `b`, about where in its run `a` then is."""
         self._widest = max((each.epsilon for each in (*a, *b)), default=0.0)
         groups: dict[int, dict[Dims, list[Activation]]] = {}
         for each in a:
@@ -74,17 +78,25 @@ class Agreement:
 
     def _alike(self, b: Activation, within: float) -> Iterator[Similarity]:
         for stack in self._stacks.get(math.prod(b.sketch.shape), ()):
-            yield from stack.similarities(b, within)
+            yield from stack.similarities(b, within, self._expected_place(b))
+
+    def _expected_place(self, b: Activation) -> int:
+        known = (self._places[parent] for parent in b.parents if parent in self._places)
+        return max(known, default=b.number * len(self.a) // len(self.b)) + 1
+
+    def agrees(self, found: Similarity) -> bool:
+        allowed = self._allowed(found.b)
+        return found.error <= (allowed if self._tolerance else max(allowed, rounding_error(found.a, found.b)))
 
     def _match(self, activations: Iterable[Activation]) -> None:
         for b in activations:
             allowed = self._allowed(b)
             reach = allowed if self._tolerance else max(allowed, _EPSILONS * self._widest)
-            alike = [
-                found
-                for found in self._alike(b, reach)
-                if found.error <= (allowed if self._tolerance else max(allowed, rounding_error(found.a, b)))
-            ]
+            alike = list(filter(self.agrees, self._alike(b, reach)))
+            place = self._expected_place(b) if b.parents else 0
+            self._places[b] = min(
+                (each.a.number for each in alike), key=lambda n: abs(n - place), default=place
+            )
             if alike and b not in self.matches:
                 self.matches[b] = sorted(alike, key=lambda found: found.error)
                 for found in alike:
@@ -111,17 +123,20 @@ class _Stack:
         self._activations = activations
         self._shape = activations[0].sketch.shape
         self._norms = np.array([each.sketch.norm for each in activations])
+        self._numbers = np.array([each.number for each in activations])
 
-    def similarities(self, b: Activation, within: float) -> Iterator[Similarity]:
+    def similarities(self, b: Activation, within: float, place: int = 0) -> Iterator[Similarity]:
         theirs = b.sketch
         if math.prod(theirs.shape) != math.prod(self._shape):
             return
         scales = np.maximum(np.maximum(self._norms, theirs.norm), np.finfo(np.float64).tiny)
         # Arrays are at least as far apart as their norms, which rules out nearly all at no cost.
-        near = np.flatnonzero(np.abs(self._norms - theirs.norm) / scales <= 2 * within).tolist()
-        if not near:
+        near = np.flatnonzero(np.abs(self._norms - theirs.norm) / scales <= 2 * within)
+        if len(near) > _MAX_EQUALS:
+            near = np.sort(near[np.argpartition(abs(self._numbers[near] - place), _MAX_EQUALS)[:_MAX_EQUALS]])
+        if not len(near):
             return
-        ours = [self._activations[at].sketch for at in near]
+        ours = [self._activations[at].sketch for at in near.tolist()]
         turns = [way for way in ways_to(self._shape, theirs.shape) if not keeps_order(self._shape, way)]
         apart = [np.array([each.in_order for each in ours]) - theirs.in_order]
         for way in turns:
@@ -130,7 +145,7 @@ class _Stack:
         errors = np.array([np.linalg.norm(rows / scales[near, None], axis=1) for rows in apart])
         ways = [identity(len(self._shape)), *turns]
         usual = next((ways.index(way) for way in ways_to(self._shape, theirs.shape)[:1] if way in turns), 0)
-        for at, sketch, column in zip(near, ours, errors.T, strict=True):
+        for at, sketch, column in zip(near.tolist(), ours, errors.T, strict=True):
             # Where no way is clearly right, the one that the shapes suggest is.
             best = int(column.argmin()) if column.min() < column[usual] / 2 else usual
             error = float(column[best]) if sketch.non_finite == theirs.non_finite else math.inf

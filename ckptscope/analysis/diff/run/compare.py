@@ -1,66 +1,110 @@
-"""Running both models, and reporting the first layer whose output differs."""
+"""Running both models, and judging them: by their first differing layer, or by bounds on their outputs."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ckptscope.analysis.diff.run.accuracy import GOOD_SQNR, POOR_SQNR, Bounds
 from ckptscope.analysis.diff.run.agreement import Tolerance
+from ckptscope.analysis.diff.run.data import Data, opened_data
 from ckptscope.analysis.diff.run.divergence import DivergenceSearch
-from ckptscope.analysis.diff.run.feeding import (
-    LAYOUTS,
-    Layout,
-    given_feeds,
-    link_inputs,
-    share_feeds,
-    signature_of,
-)
-from ckptscope.analysis.diff.run.report import RunDiff
-from ckptscope.analysis.diff.run.runner import Runner
-from ckptscope.analysis.pairing.axes import Permutation
-from ckptscope.analysis.run.random_inputs import RandomInput, with_random_inputs
+from ckptscope.analysis.diff.run.feeding import Layout, given_feeds, signature_of
+from ckptscope.analysis.diff.run.landmarks import Landmark
+from ckptscope.analysis.diff.run.measuring import Measuring
+from ckptscope.analysis.diff.run.mending import nodes_to_keep
+from ckptscope.analysis.diff.run.quantization import schemes_of, with_activation_scales
+from ckptscope.analysis.diff.run.recording import Activation
+from ckptscope.analysis.diff.run.report import Figures, Refusal, RunDiff
+from ckptscope.analysis.diff.run.runner import Runner, Trace
+from ckptscope.analysis.diff.run.trials import Trial, Trials
+from ckptscope.analysis.report import NotChecked
+from ckptscope.analysis.run.exercises import EXERCISES, Exercise
 from ckptscope.analysis.run.request import Inputs
 from ckptscope.analysis.stats.distance import check_tolerances
-from ckptscope.errors import NodeError, UnknownNameError, UsageError, quote_names
+from ckptscope.errors import CkptscopeError, NodeError, UnknownNameError, UsageError, unknown_name
 from ckptscope.model import Model
+from ckptscope.model.nesting import scopes
 from ckptscope.progress import OnProgress
 from ckptscope.runtime.backend import open_backend
 from ckptscope.runtime.observer import progress_observer
+from ckptscope.runtime.simulation import EPSILONS, Simulation
+
+
+@dataclass(frozen=True)
+class Options:
+    data: str | None = None
+    layers: bool = False
+    bounds: Bounds = field(default_factory=Bounds)
+    simulate: str | None = None
+    keep: Sequence[str] = ()
 
 
 def diff_run(
     a: Model,
-    b: Model,
+    b: Model | None,
     inputs: Inputs,
     *,
     fetches: Sequence[str] = (),
     rtol: float | None = None,
     atol: float | None = None,
     device: str = "cpu",
+    options: Options | None = None,
     on_progress: OnProgress | None = None,
 ) -> RunDiff:
     """Without `rtol` and `atol`, whatever rounding cannot explain is a difference.
 
-    A feed or a fetch may have its name from either model. `on_progress` gets the nodes done and their total.
+    A feed or a fetch may have its name from either model. `on_progress` gets the work done and its total.
     """
+    options = options or Options()
     check_tolerances(rtol, atol)
-    backend = open_backend(device)
+    options.bounds.check()
+    simulation, backend = _simulation(a, b, options, device), open_backend(device)
+    a, b = with_activation_scales(a), with_activation_scales(b or a)
     notes = [backend.note] if backend.note else []
-    runners = [
-        Runner(model, given, fetches, signature_of(model, inputs), backend, inputs.seed)
-        for model, given in zip((a, b), given_feeds(a, b, inputs, notes), strict=True)
-    ]
-    for text in fetches:
-        if not any(text in runner.known_fetches for runner in runners):
-            raise UnknownNameError(
-                f"neither model has a tensor named {text!r}", hint="`ckptscope graph` lists them."
+    with ExitStack() as stack, np.errstate(all="ignore"):
+        data = (
+            None if options.data is None else stack.enter_context(opened_data(options.data, inputs, (a, b)))
+        )
+        first = data.inputs(0) if data else inputs
+        ours, theirs = (
+            Runner(model, given, fetches, signature_of(model, inputs), backend, inputs.seed, own)
+            for model, given, own in zip(
+                (a, b), given_feeds(a, b, first, notes), (None, simulation), strict=True
             )
-    tolerance = None if rtol is None and atol is None else Tolerance(rtol or 0.0, atol or 0.0)
-    with np.errstate(all="ignore"):
-        result = _Comparison(runners[0], runners[1], inputs, tolerance, on_progress).in_best_layout()
-    return replace(result, notes=[*notes, *result.notes])
+        )
+        for text in fetches:
+            if text not in ours.known_fetches and text not in theirs.known_fetches:
+                message = f"neither model has a tensor named {text!r}"
+                raise UnknownNameError(message, hint="`ckptscope graph` lists them.")
+        tolerance = None if rtol is None and atol is None else Tolerance(rtol or 0.0, atol or 0.0)
+        result = _Comparison(ours, theirs, inputs, data, tolerance, options, on_progress).result()
+    return replace(result, notes=[*notes, *result.notes], simulated=options.simulate)
+
+
+def _simulation(a: Model, b: Model | None, options: Options, device: str) -> Simulation | None:
+    if (b is None) == (options.simulate is None):
+        raise UsageError(
+            "give either a second model or `simulate=`", hint="A simulation needs one model only."
+        )
+    if options.simulate is None:
+        if options.keep:
+            raise UsageError("`keep=` is for a simulation", hint="Add `simulate=`, or leave it out.")
+        return None
+    if options.simulate not in EPSILONS:
+        raise unknown_name("precision", options.simulate, EPSILONS, where="`simulate=`")
+    if device != "cpu":
+        raise UsageError("a simulation runs on the CPU", hint="Leave out `device=`.")
+    graph = a.require_graph()
+    names = [scope.prefix + node.name for scope in scopes(graph) for node in scope.graph.nodes]
+    for glob in options.keep:
+        if not any(map(Simulation(options.simulate, graph.dialect, [glob]).keeps, names)):
+            raise unknown_name("node", glob, names, where="`keep=`")
+    return Simulation(options.simulate, graph.dialect, options.keep)
 
 
 class _Comparison:
@@ -69,84 +113,192 @@ class _Comparison:
         a: Runner,
         b: Runner,
         inputs: Inputs,
+        data: Data | None,
         tolerance: Tolerance | None,
+        options: Options,
         on_progress: OnProgress | None,
     ) -> None:
-        self._a, self._b, self._inputs, self._tolerance = a, b, inputs, tolerance
-        self._links = link_inputs(a.inputs, b.inputs)
-        if a.inputs and b.inputs and not self._links and not (a.given and b.given):
-            ours, theirs = (quote_names(feed.name for feed in runner.inputs) for runner in (a, b))
-            raise UsageError(
-                f"no input of one model fits an input of the other: {ours} against {theirs}",
-                hint="Feed each model its own values, with `feed=`.",
-            )
-        self._on_progress = on_progress
+        self._a, self._b, self._data, self._tolerance = a, b, data, tolerance
+        self._options, self._on_progress, self._trials = options, on_progress, Trials(a, b, inputs)
+        self._is_made_up = inputs.random and not (data or a.given or b.given) and bool(a.missing or b.missing)
+        is_quantized = options.simulate == "int8" or schemes_of(a.model) != schemes_of(b.model)
+        self._is_lossy = is_quantized and tolerance is None
 
-    def in_best_layout(self) -> RunDiff:
-        """Where the declared shapes leave the inputs' layouts open, each is tried until the models agree."""
-        ranks = [len(link.a.type.shape or link.b.type.shape or (None,) * 4) for link in self._links]
-        layouts: dict[tuple[Permutation, ...], Layout] = {}
-        for layout in LAYOUTS:
-            layouts.setdefault(
-                tuple(link.permutation(rank, layout) for link, rank in zip(self._links, ranks, strict=True)),
-                layout,
-            )
-        results, failures = [], []
-        for layout in layouts.values():
+    def result(self) -> RunDiff:
+        options = self._options
+        if self._data or options.layers or options.bounds.are_given or self._is_lossy:
+            return self._by_figures()
+        result = self._exact()
+        if options.simulate and result.divergence:
+            return replace(result, keep=self._by_figures(result).keep)
+        return result
+
+    def _exact(self) -> RunDiff:
+        """Each kind of input in turn, until one shows a fault. One that shows nothing is passed over."""
+        results, layouts, failures = list[RunDiff](), self._trials.layouts, []
+        for exercise in EXERCISES if self._is_made_up else (None,):
             try:
-                results.append(self._with_random_inputs(layout))
+                layout, result = self._in_best_layout(layouts, exercise)
+            except NodeError as failure:
+                failures.append(failure)
+                continue
+            results.append(result)
+            if result.has_fault:
+                break
+            layouts = layouts if result.not_checked else [layout]
+        if not results:
+            raise failures[0]
+        telling = [each for each in results if each.has_fault or not each.not_checked]
+        result = results[-1] if results[-1].has_fault else (telling or results)[0]
+        if not result.has_fault and result.inputs and _are_constant(telling):
+            reason = "it is the same for every input, which shows nothing"
+            result = replace(result, not_checked=[NotChecked(each.b.name, reason) for each in result.outputs])
+        return replace(result, tried=[each.random_inputs for each in telling or results if self._is_made_up])
+
+    def _in_best_layout(self, layouts: Sequence[Layout], exercise: Exercise | None) -> tuple[Layout, RunDiff]:
+        """Where the declared shapes leave the inputs' layouts open, each is tried until the models agree."""
+        results, failures = [], []
+        for layout in layouts:
+            try:
+                result = self._trials.attempt(
+                    (self._a.given, self._b.given), layout, exercise, self._searched
+                )
             except (NodeError, UsageError) as failure:
                 failures.append(failure)
-            if results and (
-                not results[-1].has_fault or any(each.b.weights for each in results[-1].agreeing)
-            ):
-                return results[-1]
+                continue
+            if not result.has_fault or any(each.b.weights for each in result.agreeing):
+                return layout, result
+            results.append((layout, result))
         if not results:
             raise failures[0]
         return results[0]
 
-    def _with_random_inputs(self, layout: Layout) -> RunDiff:
-        a, b, inputs = self._a, self._b, self._inputs
-        if not inputs.random:
-            return self._attempt([], [], layout)
-        of_a = {link.a.name: link for link in self._links}
-        missing_a = [
-            of_a[feed.name].with_sizes_of_both(layout) if feed.name in of_a else feed
-            for feed in a.missing
-            if feed.name not in of_a or of_a[feed.name].b.name not in b.given
-        ]
-        missing_b = [feed for feed in b.missing if all(link.b.name != feed.name for link in self._links)]
-        known_b = {dim for link in self._links for dim in link.b.type.shape or ()}
-        dims = {
-            self._dim_in_a(name, layout) if name in known_b else name: size
-            for name, size in inputs.dims.items()
-        }
-
-        def for_b(random_a: list[RandomInput]) -> RunDiff:
-            return with_random_inputs(
-                b.model,
-                missing_b,
-                lambda random_b: self._attempt(random_a, random_b, layout),
-                given=b.given,
-                dims={},
-                seed=inputs.seed,
-            )
-
-        return with_random_inputs(a.model, missing_a, for_b, given=a.given, dims=dims, seed=inputs.seed)
-
-    def _dim_in_a(self, name: str, layout: Layout) -> str:
-        """What `a` calls the dimension that `b` calls `name`."""
-        for link in self._links:
-            ours, theirs = link.a.type.shape or (), link.b.type.shape or ()
-            if name in theirs and name not in ours and len(ours) == len(theirs):
-                return f"{link.a.name}[{link.permutation(len(ours), layout)[theirs.index(name)]}]"
-        return name
-
-    def _attempt(self, random_a: list[RandomInput], random_b: list[RandomInput], layout: Layout) -> RunDiff:
-        given_a = self._a.given | {item.name: item.value for item in random_a}
-        given_b = self._b.given | {item.name: item.value for item in random_b}
-        feeds_a, feeds_b, shared = share_feeds(self._links, given_a, given_b, layout)
+    def _searched(self, trial: Trial) -> RunDiff:
         progress = progress_observer(self._on_progress, self._a.node_count + self._b.node_count)
-        traces = self._a.trace(feeds_a, progress), self._b.trace(feeds_b, progress)
-        result = DivergenceSearch(self._a, self._b, *traces, self._tolerance).result(shared)
-        return replace(result, random_inputs=random_a + random_b)
+        traces, refusals = list[Trace](), []
+        for side, runner, feeds in (("a", self._a, trial.a), ("b", self._b, trial.b)):
+            try:
+                traces.append(runner.trace(feeds, progress))
+            except NodeError as error:
+                refusals.append(Refusal(side, error))
+        if not refusals:
+            search = DivergenceSearch(self._a, self._b, traces[0], traces[1], self._tolerance)
+            return replace(search.result(trial.shared), random_inputs=trial.random)
+        # On sizes that are too small, one model may go on with nothing where the other stops.
+        if (
+            not traces
+            or not traces[0].outputs
+            or not all(math.prod(e.sketch.shape) for e in traces[0].outputs)
+        ):
+            raise refusals[0].error
+        models = self._a.model, self._b.model
+        return RunDiff(*models, trial.shared, [], [], None, [], [], [], trial.random, refusal=refusals[0])
+
+    def _by_figures(self, exact: RunDiff | None = None) -> RunDiff:
+        """Large random values would only show that a quantized model was not calibrated for them."""
+        options, data = self._options, self._data
+        exercises = EXERCISES[2:] if self._is_lossy else EXERCISES
+        if not data and exact is None and not (self._is_lossy or options.bounds.are_given):
+            exact = self._exact()
+            if exact.refusal:
+                return exact
+        labels = data.labels if data else range(len(exercises) if self._is_made_up else 1)
+        layout = min(self._trials.layouts, key=self._error_in) if self._trials.layouts[1:] else 0
+
+        def trial(at: int) -> Trial:
+            return self._trial(at, layout, exercises[at] if self._is_made_up else None)
+
+        measuring = Measuring(self._a, self._b, labels, trial, self._on_progress)
+        if self._b.simulation and options.simulate == "int8":
+            measuring.calibrate(self._b.simulation.ranges)
+        layers = measuring.measure(by_layer=options.layers)
+        bounds = options.bounds if options.bounds.are_given or not self._is_lossy else Bounds(POOR_SQNR)
+        has_failed = bounds.are_given and not all(map(bounds.hold, measuring.outputs.values()))
+        worst = trial(measuring.worst)
+        if not bounds.are_given:
+            result = exact or self._searched(worst)
+            has_failed = result.divergence is not None
+        if has_failed and layers is None and (self._is_lossy or options.simulate):
+            layers = measuring.measure(by_layer=True)
+        ranked = layers.by_cost() if layers else []
+        if bounds.are_given:
+            result = self._bounded(worst, has_failed, ranked[0].at if ranked else None)
+        figures = Figures(len(labels), measuring.outputs, bounds, layers.layers if layers else None, ranked)
+        result = replace(result, figures=figures, shows_layers=options.layers)
+        if bounds.are_given:
+            result = replace(result, not_checked=list(self._doubts(figures)))
+        if has_failed and layers and self._b.simulation:
+            result = replace(result, keep=nodes_to_keep(self._a, self._b, worst, layers, options.bounds))
+        return result
+
+    def _trial(self, at: int, layout: Layout, exercise: Exercise | None) -> Trial:
+        a, b = self._a, self._b
+        if self._data is None:
+            return self._trials.attempt((a.given, b.given), layout, exercise, self._runnable)
+        with _naming_sample(self._data.labels[at]):
+            given = given_feeds(a.model, b.model, self._data.inputs(at), [])
+            return self._trials.attempt(given, layout, None, lambda trial: trial)
+
+    def _runnable(self, trial: Trial) -> Trial:
+        self._a.try_sizes(trial.a)
+        return trial
+
+    def _error_in(self, layout: Layout) -> float:
+        try:
+            trial = self._trial(0, layout, EXERCISES[2] if self._is_made_up else None)
+            measuring = Measuring(self._a, self._b, [0], lambda at: trial, None)
+            measuring.measure(by_layer=False)
+        except (NodeError, UsageError):
+            return math.inf
+        return sum(each.noise.ratio for each in measuring.outputs.values())
+
+    def _bounded(self, trial: Trial, has_failed: bool, worst: Landmark | None) -> RunDiff:
+        """The place of a failure is its costliest layer or, in a model that should be equal, its first."""
+        traces = self._a.trace(trial.a, None), self._b.trace(trial.b, None)
+        search = DivergenceSearch(self._a, self._b, *traces, self._tolerance)
+        if has_failed and worst is None and not self._is_lossy:
+            result = search.result(trial.shared)
+        else:
+            result = search.result_at(trial.shared, worst if has_failed else None)
+        return replace(result, random_inputs=trial.random)
+
+    def _doubts(self, figures: Figures) -> Iterator[NotChecked]:
+        bounds, outputs = self._options.bounds, figures.outputs
+        if not outputs or (bounds.min_top1 is not None and all(e.top1 is None for e in outputs.values())):
+            yield NotChecked(
+                "the outputs", "none has classes to agree on" if outputs else "none holds numbers"
+            )
+        for (_, name), each in outputs.items():
+            if each.has_nan or not each.noise.signal:
+                yield NotChecked(name, "it is NaN or all zeros in A, which shows nothing")
+            elif not bounds.are_given and POOR_SQNR <= each.noise.sqnr < GOOD_SQNR:
+                reason = f"{each.noise.sqnr:.1f} dB may or may not be enough; `min_sqnr=` or `min_top1=` says"
+                yield NotChecked(name, reason)
+
+
+@contextmanager
+def _naming_sample(label: str | int) -> Iterator[None]:
+    try:
+        yield
+    except CkptscopeError as error:
+        error.where = error.where or f"sample {label}"
+        raise
+
+
+def _are_constant(results: Sequence[RunDiff]) -> bool:
+    """Whether no output comes from the inputs or, over several trials, changes with them."""
+    outputs = [[each.a for each in result.outputs] for result in results]
+    if not outputs or all(each.node is None and each.is_constant for each in outputs[0]):
+        return bool(outputs)
+    if len(outputs) < 2 or not all(e.sketch.is_informative or not e.sketch.norm for e in outputs[0]):
+        return False
+
+    def size(each: Activation) -> float:
+        return each.sketch.norm / math.sqrt(math.prod(each.sketch.shape) or 1)
+
+    columns = zip(*outputs, strict=False)
+    return all(
+        e.sketch.is_float and math.isclose(size(e), size(own[0]), rel_tol=1e-7)
+        for own in columns
+        for e in own
+    )

@@ -42,7 +42,15 @@ class CountSketch:
     """False for values that agree even after a fault: integers, constants, and saturated probabilities."""
 
 
+def blank_sketch(array: Values) -> CountSketch:
+    """Its shape and kind alone."""
+    zeros = np.zeros([1] * array.ndim)
+    return CountSketch(array.shape, zeros, zeros.reshape(1), 0.0, (0, 0, 0), is_float(array.dtype), False)
+
+
 def count_sketch(array: Values) -> CountSketch:
+    if not array.size:
+        return blank_sketch(array)
     values = _real(array)
     non_finite, norm = (0, 0, 0), _norm(values)
     if not math.isfinite(norm):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ckptscope.analysis.pairing.axes import Permutation, inverse, layouts
-from ckptscope.analysis.run.feed_values import Numbered, file_kind
+from ckptscope.analysis.run.feed_values import Numbered
 from ckptscope.analysis.run.feeding import resolve_feeds
 from ckptscope.analysis.run.request import Inputs
 from ckptscope.errors import UnknownNameError, UsageError
@@ -65,6 +65,7 @@ def given_feeds(
     a: Model, b: Model, inputs: Inputs, notes: list[str]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Each feed goes to the models that know its name. What was done to files is added to `notes`."""
+    inputs.check_options()
     for name in (*inputs.values, *inputs.typed):
         if not _has_name(a, name, inputs) and not _has_name(b, name, inputs):
             a.address(name)
@@ -72,11 +73,8 @@ def given_feeds(
     def own(model: Model) -> dict[str, Any]:
         values = {name: value for name, value in inputs.values.items() if _has_name(model, name, inputs)}
         typed = {name: text for name, text in inputs.typed.items() if _has_name(model, name, inputs)}
-        has_picture = "picture" in map(file_kind, (*typed.values(), *inputs.files))
-        chosen = replace(
-            inputs, values=values, typed=typed, preprocess=inputs.preprocess if has_picture else None
-        )
-        given = resolve_feeds(model, replace(chosen, signature=signature_of(model, inputs)))
+        own = replace(inputs, values=values, typed=typed, signature=signature_of(model, inputs))
+        given = resolve_feeds(model, own)
         notes.extend(note for note in given.notes if note not in notes)
         return given.values
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from ckptscope.analysis.diff.run.count_sketch import CountSketch, count_sketch
-from ckptscope.model import Family, Graph, Node, OpFacts
+from ckptscope.analysis.diff.run.count_sketch import CountSketch, blank_sketch, count_sketch
+from ckptscope.model import Family, Graph, Node, OpFacts, ValueType
+from ckptscope.model.facts import Trait
 from ckptscope.model.nesting import inner_graphs, scopes
-from ckptscope.model.walk import breadth_first
+from ckptscope.model.walk import EdgeIndex, breadth_first, reach, reverse
 from ckptscope.runtime.arrays import DEAD, is_array, is_float
 from ckptscope.runtime.observer import NodeEvent
 
@@ -38,6 +39,13 @@ class Activation:
     constants: Mapping[int, Any] = field(default_factory=dict)
     """Such inputs as have only a few values, by position."""
     facts: OpFacts = field(default_factory=OpFacts)
+    is_looped: bool = False
+    is_quantized: bool = False
+    is_constant: bool = False
+    """For an output that no input goes into."""
+    trait: Trait | None = None
+    stage: str = ""
+    """For a value inside a node. Its name is that of the node's first output."""
 
     @property
     def op(self) -> str:
@@ -58,8 +66,23 @@ def _as_attribute(value: Any) -> Any:
 class Recording:
     """An observer."""
 
-    def __init__(self, graph: Graph, feeds: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        feeds: Mapping[str, Any],
+        outputs: Container[str],
+        epsilon: float,
+        *,
+        sketches: bool,
+    ) -> None:
+        """`epsilon` is that of a simulated type. Without `sketches`, only shapes and wiring are kept."""
         self.activations: list[Activation] = []
+        self._outputs, self._epsilon, self._sketch = (
+            outputs,
+            epsilon,
+            count_sketch if sketches else blank_sketch,
+        )
+        self._looped = _looped(graph)
         self._dialect, self._links = graph.dialect, _links(graph)
         self._live: dict[str, tuple[Activation, ...]] = {}
         self._narrow: dict[str, float] = {}
@@ -67,10 +90,16 @@ class Recording:
         for name, value in feeds.items():
             self.include(name, value)
 
-    def include(self, name: str, value: Any) -> None:
+    def include(self, name: str, value: Any, *, is_constant: bool = False) -> None:
         """Add a feed, or an output that does not depend on the feeds."""
         if is_array(value) and value.size and not self.behind([name]):
-            activation = Activation(name, len(self.activations), count_sketch(value), _epsilon(value.dtype))
+            activation = Activation(
+                name,
+                len(self.activations),
+                self._sketch(value),
+                _epsilon(value.dtype),
+                is_constant=is_constant,
+            )
             self._live[name] = (self._add(activation),)
 
     def behind(self, names: Iterable[str]) -> tuple[Activation, ...]:
@@ -100,22 +129,45 @@ class Recording:
             elif not parents:
                 if max(epsilons, default=0) > FLOAT32_EPSILON:
                     self._narrow[name] = max(epsilons)
-            elif is_array(value) and value.size:
-                epsilon = max(_epsilon(value.dtype), *epsilons, *(parent.epsilon for parent in parents))
+            elif is_array(value) and (value.size or name in self._outputs):
+                epsilon = max(
+                    _epsilon(value.dtype), self._epsilon, *epsilons, *(parent.epsilon for parent in parents)
+                )
                 activation = Activation(
                     name,
                     len(self.activations),
-                    count_sketch(event.real(local, value)),
+                    self._sketch(event.real(local, value)),
                     epsilon,
                     node._replace(name=event.name),
                     parents,
                     sum(is_float(each.dtype) for each in stated.values()),
                     {at: each.tolist() for at, each in stated.items() if each.size <= _MAX_SHOWN},
                     facts,
+                    event.name in self._looped,
+                    (event.types.get(local) or ValueType()).is_quantized,
+                    trait=self._dialect.trait(node),
                 )
+                if event.stages and local == node.outputs[0] and self._sketch is count_sketch:
+                    activation = self._after_stages(activation, event)
                 self._live[name] = (self._add(activation),)
             else:
                 self._live[name] = parents
+
+    def _after_stages(self, whole: Activation, event: NodeEvent) -> Activation:
+        """A node that has products inside ends in one too."""
+        made: dict[str, Activation] = {}
+        for label, family, value, after in event.stages:
+            own = replace(
+                whole, number=len(self.activations), sketch=count_sketch(event.backend.to_host(value))
+            )
+            parents = tuple(made[each] for each in after) or whole.parents
+            made[label] = self._add(replace(own, parents=parents, facts=OpFacts(family), stage=label))
+        is_product = whole.facts.family is Family.OTHER and any(
+            e.family is Family.MATMUL for e in event.stages
+        )
+        facts = OpFacts(Family.MATMUL) if is_product else whole.facts
+        parents = (self.activations[-1], *(each for each in whole.parents if not whole.weights))
+        return replace(whole, number=len(self.activations), parents=parents, facts=facts)
 
     def _add(self, activation: Activation) -> Activation:
         self.activations.append(activation)
@@ -127,6 +179,21 @@ def _epsilon(dtype: np.dtype[Any]) -> float:
         one = np.ones(1, dtype)
         return float((one.view(f"u{dtype.itemsize}") + 1).view(dtype)[0]) - 1
     return FLOAT32_EPSILON if dtype in (np.float32, np.complex64) else _FLOAT64_EPSILON
+
+
+def _looped(top: Graph) -> set[str]:
+    """The full names of the nodes that run once an iteration."""
+    found: set[str] = set()
+    for scope in scopes(top):
+        graph, nodes = scope.graph, scope.graph.nodes
+        outer, call, _ = scope.caller or (scope, None, None)
+        if call and (outer.graph.family(call) is Family.LOOP or outer.prefix + call.name in found):
+            found.update(scope.prefix + node.name for node in nodes)
+        elif entries := [at for at, node in enumerate(nodes) if graph.family(node) is Family.ENTER]:
+            exits = {at for at, node in enumerate(nodes) if graph.family(node) is Family.EXIT}
+            inside = reach(entries, reverse(EdgeIndex(graph).reads), lambda at, ends=exits: at not in ends)  # type: ignore[misc]
+            found.update(scope.prefix + nodes[at].name for at in inside)
+    return found
 
 
 def _links(graph: Graph) -> dict[str, list[str]]:

@@ -10,6 +10,7 @@ from ckptscope.analysis.diff.run.agreement import Agreement, Similarity, similar
 from ckptscope.analysis.diff.run.recording import Activation
 from ckptscope.analysis.pairing.axes import identity, layouts, moved_axes, shape_class
 from ckptscope.model import Family
+from ckptscope.model.facts import Trait
 from ckptscope.model.walk import breadth_first
 
 _LAYERS = (Family.MATMUL, Family.CONV)
@@ -25,9 +26,8 @@ _MAX_FUSED_STEPS = 12
 
 def family(activation: Activation) -> str:
     """The same for ops that do one job, in any dialect."""
-    return (
-        activation.op if activation.facts.family in (Family.OTHER, Family.MATH) else activation.facts.family
-    )
+    is_vague = activation.facts.family in (Family.OTHER, Family.MATH)
+    return (activation.trait or activation.op) if is_vague else activation.facts.family
 
 
 class Ancestry(NamedTuple):
@@ -59,10 +59,11 @@ def ancestry_of(outputs: Sequence[Activation], agreement: Agreement) -> Ancestry
 
 def masked_faults(outputs: Sequence[Activation], agreement: Agreement) -> list[Similarity]:
     """Near misses behind outputs of `b` that would agree in any case, as class numbers do."""
-    queue, found = list(outputs), []
+    queue, seen, found = list(outputs), {*outputs}, []
     for each in queue:
         if each in agreement.matches and not each.sketch.is_informative:
-            queue += [parent for parent in each.parents if parent not in queue]
+            queue += [parent for parent in each.parents if parent not in seen]
+            seen.update(each.parents)
         elif (
             each not in agreement.matches and each not in outputs and (near := agreement.nearest(each, _NEAR))
         ):
@@ -103,6 +104,8 @@ class _Search:
         alike = [found for found in related if family(found.a) == family(b)]
         if closest is not None and closest.error < _NEAR:
             return next((found for found in alike if found.error <= 2 * closest.error), closest)
+        if b.trait is Trait.SUPPRESSION:  # Its indices have another form in each format.
+            return next((similarity(a, b) for a in self._a.origins if a.trait is b.trait), None)
         if not b.sketch.is_informative and not any(found.a.sketch.is_informative for found in alike[:1]):
             return None
         fitting = [found for found in related if _fits(found.a, b)]
@@ -117,7 +120,7 @@ class _Search:
 
     def _is_coincidence(self, found: Similarity) -> bool:
         """Whether the models only take different routes, and come much closer again within the layer."""
-        if family(found.a) == family(found.b) and family(found.b) in (*_LAYERS, *_SPATIAL, Family.ACTIVATION):
+        if family(found.a) == family(found.b) in (*_LAYERS, *_SPATIAL, Family.ACTIVATION, Trait.SUPPRESSION):
             return False
         within = min(found.error, 1.0) / _MUCH_CLOSER
         return any(

@@ -99,7 +99,10 @@ def flow_of(model: Model, dims: Mapping[str, int] | None = None, signature: str 
         layers.append(layer := _layer(model, group, _title(model, group, own), sources, count, measures))
         marks.append((layer.op, layer.shape, sum(own.values()), layer.macs))
     repeats = list(find_repeats(marks, [each.sources for each in layers], [each.title for each in layers]))
-    return Flow(layers, repeats, list(_notes(measures, dims or {})), measures.failure is None)
+    notes = list(_notes(measures, dims or {}))
+    if tracer.has_branches and measures.failure is None:
+        notes.append("the graph has branches; these are the layers that run when its flags are false")
+    return Flow(layers, repeats, notes, measures.failure is None)
 
 
 def _parameters(model: Model) -> dict[str, tuple[str, int]]:
@@ -138,10 +141,11 @@ def _title(model: Model, group: Group, weights: Mapping[str, int]) -> str:
 
 
 def _in_order(groups: Sequence[Group]) -> list[Group]:
-    """As in the graph, but an input that one layer reads comes just before it."""
+    """As in the graph, but an input, or a step on a mask, that one layer reads comes just before it."""
     places = {group: float(at) for at, group in enumerate(groups)}
     for group in groups:
-        if group.main.family is Family.INPUT and len(group.readers) == 1:
+        is_shared = group.is_arithmetic and len(next(iter(group.sources)).readers) > 2
+        if (group.main.family is Family.INPUT or is_shared) and len(group.readers) == 1:
             places[group] = places[next(iter(group.readers))] - 0.5
     listed = sorted(groups, key=places.__getitem__)
     numbers = {group: at for at, group in enumerate(listed)}

@@ -59,6 +59,7 @@ class Tracer:
         self._frames: dict[str, Step] = {}
         self._inputs: dict[str, _Origin] = {}
         self.steps: list[Step] = []
+        self.has_branches = False
 
     def trace(self, outputs: Sequence[str]) -> list[Step]:
         """Those that give the outputs. A scalar input, such as a dropout's rate, counts as a setting."""
@@ -97,6 +98,8 @@ class Tracer:
         trait = graph.dialect.trait(node)
         is_packing = trait in (Trait.PACKING, Trait.STEPS)
         inners = inner_graphs(node, self._graph.functions)
+        if family in (Family.BRANCH, Family.SWITCH) and whole.frame is None and whole.steps:
+            self.has_branches = True
         if inner := self._inlined(scope, family, inners):
             arguments = inputs[1:] if family is Family.BRANCH else inputs
             given = {**read, **dict(zip(inner.graph.inputs, arguments, strict=False))}
@@ -117,9 +120,7 @@ class Tracer:
         )
         is_moving = (family in _MOVING or is_slice) and not self._has_own_layers(node)
         if is_packing or family in _CARRYING:
-            for loop in (step for step in whole.steps if step.family is Family.LOOP and node.outputs):
-                if not any(getattr(self._measures.sizes.get(loop.output), "shape", ())):  # It gives a list.
-                    loop.output = scope.prefix + node.outputs[0]
+            self._reshape(whole.steps, trait, scope.prefix + node.outputs[0] if node.outputs else "")
         if family is Family.MERGE or is_packing:
             return [inputs[0] if trait is Trait.STEPS else whole] * count
         if (family in _CARRYING or is_moving) and inputs:
@@ -147,6 +148,15 @@ class Tracer:
         )
         self.steps.append(step)
         return [_Origin((step,))] * count
+
+    def _reshape(self, steps: Sequence[Step], trait: Trait | None, value: str) -> None:
+        """A loop's result is a list until it is stacked, and a wrapped layer sees steps as its batch."""
+        sizes = self._measures.sizes
+        for step in steps[:1] if value in sizes else ():
+            is_larger = step.output not in sizes or sizes[value].nbytes > sizes[step.output].nbytes
+            is_unfolded = trait is Trait.STEPS and step.name.startswith(f"{value}/")
+            if is_unfolded or (step.family is Family.LOOP and is_larger):
+                step.output = value
 
     def _has_own_layers(self, node: Node) -> bool:
         """Keras's users wrote each `Flatten` themselves."""

@@ -17,7 +17,7 @@ from ckptscope.runtime.kernels.pictures import opened_picture
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP")
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _MAX_SIZE = 1 << 28
 """Of the resized picture, which the model's file dictates."""
@@ -119,6 +119,9 @@ def _upright(path: str) -> Image:
             where=path,
             hint="Save the picture again as a PNG or JPEG of the size that the model takes.",
         ) from None
+    if image.mode in ("F", "I") and stored.format == "TIFF":
+        hint = "Their range is not known. Save the values as .npy."
+        raise UsageError("has pixels of 32 bits", where=path, hint=hint)
     if image.mode.startswith("I"):  # Pillow's own conversion would clip them.
         return Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
     return image

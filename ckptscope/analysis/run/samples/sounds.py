@@ -20,16 +20,26 @@ def sound_sample(path: str, target: Target) -> Sample:
     frames, rate = _read(path)
     values, sizes = frames.mean(axis=1, dtype=np.float32), target.sizes
     sizes = (None, None) if sizes is None else sizes
+    if target.takes_integers and str(target.type.dtype) == "int16":
+        frames = np.rint(frames * 32768).clip(-32768, 32767)
+        values = np.rint(frames.mean(axis=1))
+    elif target.takes_integers:
+        raise target.misfit(
+            path, "is a sound", "A WAV file feeds floats or int16. Save other values as .npy."
+        )
+    if frames.shape[1] > 1 and len(sizes) > 1 and frames.shape[1] in sizes[-2:]:
+        apart = frames if sizes[-1] == frames.shape[1] else frames.T
+        return Sample(apart[None] if len(sizes) > 2 else apart, f"{rate:,} Hz, not resampled", len(sizes) > 2)
     long = [at for at, size in enumerate(sizes) if size != 1 and (at or len(sizes) == 1)] or [0]
     what = f"has {len(values):,} samples at {rate:,} Hz"
-    if not sizes or target.takes_integers or sum(sizes[at] is not None for at in long) > (len(long) == 1):
-        hint = "Only a waveform of floats is read from a WAV file. Save features such as mels as .npy."
+    if not sizes or sum(sizes[at] is not None for at in long) > (len(long) == 1):
+        hint = "Only a waveform is read from a WAV file. Save features such as mels as .npy."
         raise target.misfit(path, what, hint)
     if (length := sizes[long[-1]]) not in (None, len(values)):
         raise target.misfit(path, what, f"Cut, pad or resample the sound to {length:,} samples.")
     shape = [-1 if at == long[-1] else 1 for at in range(len(sizes))]
     mixed = f", the mean of {frames.shape[1]} channels" * (frames.shape[1] > 1)
-    return Sample(values.reshape(shape), f"{rate:,} Hz, not resampled{mixed}, in -1..1", long[-1] > 0)
+    return Sample(values.reshape(shape), f"{rate:,} Hz, not resampled{mixed}", long[-1] > 0)
 
 
 def _read(path: str) -> tuple[HostArray, int]:

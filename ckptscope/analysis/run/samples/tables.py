@@ -58,7 +58,9 @@ def _sample(table: Table, columns: Sequence[int], target: Target, how: str) -> S
     needed = math.prod(inner) if -1 not in inner else width
     hint = f"It takes {sizes[0] if sizes else 1} rows, or one."
     if needed != width:
-        hint = f"Each row needs {needed} values." + " Leave out ids and labels." * (needed < width)
+        hint = f"Each row needs {needed} value{'s' * (needed != 1)}." + " Leave out ids and labels." * (
+            needed < width
+        )
         hint += " Put a number with a decimal comma in quotes." * (needed < width and table.delimiter == ",")
     raise target.misfit(table.path, f"holds a table of shape {[rows, width]}", hint)
 

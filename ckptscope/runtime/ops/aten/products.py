@@ -4,6 +4,7 @@ import math
 from functools import partial
 from typing import Any
 
+from ckptscope.model import Family
 from ckptscope.runtime.arrays import Array, OpError
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import activations, attention, linalg, recurrent
@@ -69,13 +70,14 @@ def scaled_attention(
     xp, is_grouped = ctx.xp, query.ndim == key.ndim == 4 and 1 < key.shape[1] < query.shape[1]
     product = partial(attention.grouped_product if is_grouped else linalg.matmul, xp)
     scores = product(query * (query.shape[-1] ** -0.5 if scale is None else scale), key.swapaxes(-1, -2))
+    ctx.stage("scores", Family.MATMUL, scores)
     for mask in (attn_mask, xp.tri(*scores.shape[-2:], dtype=bool) if is_causal else None):
         if mask is not None:
             scores = xp.where(mask, scores, -math.inf) if mask.dtype == bool else scores + mask
     shares = activations.softmax(xp, scores, axes=(scores.ndim - 1,))
     if attn_mask is not None:
         shares = xp.where((scores == -math.inf).all(axis=-1, keepdims=True), 0, shares)
-    return product(shares, value)
+    return product(ctx.stage("softmax", Family.SOFTMAX, shares, "scores"), value)
 
 
 def _cell(ctx: OpContext, weight: Array, bias: Array | None, projection: Array | None = None) -> Cell:

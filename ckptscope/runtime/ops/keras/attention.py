@@ -3,6 +3,7 @@
 import math
 from typing import Any, Literal
 
+from ckptscope.model import Family
 from ckptscope.runtime.arrays import Array, OpError
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import attention, linalg
@@ -60,12 +61,15 @@ def multi_head(
     axes = normalize_axes(stated, query.ndim) if stated else inner
     order = (0, *(axis for axis in inner if axis not in axes), *axes)
 
-    def heads(x: Array, kernel: Array, bias: Array) -> Array:
-        y = (xp.tensordot(x, kernel, 1) + bias).transpose(*order, x.ndim - 1, x.ndim)
+    def heads(label: str, x: Array, kernel: Array, bias: Array) -> Array:
+        y = ctx.stage(label, Family.MATMUL, xp.tensordot(x, kernel, 1) + bias).transpose(
+            *order, x.ndim - 1, x.ndim
+        )
         return y.reshape(-1, math.prod(x.shape[axis] for axis in axes), *kernel.shape[1:]).swapaxes(1, 2)
 
-    keys = heads(value if key is None else key, key_kernel, key_bias)
-    scores = attention.scores(xp, heads(query, query_kernel, query_bias), keys, None)
+    keys = heads("key", value if key is None else key, key_kernel, key_bias)
+    scores = attention.scores(xp, heads("query", query, query_kernel, query_bias), keys, None)
+    ctx.stage("scores", Family.MATMUL, scores, "query", "key")
     masks = [None if query_mask is None else query_mask[:, None, :, None]]
     masks += (None if each is None else each[:, None, None, :] for each in (value_mask, key_mask))
     masks += [
@@ -74,7 +78,9 @@ def multi_head(
     if (seen := _seen(ctx, scores, masks, use_causal_mask)) is not None and query.ndim > 3:
         raise OpError("a mask is supported only for sequences")
     shares = softmax(ctx, scores, seen, zeroes_masked=zeroes_masked and return_attention_scores)
-    mixed = attention.grouped_product(xp, shares, heads(value, value_kernel, value_bias)).swapaxes(1, 2)
+    ctx.stage("softmax", Family.SOFTMAX, shares, "scores")
+    mixed = attention.grouped_product(xp, shares, heads("value", value, value_kernel, value_bias))
+    mixed = ctx.stage("mixed values", Family.MATMUL, mixed, "softmax", "value").swapaxes(1, 2)
     mixed = mixed.reshape(*(query.shape[axis] for axis in order), *mixed.shape[2:])
     mixed = xp.moveaxis(mixed, tuple(range(len(order))), order)
     batch = [query.shape[axis] for axis in order if axis not in axes]

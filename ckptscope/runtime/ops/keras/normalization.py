@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ckptscope.model import Family
 from ckptscope.runtime.arrays import Array
 from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import normalization
@@ -61,7 +62,8 @@ def layer_norm(
     if ctx.node.op == "RMSNormalization":
         mean, variance = 0, variance + mean * mean
     centered = x if rms_scaling else x - mean
-    return centered / ctx.xp.sqrt(variance + epsilon) * _along(x, axes, gamma, 1) + _along(x, axes, beta, 0)
+    normalized = ctx.stage("normalized", Family.NORM, centered / ctx.xp.sqrt(variance + epsilon))
+    return normalized * _along(x, axes, gamma, 1) + _along(x, axes, beta, 0)
 
 
 @keras_op("GroupNormalization", ignore=_FLAGS)
