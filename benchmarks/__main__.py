@@ -19,6 +19,7 @@ GROUPS = {
     "run": "commands",
     "activations": "activations",
     "layers": "layers",
+    "accuracy": "accuracy",
     "check": "commands",
     "browser": "browser",
     "stats": "streaming",

@@ -10,7 +10,9 @@ from ckptscope.cli.main import main
 from tests.support import FIXTURES, copy_of, expected, run_json
 
 CASES = sorted(
-    f"{kind}/{each.name}" for kind in ("verdicts", "inputs") for each in (FIXTURES / kind).iterdir()
+    f"{kind}/{each.name}"
+    for kind in ("verdicts", "inputs", "conversions")
+    for each in (FIXTURES / kind).iterdir()
 )
 
 

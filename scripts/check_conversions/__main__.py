@@ -1,8 +1,8 @@
-"""Convert full-size models with the real converters, and judge each result with `diff --faithful`.
+"""Convert full-size models with the real converters, and judge each result with `diff`.
 
 python -m scripts.check_conversions FOLDER [--llama-cpp CHECKOUT] [--only NAME]
 
-Each conversion must pass. Then weights of the source are disturbed, one at a time, and each must be named.
+Each conversion must pass `--faithful` and `--run`. Then weights of the source are disturbed, one at a time, and each must be named.
 The files stay in FOLDER, and are made only if they are missing. GGUF needs a checkout of llama.cpp for its
 converter, and `llama-quantize` on the path.
 """
@@ -13,20 +13,11 @@ import time
 from pathlib import Path
 from random import Random
 
-import numpy as np
-
 import ckptscope
-from scripts.check_conversions import keras_models, llama, torch_models
+from scripts.check_conversions import keras_models, llama, outlier, runs, torch_models
+from scripts.check_conversions.planting import disturbed, has_few_bits
 
 PLANTED = 3
-_FEW_BITS = ("int8", "dynamic", "Q4", "IQ4")
-
-
-def disturbed(model, name, share):
-    values = model.weights[name].numpy()
-    noise = np.random.default_rng(0).normal(size=values.shape)
-    noise *= share * np.linalg.norm(values.astype("f8")) / np.linalg.norm(noise)
-    return model.with_tensor(name, (values + noise).astype(values.dtype))
 
 
 def is_named(name, result):
@@ -42,12 +33,12 @@ def judge(source, converted):
     with ckptscope.open(source) as model:
         paired = {each["a"].partition("[")[0] for each in result["pairs"]}
         kernels = [name for name, each in model.weights.items() if each.ndim > 1 and name in paired]
-        share = 0.4 if any(word in converted.name for word in _FEW_BITS) else 0.03
+        share = 0.4 if has_few_bits(converted) else 0.03
         for name in Random(0).sample(kernels, min(PLANTED, len(kernels))):
             wrong = ckptscope.diff(disturbed(model, name, share), converted, pair="auto", faithful=True)
             missed += [] if is_named(name, wrong) else [name]
     print(
-        f"{converted.name:36} {result['verdict']:8} {seconds:5.1f} s  missed: {missed or 'none'}", flush=True
+        f"{converted.name:42} {result['verdict']:8} {seconds:5.1f} s  missed: {missed or 'none'}", flush=True
     )
     return result["verdict"] == "pass" and not missed
 
@@ -62,10 +53,16 @@ def main():
     makers = {**keras_models.CONVERSIONS, **torch_models.CONVERSIONS}
     if options.llama_cpp:
         makers["smollm2"] = lambda folder: llama.conversions(folder, options.llama_cpp)
-    results = [
-        judge(*pair) for name, make in makers.items() if options.only in name for pair in make(options.folder)
-    ]
-    print(f"{sum(results)} of {len(results)} conversions were judged rightly")
+    pairs = [pair for name, make in makers.items() if options.only in name for pair in make(options.folder)]
+    results = [judge(*pair) for pair in pairs]
+    for source, converted in (pair for pair in pairs if pair[1].suffix != ".gguf"):
+        results.append(
+            runs.judge(source.with_suffix(".pt2") if source.suffix == ".pt" else source, converted)
+        )
+    if options.only in "outlier":
+        results.append(outlier.judge(options.folder))
+    results = [each for each in results if each is not None]
+    print(f"{sum(results)} of {len(results)} comparisons were judged rightly")
     return 0 if results and all(results) else 1
 
 

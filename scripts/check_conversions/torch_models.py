@@ -41,13 +41,14 @@ def bidirectional_lstm():
 def conversions(name, build, folder):
     source = folder / f"{name}.pt"
     targets = [folder / f"{name}-{each}.onnx" for each in ("torchscript", "dynamo", "dynamic")]
-    if not all(each.exists() for each in (source, *targets)):
+    if not all(each.exists() for each in (source, source.with_suffix(".pt2"), *targets)):
         import torch
         from onnxruntime.quantization import quantize_dynamic
 
         torch.manual_seed(0)
         model, inputs = build()
         torch.save(model.eval().state_dict(), source)
+        torch.export.save(torch.export.export(model, inputs), source.with_suffix(".pt2"))
         for target, is_dynamo in zip(targets, (False, True), strict=False):
             torch.onnx.export(model, inputs, target, dynamo=is_dynamo, verbose=False)
         quantize_dynamic(targets[0], targets[2])

@@ -21,6 +21,8 @@ from ckptscope.render.layout.numbers import format_number, format_shape
 from ckptscope.render.layout.text import as_flags, listed, plural, unchecked_phrase
 from ckptscope.render.run.results import random_input_text
 
+_USE_DATA = "The inputs were random, and a quantized model is calibrated for real ones. Use --data."
+
 
 def run_diff_lines(diff: RunDiff, width: int = 80, *, show_all: bool = True) -> Iterator[Line]:
     figures = diff.figures
@@ -30,7 +32,7 @@ def run_diff_lines(diff: RunDiff, width: int = 80, *, show_all: bool = True) -> 
     if diff.simulated:
         models = fields([("A", diff.a.path), ("B", f"A, simulated in {diff.simulated}")])
     return sections(
-        [_conclusion(diff)],
+        [_conclusion(diff), *[dim(_USE_DATA)] * bool(is_bounded and diff.random_inputs)],
         culprit_lines(figures, width) if figures and has_culprits else (),
         models,
         _side_by_side(diff.divergence) if diff.divergence and not (is_bounded and has_culprits) else (),
@@ -47,7 +49,10 @@ def _conclusion(diff: RunDiff) -> Line:
         return [bad(f"{side} fails on an input that {other} takes: "), f"{diff.refusal.error.summary}."]
     if diff.lacks_outputs:
         side, names = ("B", diff.only_a) if diff.only_a else ("A", diff.only_b)
-        return [bad("The models differ: "), f"{side} has no output for {listed(names)}."]
+        return [
+            bad("The models differ: "),
+            f"{side} has no output for {listed(diff.keys.get(e, e) for e in names)}.",
+        ]
     if diff.figures and diff.figures.bounds.are_given and (diff.has_fault or not diff.not_checked):
         return bounds_line(diff.figures)
     if diff.divergence is None and diff.not_checked:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-_KEYWORD = re.compile(r"`([a-z_]+)=(?:True|'?([\w.-]+)'?|\{'([^`]+)': '?([^`']+)'?\})?`")
+_KEYWORD = re.compile(r"`([a-z_0-9]+)=(?:True|'?([\w.-]+)'?|\{'([^`]+)': '?([^`']+)'?\})?`")
 
 
 def cell_width(text: str) -> int:

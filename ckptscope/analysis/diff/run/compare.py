@@ -197,7 +197,9 @@ class _Comparison:
     def _by_figures(self, exact: RunDiff | None = None) -> RunDiff:
         """Large random values would only show that a quantized model was not calibrated for them."""
         options, data = self._options, self._data
-        exercises = EXERCISES[2:] if self._is_lossy else EXERCISES
+        exercises = (
+            [replace(EXERCISES[2], number=2 * at) for at in range(1, 5)] if self._is_lossy else EXERCISES
+        )
         if not data and exact is None and not (self._is_lossy or options.bounds.are_given):
             exact = self._exact()
             if exact.refusal:

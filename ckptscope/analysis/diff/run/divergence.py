@@ -89,7 +89,8 @@ class DivergenceSearch:
         result = RunDiff(
             self._a.model, self._b.model, inputs, measured, agreeing, divergence, only_a, only_b, unknown
         )
-        return replace(result, lacks_outputs=self._names is not None and bool(only_a or only_b))
+        keys = {name: key for each in (self._b, self._a) for key, name in each.keys.items()}
+        return replace(result, keys=keys, lacks_outputs=self._names is not None and bool(only_a or only_b))
 
     def _find(self) -> Similarity | None:
         agreement, ours, theirs = self._agreement, self._trace_a.outputs, self._trace_b.outputs

@@ -109,6 +109,8 @@ class RunDiff(Judged):
     tried: Sequence[Sequence[RandomInput]] = ()
     """The random inputs that showed something, the one that is reported on among them."""
     lacks_outputs: bool = False
+    keys: Mapping[str, str] = field(default_factory=dict)
+    """By an output's tensor, its key in a signature."""
     refusal: Refusal | None = None
     figures: Figures | None = None
     shows_layers: bool = False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import dropwhile, takewhile
 from typing import NamedTuple
 
 from ckptscope.analysis.diff.run.agreement import Agreement, Similarity, similarity
@@ -81,6 +82,13 @@ class _Search:
         self._agreement, self._a, self._b = agreement, a, b
 
     def first(self) -> Similarity | None:
+        for own, other, order in ((self._a, self._b, 1), (self._b, self._a, -1)):
+            if (cell := _first_recurrent(own)) and (ends := _first_loop_results(other)):
+                cells = [cell]
+                for each in cells:  # Only its last step may be used.
+                    cells += (e for e in own.readers.get(each, ()) if family(e) in (*_MOVING, Family.SLICE))
+                pairs = (similarity(*(each, end)[::order]) for each in cells for end in ends)
+                return min(pairs, key=lambda each: round(min(each.error, 9), 3))
         for each in self._b.origins:
             found = self._counterpart(each)
             if found is not None and not self._is_coincidence(found):
@@ -193,6 +201,12 @@ class _Search:
 
     def _with_fused_steps(self, found: Similarity) -> Similarity:
         """Where one model does in one node what the other does in several, the end of those."""
+        if family(found.a) is Family.NORM and family(found.b) is not Family.NORM:
+            layers = self._b.layers
+            spelled = [each for each in self._ahead(found.b) if layers[each] == layers[found.b]]
+            ends = (similarity(a, b) for a, _ in _tail(found.a, self._a) for b in spelled)
+            if (end := min(ends, key=lambda each: each.error, default=found)).error < found.error / 1.5:
+                return end
         options = [
             *((similarity(a, found.b), weights - found.b.weights) for a, weights in _tail(found.a, self._a)),
             *((similarity(found.a, b), weights - found.a.weights) for b, weights in _tail(found.b, self._b)),
@@ -205,8 +219,29 @@ class _Search:
         return min(options, key=lambda option: abs(option[1]))[0]
 
 
+def _first_recurrent(ancestry: Ancestry) -> Activation | None:
+    """Where the first value that differs is that of a recurrent layer in one node."""
+    first = next((each for each in ancestry.origins if each.sketch.is_float), None)
+    return first if first and first.facts.family is Family.RECURRENT else None
+
+
+def _first_loop_results(ancestry: Ancestry) -> list[Activation]:
+    """Where the first values that differ are in a loop, those that it gives."""
+    floats = [each for each in ancestry.origins if each.sketch.is_float and each.sketch.norm]
+    if not floats or not (floats[0].is_looped or any(parent.is_looped for parent in floats[0].parents)):
+        return []
+    after = dropwhile(lambda each: each.is_looped, floats)
+    results = takewhile(lambda each: not each.is_looped and family(each) not in _LAYERS, after)
+    return [each for each in results if any(parent.is_looped for parent in each.parents)]
+
+
 def main_step(last: Activation, other: Activation) -> Activation:
     """`last` or, where it is the bias of a layer that `other` does in one node, that layer."""
+    each = last
+    while family(each) in (*_MOVING, Family.SLICE) and each.parents:
+        each = each.parents[0]
+    if family(each) is Family.RECURRENT:
+        return each
     each = last
     while family(other) in _LAYERS and family(each) not in _LAYERS and len(each.parents) == 1:
         if not _is_fusable(each):

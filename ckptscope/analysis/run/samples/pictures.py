@@ -107,6 +107,7 @@ def picture_sample(path: str, target: Target, preprocess: str | None) -> Sample:
 
 def _upright(path: str) -> Image:
     from PIL import Image, ImageOps
+    from PIL.TiffImagePlugin import TiffImageFile
 
     data = file_bytes(path)
     try:
@@ -119,7 +120,7 @@ def _upright(path: str) -> Image:
             where=path,
             hint="Save the picture again as a PNG or JPEG of the size that the model takes.",
         ) from None
-    if image.mode in ("F", "I") and stored.format == "TIFF":
+    if image.mode in ("F", "I") and isinstance(stored, TiffImageFile):
         hint = "Their range is not known. Save the values as .npy."
         raise UsageError("has pixels of 32 bits", where=path, hint=hint)
     if image.mode.startswith("I"):  # Pillow's own conversion would clip them.
