@@ -2,7 +2,9 @@
 
 python -m scripts.check_conversions FOLDER [--llama-cpp CHECKOUT] [--only NAME]
 
-Each conversion must pass `--faithful` and `--run`. Then weights of the source are disturbed, one at a time, and each must be named.
+Each conversion must pass `--faithful` and `--run`. Then weights of the source are disturbed, one at a time,
+and each must be named.
+
 The files stay in FOLDER, and are made only if they are missing. GGUF needs a checkout of llama.cpp for its
 converter, and `llama-quantize` on the path.
 """

@@ -10,14 +10,17 @@ PRECISIONS = ("float", "float16", "dynamic", "int8")
 
 
 def application(name):
-    """Untrained: its statistics are those of a batch, and its other vectors are random."""
+    """Untrained: its statistics are those of a batch, and its other vectors are random.
+
+    Most values pass each ReLU, or the network would magnify any rounding until no output is left.
+    """
     import keras
 
     keras.utils.set_random_seed(0)
-    model, rng = getattr(keras.applications, name)(weights=None), np.random.default_rng(0)
+    model, rng = getattr(keras.applications, name)(weights=None, classes=10), np.random.default_rng(0)
     for weight in model.trainable_weights:
         if len(weight.shape) == 1:
-            weight.assign(rng.uniform(0.5, 1.5, weight.shape) - (weight.name != "gamma"))
+            weight.assign(rng.uniform(*(0.3, 0.6) if weight.name == "gamma" else (0.5, 1.5), weight.shape))
     for layer in model.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = 0.0

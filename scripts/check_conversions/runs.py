@@ -64,7 +64,7 @@ def onnxruntime_refusal(path):
     try:
         if path.suffix == ".onnx":
             onnxruntime.InferenceSession(path)
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 (its errors have no base class of their own)
         return str(error)
     return ""
 

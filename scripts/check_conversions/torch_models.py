@@ -51,7 +51,7 @@ def conversions(name, build, folder):
         torch.export.save(torch.export.export(model, inputs), source.with_suffix(".pt2"))
         for target, is_dynamo in zip(targets, (False, True), strict=False):
             torch.onnx.export(model, inputs, target, dynamo=is_dynamo, verbose=False)
-        quantize_dynamic(targets[0], targets[2])
+        quantize_dynamic(targets[0], targets[2], per_channel=True)
     return [(source, target) for target in targets]
 
 

@@ -134,7 +134,14 @@ def _constants(side: Weights, tensors: Sequence[Tensor], other: Model, scanner: 
     contents = set(known.values())
     found = {tensor.name for tensor, content in ours.items() if content in contents}
     singles = (tensor.name for tensor in tensors if tensor.size <= 1 and not _is_layers(side, tensor.name))
-    return found | {key for key in singles if not _LEARNED.search(side.items[key].label)}
+    return found | {
+        key for key in singles if _is_fill(side, key) or not _LEARNED.search(side.items[key].label)
+    }
+
+
+def _is_fill(side: Weights, key: str) -> bool:
+    """What a mask puts in the place of a score."""
+    return {use.facts.family for use in side.uses.get(key, ())} == {Family.SELECT}
 
 
 def _contents(tensors: Sequence[Tensor], scanner: Scanner) -> dict[Tensor, Hashable]:

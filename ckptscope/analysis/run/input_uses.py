@@ -23,7 +23,7 @@ class InputUses:
     def table_size(self) -> int | None:
         """The rows of the smallest table that the input's values are looked up in."""
         sizes = []
-        for use in (use for use in self._uses(*_SAME_ELEMENTS) if use.operand == "indices"):
+        for use in (use for use in self._uses(*_SAME_ELEMENTS, Family.SELECT) if use.operand == "indices"):
             if use.facts.family is Family.LOOKUP:
                 axis, *_ = small_numbers(use.source("axis").constant) or [use.facts.axis]
                 shape = self._shape(use.source("data"))
@@ -94,6 +94,8 @@ class InputUses:
     def _uses(self, *through: Family) -> Iterator[Use]:
         def goes_on(use: Use) -> bool:
             is_passed = use.position == 0 and use.facts.family in through
+            if use.facts.family is Family.SELECT:  # As in `where(ids < 0, ids + rows, ids)`.
+                is_passed = use.position > 0 and Family.SELECT in through
             return is_passed or use.is_forwarded or _takes_complement(use)
 
         return uses(self._start, goes_on)

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ckptscope.analysis.diff.run.accuracy import GOOD_SQNR, POOR_SQNR, Bounds
+from ckptscope.analysis.diff.run.accuracy import GOOD_SQNR, POOR_SQNR, Bounds, OutputAccuracy
 from ckptscope.analysis.diff.run.agreement import Tolerance
 from ckptscope.analysis.diff.run.data import Data, opened_data
 from ckptscope.analysis.diff.run.divergence import DivergenceSearch
 from ckptscope.analysis.diff.run.feeding import Layout, given_feeds, signature_of
 from ckptscope.analysis.diff.run.landmarks import Landmark
+from ckptscope.analysis.diff.run.layer_errors import LayerErrors
 from ckptscope.analysis.diff.run.measuring import Measuring
 from ckptscope.analysis.diff.run.mending import nodes_to_keep
 from ckptscope.analysis.diff.run.quantization import schemes_of, with_activation_scales
@@ -33,6 +34,9 @@ from ckptscope.progress import OnProgress
 from ckptscope.runtime.backend import open_backend
 from ckptscope.runtime.observer import progress_observer
 from ckptscope.runtime.simulation import EPSILONS, Simulation
+
+_SLACK = 30
+_ELSEWHERE = "the layers that could be matched explain little of the outputs' error, so none is blamed"
 
 
 @dataclass(frozen=True)
@@ -223,10 +227,14 @@ class _Comparison:
         if has_failed and layers is None and (self._is_lossy or options.simulate):
             layers = measuring.measure(by_layer=True)
         ranked = layers.by_cost() if layers else []
+        if is_elsewhere := bool(layers and ranked and not _explain(layers, measuring.outputs.values())):
+            ranked = []
         if bounds.are_given:
             result = self._bounded(worst, has_failed, ranked[0].at if ranked else None)
         figures = Figures(len(labels), measuring.outputs, bounds, layers.layers if layers else None, ranked)
-        result = replace(result, figures=figures, shows_layers=options.layers)
+        result = replace(
+            result, figures=figures, shows_layers=options.layers, notes=[_ELSEWHERE] * is_elsewhere
+        )
         if bounds.are_given:
             result = replace(result, not_checked=list(self._doubts(figures)))
         if has_failed and layers and self._b.simulation:
@@ -276,6 +284,12 @@ class _Comparison:
             elif not bounds.are_given and POOR_SQNR <= each.noise.sqnr < GOOD_SQNR:
                 reason = f"{each.noise.sqnr:.1f} dB may or may not be enough; `min_sqnr=` or `min_top1=` says"
                 yield NotChecked(name, reason)
+
+
+def _explain(layers: LayerErrors, outputs: Iterable[OutputAccuracy]) -> bool:
+    """Whether the outputs' error could come from these layers, were each as costly as the worst."""
+    worst = max(each.cost.ratio for each in layers.layers if each.cost)
+    return not _SLACK * len(layers.layers) * worst < min((each.noise.ratio for each in outputs), default=0)
 
 
 @contextmanager

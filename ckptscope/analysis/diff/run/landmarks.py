@@ -1,13 +1,13 @@
 """Which activation of a quantized model is which of its source's, however large the errors grow.
 
 Each value of `b` that finds its partner is replaced by it before the run goes on. So every layer is
-matched on clean inputs, among the few activations of `a` that are as many layers past the last matches.
+matched on clean inputs, among the activations of `a` that come soon after the last matches.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ckptscope.analysis.diff.run.accuracy import Noise
@@ -29,9 +29,18 @@ _MOVING = (
     Family.SLICE,
     Family.PAD,
 )
-_MAX_CANDIDATES = 48
+_ACTIVATIONS = {Family.ACTIVATION, Family.SOFTMAX}
+_MAX_CANDIDATES, _SAMPLES, _FINALISTS, _OUT_OF_PLACE = 256, 4096, 3, 4
+_ATTENTION_LAYERS = 4
+_OPAQUE = 0.01
+"""Counts for a node that may hold any number of layers, as attention does, so that no depth fits after it."""
+_RELATED = 0.7
+"""As a share of the energy, the error up to which two values still have something in common."""
 _NEAR, _FEW_BITS = 0.02**2, 0.15**2
 """As shares of the energy: the error of an op that is no layer, in floats and in integers."""
+
+_Limits = tuple[float, float] | None
+_Depths = Mapping[Activation, float]
 
 
 class Landmark(NamedTuple):
@@ -39,7 +48,7 @@ class Landmark(NamedTuple):
     b: Activation
     way: Permutation
     """From `a` to `b`."""
-    limits: tuple[float, float] | None
+    limits: _Limits
     """Of the values that `b` can hold."""
     layer: Activation
     """Of `a`, the node that does the work since the landmarks before."""
@@ -58,6 +67,19 @@ def find_landmarks(b: Runner, traces: Sequence[Trace], values: Mapping[str, Host
     return finder.found
 
 
+def _fits(found: Landmark, values: HostArray) -> bool:
+    ours = squeezed(permuted(found.a.sketch.shape, found.way))
+    return ours == squeezed(values.shape) or (len(ours) != len(squeezed(values.shape)) and len(ours) < 3)
+
+
+def _layers_in(each: Activation) -> float:
+    """A whole loop counts as one, where its results come out."""
+    if each.facts.family is Family.OTHER and not each.is_looped and (each.weights > 2 or each.parents[2:]):
+        return _OPAQUE
+    is_result = any(parent.is_looped for parent in each.parents)
+    return not each.is_looped and (is_result or each.facts.family in _LAYERS)
+
+
 class _Finder:
     def __init__(self, a: Trace, b: Trace, values: Mapping[str, HostArray]) -> None:
         self._values, self._theirs = values, {each.name: each for each in b.activations}
@@ -67,81 +89,122 @@ class _Finder:
                 self._readers.setdefault(parent, []).append(each)
         self._inputs = frozenset(each for each in a.activations if each.node is None)
         self._named = {each.name: each for each in a.activations}
-        self._origins: dict[Activation, tuple[frozenset[Activation], int]] = {}
+        self._origins: dict[Activation, tuple[frozenset[Activation], float]] = {}
         """For one of `b`, the last landmarks before it as `a`'s, and the layers since."""
+        self._after_loop: set[Activation] = set()
+        self._outputs = set(b.outputs)
         self._taken: set[Activation] = set()
         self.found: list[Landmark] = []
 
     def match(self, name: str, values: HostArray, declared: ValueType) -> HostArray | None:
-        if (b := self._theirs.get(name)) is None or b.is_looped:
+        if (b := self._theirs.get(name)) is None:
             return None
         before = [self._origins.get(parent, (self._inputs, 0)) for parent in b.parents]
         origins = frozenset[Activation]().union(*(own for own, _ in before))
-        depth = max((count for _, count in before), default=0) + (b.facts.family in _LAYERS)
+        depth = max((count for _, count in before), default=0) + _layers_in(b)
         self._origins[b] = origins, depth
+        if is_after_loop := any(each.is_looped or each in self._after_loop for each in b.parents):
+            self._after_loop.add(b)
         limits = real_range(declared)
-        if (
-            values.dtype.kind != "f"
-            or b.facts.family in _MOVING
-            or self._is_unfinished(b, limits is not None)
+        if values.dtype.kind != "f" or b.is_looped or self._is_unfinished(b, limits is not None):
+            return None
+        if not (
+            depth
+            or limits
+            or any(each.sketch.is_float for each in origins)
+            or b.facts.family is Family.LOOKUP
         ):
+            return None  # A mask.
+        # A loop's steps are put in order, or its last one is taken, after it.
+        later = {each.facts.family for each in self._readers.get(b, ())}
+        is_early = not later.isdisjoint(_MOVING) if later else b not in self._outputs
+        if is_early if is_after_loop else b.facts.family in _MOVING:
             return None
         twin = self._named.get(name) if limits is None else None
         is_twin = twin is not None and (twin.sketch.shape, twin.op) == (values.shape, b.op)
-        candidates = [twin] if twin and is_twin else self._after(origins, depth)
-        options = [
-            (self._errors(found, values), found)
-            for a in candidates
-            if a.name in self._values and a not in self._taken and a.sketch.is_float
-            for way in usual_ways(a.sketch.shape, may_turn=True)
-            if squeezed(permuted(a.sketch.shape, way)) == squeezed(values.shape)
-            or (way == identity(len(way)) and math.prod(a.sketch.shape) == values.size)
-            for found in [Landmark(a, b, way, limits, self._main_step(a))]
-        ]
-        if not options:
+        candidates = {twin: depth} if twin and is_twin else self._after(origins, depth)
+        if (nearest := self._nearest(b, values, limits, candidates, depth)) is None:
             return None
-        least = min(errors[0] for errors, _ in options)
-        # Clipping at zero makes a layer equal its ReLU, which is the one that is meant.
-        _, best = min((each for each in options if each[0][0] <= 1.02 * least), key=lambda each: each[0][1])
-        if not (is_twin or depth or least < (_FEW_BITS if limits else _NEAR)):
+        best, least = nearest
+        # A ruined layer has nothing in common with its partner, so only its place can tell.
+        is_in_place = candidates[best.a] == depth == 1 and not is_after_loop and _fits(best, values)
+        bound = _RELATED if depth else _FEW_BITS if limits else _NEAR
+        if not (is_twin or is_in_place or least < bound):
             return None
+        if later and later <= _ACTIVATIONS and not is_twin and best.a.facts.family in _LAYERS:
+            ours = {each.facts.family for each in self._readers.get(best.a, ()) if not each.stage}
+            if ours.isdisjoint(_ACTIVATIONS) and least > _FEW_BITS / 10:  # `a` has it inside the layer.
+                return None
+        self._after_loop.discard(b)
         self._origins[b] = frozenset([best.a]), 0
         self._taken.add(best.a)
         self.found.append(best)
         return best.for_b(self._values[best.a.name])
 
-    def _errors(self, found: Landmark, values: HostArray) -> tuple[float, float]:
+    def _nearest(
+        self, b: Activation, values: HostArray, limits: _Limits, candidates: _Depths, depth: float
+    ) -> tuple[Landmark, float] | None:
+        """With its error. One that is not as many layers on must be much the nearer."""
+        options = [
+            found
+            for a in candidates
+            if a.name in self._values and a not in self._taken and a.sketch.is_float and not a.is_looped
+            if math.prod(a.sketch.shape) == values.size
+            for way in usual_ways(a.sketch.shape, may_turn=True)
+            for found in [Landmark(a, b, way, limits, self._main_step(a))]
+            if way == identity(len(way)) or _fits(found, values)
+        ]
+
+        def rank(found: Landmark, ratio: float) -> float:
+            is_in_place = candidates[found.a] == depth and _fits(found, values)
+            return ratio if is_in_place else ratio * _OUT_OF_PLACE if ratio < _RELATED else math.inf
+
+        step = values.size // _SAMPLES | 1
+        options.sort(key=lambda each: rank(each, self._errors(each, values, step)[0]))
+        errors = {each: self._errors(each, values, 1) for each in options[:_FINALISTS]}
+        ranks = {each: rank(each, error[0]) for each, error in errors.items()}
+        # Clipping at zero makes a layer equal its ReLU, which is the one that is meant.
+        tied = [each for each in ranks if not ranks[each] > 1.02 * min(ranks.values())]
+        best = min(tied, key=lambda each: errors[each][1], default=None)
+        return best and (best, errors[best][0])
+
+    def _errors(self, found: Landmark, values: HostArray, step: int) -> tuple[float, float]:
         """With `a`'s values clipped as `b`'s must be, and as they are."""
         ours = found.for_b(self._values[found.a.name])
+        if step > 1:
+            ours, values = ours.flat[::step], values.flat[::step]
         plain = Noise.between(ours, values)
         return Noise.between(found.clipped(ours), values).ratio if found.limits else plain.ratio, plain.error
 
     def _is_unfinished(self, b: Activation, is_quantized: bool) -> bool:
         """Whether it is yet to be quantized, scaled or given its bias."""
         readers = self._readers.get(b, [])
+        is_scalable = True
         while len(readers) == 1 and readers[0].facts.family in _MOVING:
+            is_scalable &= readers[0].facts.family is not Family.TRANSPOSE  # Attention's factor is its own.
             readers = self._readers.get(readers[0], [])
         if len(readers) != 1 or readers[0].is_looped:
             return False
         reader, has_layer = readers[0], self._origins[b][1] > 0
-        is_bias = (
-            reader.facts.family in (Family.ADD, Family.MULTIPLY) and len(reader.parents) == 1 and has_layer
+        is_bias = reader.facts.family is Family.ADD or (
+            reader.facts.family is Family.MULTIPLY and is_scalable
         )
+        is_bias = is_bias and len(reader.parents) == 1 and has_layer
         is_scaled = not b.sketch.is_float or (reader.facts.family is Family.QUANTIZE and reader.is_quantized)
         return is_bias or (is_scaled and not is_quantized)
 
-    def _after(self, origins: frozenset[Activation], depth: int) -> Iterator[Activation]:
-        queue, seen = (
-            [(each, 0) for each in sorted(origins, key=lambda each: -each.number)],
-            set[Activation](),
-        )
-        for each, count in queue:
-            for reader in self._readers.get(each, ()) if len(seen) < _MAX_CANDIDATES else ():
-                own = count + (reader.facts.family in _LAYERS)
-                if reader not in seen and own <= depth:
-                    seen.add(reader)
-                    queue.append((reader, own))
-                    yield from [reader] * (own == depth)
+    def _after(self, origins: frozenset[Activation], depth: float) -> _Depths:
+        """Each with the layers since."""
+        starts = sorted(origins, key=lambda each: -each.number)
+        queue = [each for each in starts if each.sketch.is_float] or starts
+        depths, outside = dict.fromkeys(queue, 0.0), 0
+        for each in queue:
+            for reader in self._readers.get(each, ()) if outside < _MAX_CANDIDATES else ():
+                own = depths[each] + _layers_in(reader)
+                if reader not in depths and own <= depth + (_ATTENTION_LAYERS if depth % 1 else 1):
+                    depths[reader], outside = own, outside + (not reader.is_looped)
+                    queue.append(reader)
+        return {each: own for each, own in depths.items() if each.number > starts[0].number}
 
     def _main_step(self, a: Activation) -> Activation:
         each = a

@@ -89,7 +89,11 @@ class _Search:
                     cells += (e for e in own.readers.get(each, ()) if family(e) in (*_MOVING, Family.SLICE))
                 pairs = (similarity(*(each, end)[::order]) for each in cells for end in ends)
                 return min(pairs, key=lambda each: round(min(each.error, 9), 3))
-        for each in self._b.origins:
+        agreeing = (e for e in self._agreement.b if e in self._agreement.matches and e.sketch.is_informative)
+        used = breadth_first((each for each in agreeing if each.sketch.is_float), lambda each: each.parents)
+        for each, origins in self._b.origins.items():
+            if each in used and not (self._b.layers[each] or any(e.sketch.is_float for e in origins)):
+                continue  # A mask in another form, which an earlier layer has used rightly.
             found = self._counterpart(each)
             if found is not None and not self._is_coincidence(found):
                 return self._idle_step(found) or self._wrong_order(found) or self._with_fused_steps(found)
