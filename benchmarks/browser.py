@@ -74,6 +74,16 @@ def held_key_latency(model: Path) -> float:
         return max(waits)
 
 
+def graph_latencies(model: Path) -> tuple[float, float]:
+    """From the key until the layers are drawn; and meanwhile, until the screen says that it is at work."""
+    with Terminal(ckptscope("browse", model)) as terminal:
+        terminal.seconds_until("all tensors")
+        terminal.idle(1)
+        terminal.press("4")
+        answered = terminal.seconds_until("Layers")
+        return terminal.seconds_until("parameters ·"), answered
+
+
 def browser() -> Iterator[Row]:
     large, many = files.alexnet(), files.many_tensors(100_000)
     empty, large_tree, many_tree = first_paints(
@@ -87,3 +97,9 @@ def browser() -> Iterator[Row]:
     slowest = max(filter_latencies(many, "layer_12/w3"))
     yield within("`browse`, slowest key of a filter, 100,000 tensors", slowest, "typing", _TYPING_GAP, 1)
     yield Row("`browse`, slowest held arrow key, 150 MB tensors", duration(held_key_latency(large)), "", "")
+    drawn, answered = map(
+        statistics.median,
+        zip(*(graph_latencies(files.training_graph()) for _ in range(REPEATS)), strict=True),
+    )
+    work = "`browse`, the drawn graph of 22,507 nodes"
+    yield Row(work, duration(drawn), f"its frame: {duration(answered)}", "", "under 2 s", drawn < 2)

@@ -144,6 +144,21 @@ def many_nodes(path: Path, count: int) -> None:
     path.write_bytes(_chain(count).SerializeToString())
 
 
+@cached("model.meta")
+def training_graph(path: Path) -> None:
+    """22,507 nodes. As in most graphs of that size, few are the model's: these fill its queue."""
+    tf = _tensorflow().compat.v1
+    with tf.Graph().as_default() as graph:
+        queue = tf.FIFOQueue(100, [tf.float32], [(1, 64)])
+        x = queue.dequeue(name="x")
+        for at in range(40):
+            x = tf.nn.relu(x @ tf.Variable(tf.zeros((64, 64)), name=f"w{at}"), name=f"layer{at}")
+        tf.train.AdamOptimizer().minimize(tf.reduce_mean(x, name="loss"))
+        for _ in range((22_508 - len(graph.get_operations())) // 2):
+            queue.enqueue(tf.constant(0.0, shape=(1, 64)))
+        tf.train.export_meta_graph(str(path))
+
+
 @cached("graph.pbtxt")
 def text_graph(path: Path, count: int) -> None:
     path.write_text(str(_chain(count)))

@@ -1,8 +1,9 @@
-"""Draw the README's picture of the browser: python scripts/screenshot.py"""
+"""Draw the manual's pictures of the browser: python scripts/screenshot.py"""
 
 import asyncio
 import os
 import re
+import tempfile
 from pathlib import Path
 
 from ckptscope.readers import open_model
@@ -11,18 +12,21 @@ from ckptscope.tui.background import started
 from ckptscope.tui.workspace import Workspace
 
 ROOT = Path(__file__).resolve().parent.parent
-PICTURE = ROOT / "docs" / "screenshot.svg"
-_SIZE = (136, 34)
-_KEYS_TO_A_TENSOR = ["j"] * 18
+_SIZE = (136, 32)
+PICTURES = {
+    "graph.svg": ("onnx-resnet-tiny", ["4", "v", "enter", "j", "j", "j"]),
+    "screenshot.svg": ("alexnet/model-330000", ["j"] * 18),
+}
+"""Each with its model, and the keys that lead to it."""
 
 
-async def screenshot() -> str:
-    app = Browser(started(lambda: Workspace(open_model("alexnet/model-330000"))))
+async def screenshot(path: str, keys: list[str]) -> str:
+    app = Browser(started(lambda: Workspace(open_model(path))))
     async with app.run_test(size=_SIZE) as pilot:
-        for keys in ([], _KEYS_TO_A_TENSOR):
-            await pilot.press(*keys)
+        for pressed in ([], *([key] for key in keys)):
+            await pilot.press(*pressed)
             await pilot.pause()
-            while any(not worker.is_finished for worker in app.workers):
+            while app.keys.backlog or any(not worker.is_finished for worker in app.workers):
                 await pilot.pause(0.1)
         await pilot.pause()
         return _self_contained(app.export_screenshot())
@@ -38,4 +42,6 @@ def _self_contained(svg: str) -> str:
 if __name__ == "__main__":
     os.chdir(ROOT / "fixtures")
     os.environ.pop("NO_COLOR", None)
-    PICTURE.write_text(asyncio.run(screenshot()), encoding="utf-8")
+    with tempfile.TemporaryDirectory() as os.environ["XDG_CONFIG_HOME"]:  # With no remembered theme.
+        for name, (path, keys) in PICTURES.items():
+            (ROOT / "docs" / name).write_text(asyncio.run(screenshot(path, keys)), encoding="utf-8")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -34,6 +34,18 @@ def browse(
     adapter: AdapterOption = None,
 ) -> None:
     """Explore a model on the screen: its tensors, values, graph and history."""
+    browse_chosen(model, model_option, graph, follow_links, adapter)
+
+
+def browse_chosen(
+    model: str | None,
+    model_option: str | None,
+    graph: str | None,
+    follow_links: bool,
+    adapter: str | None,
+    match: Sequence[str] = (),
+    order: str = "name",
+) -> None:
     opener = partial(open_chosen, graph=graph, follow_links=follow_links, adapter=adapter)
     if not _has_terminal():
         with opener(model, model_option) as opened:  # A wrong path is the more useful thing to hear of.
@@ -42,7 +54,7 @@ def browse(
     def workspace(open_model: Callable[[], Model]) -> Workspace:
         from ckptscope.tui.workspace import Workspace
 
-        return Workspace(open_model(), graph, follow_links, adapter=adapter)
+        return Workspace(open_model(), graph, follow_links, adapter=adapter, match=match, order=order)
 
     try:
         _run_browser(partial(workspace, partial(opener, model, model_option)))
@@ -60,7 +72,8 @@ def browse_diff(a: Model, comparison: Comparison, *, follow_links: bool, adapter
     from ckptscope.tui.workspace import Workspace
 
     _run_browser(
-        lambda: Workspace(a, follow_links=follow_links, comparison=comparison, adapter=adapter), "diff"
+        lambda: Workspace(a, follow_links=follow_links, comparison=comparison, adapter=adapter),
+        "graph" if comparison.runs else "diff",
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -41,6 +41,7 @@ from ckptscope.readers import open_model
 if TYPE_CHECKING:
     from ckptscope.analysis.diff.run.report import RunDiff
     from ckptscope.analysis.diff.weights import WeightsDiff
+    from ckptscope.tui.workspace import RunOptions
 
 EXAMPLES = (
     "ckptscope diff model.ckpt-1000 model.ckpt-2000",
@@ -149,22 +150,22 @@ def diff(
         raise UsageError("--faithful and --top are for comparing weights", hint="Leave out --run.")
     if run and match:
         raise UsageError("--match chooses weights, not activations", hint="With --run, use --fetch.")
-    if interactive and (run or as_json):
-        raise UsageError(f"{'--run' if run else '--json'} does not go with -i", hint="Leave one out.")
+    if interactive and as_json:
+        raise UsageError("--json does not go with -i", hint="Leave one out.")
     with (
         _open(a, graph, follow_links, adapter) as ours,
         nullcontext(ours) if b is None else _open(b, graph, follow_links) as theirs,
     ):
-        if interactive:
+
+        def browse(runs: RunOptions | None) -> None:
             from ckptscope.cli.browse import browse_diff
             from ckptscope.tui.workspace import Comparison
 
-            browse_diff(
-                ours,
-                Comparison(theirs, match, pair, rtol or 0, atol or 0),
-                follow_links=follow_links,
-                adapter=adapter,
-            )
+            comparison = Comparison(theirs, match, pair, rtol or 0, atol or 0, runs)
+            browse_diff(ours, comparison, follow_links=follow_links, adapter=adapter)
+
+        if interactive and not run:
+            browse(None)
             return
         result: RunDiff | WeightsDiff
         if run:
@@ -183,18 +184,18 @@ def diff(
                 text,
                 tokenizer,
             )
+            options = Options(data, layers, Bounds(min_sqnr, min_top1), simulate, keep or ())
+            more: dict[str, Any] = {"fetches": fetch or (), "rtol": rtol, "atol": atol, "device": device}
+            if interactive:
+                from ckptscope.tui.workspace import RunOptions
+
+                for each in (ours, theirs):
+                    each.require_graph()
+                browse(RunOptions(inputs, options, more))
+                return
             with progress_bar("Running") as on_progress, advising_on_feeds():
-                result = diff_run(
-                    ours,
-                    None if b is None else theirs,
-                    inputs,
-                    fetches=fetch or (),
-                    rtol=rtol,
-                    atol=atol,
-                    device=device,
-                    options=Options(data, layers, Bounds(min_sqnr, min_top1), simulate, keep or ()),
-                    on_progress=on_progress,
-                )
+                other = None if b is None else theirs
+                result = diff_run(ours, other, inputs, options=options, on_progress=on_progress, **more)
             note_choices(result.notes, () if result.tried else result.random_inputs)
             lines = partial(run_diff_lines, result, output_width(), show_all=show_all or not is_terminal())
         else:

@@ -77,11 +77,9 @@ def inspect(
     if interactive:
         if as_json:
             raise UsageError("--json does not go with -i", hint="Leave one out.")
-        from ckptscope.cli.browse import browse
+        from ckptscope.cli.browse import browse_chosen
 
-        browse(
-            model=model, model_option=model_option, graph=graph, follow_links=follow_links, adapter=adapter
-        )
+        browse_chosen(model, model_option, graph, follow_links, adapter, match or (), sort)
         return
     with open_chosen(model, model_option, graph=graph, follow_links=follow_links, adapter=adapter) as opened:
         entries = entries_of(opened, real=True)

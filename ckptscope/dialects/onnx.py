@@ -52,6 +52,7 @@ _TABLE = {
     "com.microsoft.QLinear(Sigmoid|LeakyRelu)": op(Family.ACTIVATION, f"{_QUANTIZED} scale zero_point"),
     "com.microsoft.QLinear(Softmax|ReduceMean)": op(Family.OTHER, f"{_QUANTIZED} scale zero_point"),
     "Einsum|com.microsoft.(Fused)?(MatMul.*|Gemm)": op(Family.MATMUL),
+    "Where": op(Family.SELECT),
     "Conv": op(Family.CONV, "data kernel bias", "ni*", "oi*"),
     "ConvTranspose": op(Family.CONV, "data kernel bias", "", "io*"),
     "ConvInteger": op(Family.CONV, "data kernel zero_point zero_point", "ni*", "oi*"),

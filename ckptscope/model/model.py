@@ -122,6 +122,13 @@ _FROM_PYTORCH = (
 )
 _FROM_JAX = "Its computation is in the model's code. `jax2tf` writes a SavedModel, which has a graph."
 _ELSEWHERE = "If the graph is in another file (.meta, .pb or .pbtxt), name it with `graph=`."
+_KERNEL_LAYOUTS = {
+    **dict.fromkeys(("pytorch", "torch-distributed", "gguf", "safetensors pt"), "oihw"),
+    **dict.fromkeys(
+        ("tf-checkpoint", "keras", "orbax", "flax", "safetensors tf", "safetensors flax"), "hwio"
+    ),
+    "safetensors mlx": "ohwi",
+}
 _HOW_TO_GET_A_GRAPH = {
     **dict.fromkeys(
         ("npy", "npz", "pickle"), "A file of arrays holds no computation. Name the exported model."
@@ -306,6 +313,12 @@ class Model:
         return [
             each for each in faults if not any(n in self.tensors or n in self.schemes for n in each.tensors)
         ]
+
+    @property
+    def kernel_layout(self) -> str | None:
+        """How its framework stores a convolution's kernel, where the graph or the format tells."""
+        stated = _KERNEL_LAYOUTS.get(f"{self.format} {self.metadata.get('format')}")
+        return self.graph.dialect.kernel_layout if self.graph else stated or _KERNEL_LAYOUTS.get(self.format)
 
     def shares_format(self, other: Model) -> bool:
         """If not, one may be a conversion of the other, and converters drop and add things."""

@@ -201,6 +201,13 @@ class Tensor:
             storage = MissingStorage(CorruptFileError(message, where=f"tensor {self.name!r}"))
         return Tensor(self.name, DTYPES[dtype], shape, storage)
 
+    def packed_rows(self) -> Tensor | None:
+        """For a type that is stored in blocks, the bytes of each row."""
+        if (storage := self.storage.packed) is None or not self.shape:
+            return None
+        nbytes = self.shape[-1] // self.dtype.block * self.dtype.bits // 8
+        return Tensor(self.name, DTYPES["uint8"], (*self.shape[:-1], nbytes), storage)
+
     def mapped(self, function: Callable[[Values], Values]) -> Tensor:
         """Lazily, a function of each value as float32. The function must pickle."""
         from ckptscope.model.storage.quantized import MappedStorage

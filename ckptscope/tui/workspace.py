@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from ckptscope.analysis.inspect.entries import entries_of, matching
+from ckptscope.analysis.inspect.readings import Readings
 from ckptscope.escaping import command_line
 from ckptscope.model import Model, Tensor
+from ckptscope.progress import OnProgress
 from ckptscope.readers import open_model
 from ckptscope.tui.background import Task
 
 if TYPE_CHECKING:
+    from ckptscope.analysis.diff.run.compare import Options
+    from ckptscope.analysis.diff.run.report import RunDiff
+    from ckptscope.analysis.diff.tree import DiffTree
     from ckptscope.analysis.diff.weights import PairBy
+    from ckptscope.analysis.graph.layers.flow import Flow
+    from ckptscope.analysis.run.outputs import Output
+    from ckptscope.analysis.run.request import Inputs
     from ckptscope.analysis.stats.describe import Stats
+    from ckptscope.tui.feeds import Feeds
 
+_T = TypeVar("_T")
 _MAX_CACHED_STATS = 1000
 
 
@@ -29,12 +40,27 @@ class Selected:
     """Its values, if it has any."""
     fetch: str | None = None
     """What a run would compute for it."""
+    outputs: Sequence[Output] = ()
+    """The results of the run that its values are from."""
+    origin: str = ""
+    """What its values are, if they are neither stored nor a run's."""
 
 
 @dataclass(frozen=True)
 class FetchRequest:
     fetch: str
     first_nan: bool = False
+    opens_values: bool = False
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """Those of `diff --run -i`."""
+
+    inputs: Inputs
+    options: Options
+    more: Mapping[str, Any] = field(default_factory=dict)
+    """The other keywords of `diff_run`."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +72,19 @@ class Comparison:
     pairing: PairBy = "name"
     rtol: float = 0
     atol: float = 0
+    runs: RunOptions | None = None
+
+    def run(self, model: Model, inputs: Inputs | None, on_progress: OnProgress) -> RunDiff:
+        """Layer by layer, on these inputs or else on those of the command line."""
+        from ckptscope.analysis.diff.run.compare import Options, diff_run
+        from ckptscope.analysis.run.request import Inputs
+
+        asked = self.runs or RunOptions(Inputs(random=True), Options())
+        options = replace(asked.options, layers=True, data=None if inputs else asked.options.data)
+        other = None if options.simulate else self.other
+        return diff_run(
+            model, other, inputs or asked.inputs, options=options, on_progress=on_progress, **asked.more
+        )
 
     @property
     def options(self) -> list[str]:
@@ -63,11 +102,75 @@ class Workspace:
     adapter: str | None = None
     tensor: Tensor | None = None
     """The last one selected, whether stored or computed."""
-    run_command: str = ""
-    """What computes `tensor`, if it is not stored."""
+    held: Selected | None = None
+    """What it was selected as."""
+    match: Sequence[str] = ()
+    order: str = "name"
+    feeds: Feeds | None = None
+    """The last ones that were typed."""
+    has_history: bool = False
+    """Whether it is known to be part of a training run."""
     other: Model | None = None
     """What the model was last compared with."""
     _stats: dict[Tensor, Stats] = field(default_factory=dict)
+    _known: dict[str, Any] = field(default_factory=dict)
+
+    def _once(self, key: str, make: Callable[[Model], _T]) -> _T:
+        """For a worker. What it makes of a model that has been replaced meanwhile is not kept."""
+        known, model = self._known, self.model
+        found: _T = known[key] if key in known else known.setdefault(key, make(model))
+        return found
+
+    def readings(self) -> Readings:
+        return self._once(
+            "readings", lambda model: Readings(matching(entries_of(model, real=True), self.match))
+        )
+
+    def flow(self) -> Flow:
+        from ckptscope.analysis.graph.layers.flow import flow_of
+
+        return self._once("flow", flow_of)
+
+    def compared(self, task: Task) -> DiffTree:
+        """With the second model, or else with the checkpoint before."""
+        from ckptscope.analysis.diff.tree import DiffTree
+        from ckptscope.analysis.diff.weights import diff_weights
+        from ckptscope.analysis.timeline.neighbours import neighbour
+
+        def compare(model: Model) -> DiffTree:
+            if (asked := self.comparison) is None:
+                return DiffTree.of(
+                    diff_weights(self.open(neighbour(model.path, -1)), model, scanner=task.scanner)
+                )
+            options: dict[str, Any] = {
+                key: getattr(asked, key) for key in ("match", "pairing", "rtol", "atol")
+            }
+            return DiffTree.of(diff_weights(model, asked.other, scanner=task.scanner, **options))
+
+        return self._once("compared", compare)
+
+    @property
+    def can_compare(self) -> bool:
+        return self.comparison is not None or self.has_history
+
+    def has(self, view: str) -> bool:
+        """Whether a view has anything to show."""
+        model = self.model
+        contents: dict[str, object] = {
+            "values": self.tensor,
+            "collections": model.collections or None,
+            "graph": model.graph,
+            "run": model.graph,
+            "timeline": self.has_history or None,
+            "diff": self.can_compare or None,
+            "metadata": model.metadata or model.config or model.signatures or None,
+        }
+        return contents.get(view, model.tensors or None) is not None
+
+    def drop_match(self) -> bool:
+        if had_match := bool(self.match):
+            self.match, self._known = (), {}
+        return had_match
 
     def stats(self, tensor: Tensor, task: Task) -> Stats:
         """Read once, and then remembered."""
@@ -81,7 +184,7 @@ class Workspace:
 
     def take(self, selected: Selected | None) -> None:
         if selected is not None and selected.tensor is not None:
-            self.tensor, self.run_command = selected.tensor, selected.command
+            self.tensor, self.held = selected.tensor, selected
 
     def is_stored(self, tensor: Tensor) -> bool:
         return _holds(self.model, tensor)
@@ -90,7 +193,30 @@ class Workspace:
         """Where values are from, if not from the open model, which the title bar names."""
         if self.is_stored(tensor):
             return ""
+        if self.held is not None and self.held.origin and self.held.tensor is tensor:
+            return self.held.origin
         return f"in {self.other.path}" if self.other and _holds(self.other, tensor) else "computed"
+
+    def owner_of(self, tensor: Tensor) -> Model:
+        """A difference has the shape that its tensor has in B."""
+        is_theirs = self.other and (
+            _holds(self.other, tensor) or (self.comparison and self.held and self.held.origin)
+        )
+        return self.other if self.other and is_theirs and not self.is_stored(tensor) else self.model
+
+    def output_of(self, tensor: Tensor) -> Output | None:
+        outputs = self.held.outputs if self.held else ()
+        return next((each for each in outputs if tensor in (each.tensor, (each.real or each).tensor)), None)
+
+    def stored_form(self, tensor: Tensor) -> Tensor | None:
+        """A quantized tensor's stored integers, for its real values."""
+        if (output := self.output_of(tensor)) is not None:
+            return output.tensor if output.real else None
+        model = self.owner_of(tensor)
+        if (weight := model.quantized.get(tensor.name)) is None or not _holds(model, tensor):
+            return None
+        stored = model.tensors[weight.stored[0]]
+        return stored.packed_rows() or stored
 
     def command(self, name: str, *words: str) -> str:
         """A command line for this model, opened as it is here."""
@@ -115,7 +241,13 @@ class Workspace:
         self.tensor = model.weights.get(name) if name is not None else None
         self.other = None
         self.model = model  # A worker may still be reading the old one, whose files close once it is let go.
-        self._stats.clear()
+        self._stats, self._known = {}, {}
+
+    def start_over(self, model: Model) -> None:
+        """With a model that has nothing to do with the last."""
+        self.graph_file = self.adapter = self.comparison = self.feeds = self.tensor = None
+        self.match, self.has_history = (), False
+        self.replace_model(model)
 
 
 def _holds(model: Model, tensor: Tensor) -> bool:

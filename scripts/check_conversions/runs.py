@@ -32,7 +32,7 @@ def layer_of(graph, value):
 
 
 def judge(source, converted):
-    """A quantized model may be `unknown`, as no bounds are given. Its planted fault must cost the most."""
+    """A quantized model may be `unknown`, as no bounds are given. Its planted fault must be the noisiest."""
     if refusal := onnxruntime_refusal(converted):
         print(f"{converted.name} is not run, as onnxruntime refuses it: {refusal[-70:]}")
         return None
@@ -44,10 +44,12 @@ def judge(source, converted):
         seconds, graph = time.perf_counter() - started, model.graph
         read = [each for each in kernels_of(graph).items() if each[0] in graph.consumers]
         value, kernel = Random(0).choice(read)
-        wrong = disturbed(model, kernel.name, 1.0 if is_quantized else 0.03)
+        wrong = disturbed(
+            model, kernel.name, 1.0 if is_quantized else 0.3 if "float16" in converted.name else 0.03
+        )
         result = ckptscope.diff_run(wrong, converted, layers=is_quantized, **options)
         if is_quantized:
-            found = graph.producers.get((result["worst_layer"] or {}).get("a"))
+            found = graph.producers.get(min(result["layers"], key=lambda each: float(each["own_sqnr"]))["a"])
             place = found and found.name
         else:
             place = result["first_divergence"] and result["first_divergence"]["node_a"]["name"]

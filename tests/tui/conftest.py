@@ -11,3 +11,11 @@ def same_everywhere(monkeypatch):
     monkeypatch.delenv("NO_COLOR", raising=False)
     for delay in ("_CHECK_DELAY", "_DWELL_SECONDS"):
         monkeypatch.setattr(f"ckptscope.tui.views.variables.{delay}", 0)
+
+
+@pytest.fixture(autouse=True)
+def own_theme_file(monkeypatch, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("settings")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(folder))
+    monkeypatch.setattr("ckptscope.tui.themes.theme_file", lambda: folder / "theme")
+    monkeypatch.setattr("ckptscope.tui.app._HISTORY_DELAY", 0)

@@ -97,7 +97,13 @@ class User:
             return False
         screen = self.app.screen
         nodes = [self.app, *screen.walk_children(with_self=True)]
-        return screen._layout_required or screen._callbacks or any(node.message_queue_size for node in nodes)
+        typed = isinstance(self.app, Browser) and self.app.keys.backlog
+        return (
+            typed
+            or screen._layout_required
+            or screen._callbacks
+            or any(node.message_queue_size for node in nodes)
+        )
 
 
 @asynccontextmanager

@@ -20,7 +20,7 @@ async def test_a_view_with_nothing_to_show_says_why():
         "No tensor is selected",
         "no collections",
         "no graph",
-        "nothing to run",
+        "no graph",
         "not part of a training",
     ]
     async with browsing("safetensors") as user:
@@ -44,7 +44,7 @@ async def test_the_palette_has_the_views_commands():
     async with browsing("alexnet") as user:
         await user.press("ctrl+p")
         await user.type("by size")
-        await user.wait_for("Sort by name or by size")
+        await user.wait_for("Sort by name, by size")
         await user.press("enter")
         await user.wait_for("Variables by size")
 
@@ -81,7 +81,7 @@ async def test_t_switches_between_dark_and_light():
 
 async def test_tabs_and_keys_can_be_clicked():
     async with browsing("alexnet") as user:
-        for row, label in ((-1, "Sort"), (1, "Graph")):
+        for row, label in ((-2, "Sort"), (1, "Graph")):
             await user.pilot.click(offset=(user.screen.splitlines()[row].index(label), row % 24))
             await user.place()
         assert (user.app.views["variables"].order, user.view) == ("size", user.app.views["graph"])

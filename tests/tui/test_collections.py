@@ -27,7 +27,7 @@ async def test_enter_goes_to_the_variable_or_the_node():
         await user.press("3", "G", "enter", "j", "enter")
         assert (user.view, user.name) == (user.app.views["variables"], COLLECTIONS["variables"][1][:-2])
         await user.press("escape", "h", "k", "k", "l", "enter")
-        assert (user.view, user.name) == (user.app.views["graph"], "optimizer/Adam")
+        assert (user.view, user.name) == (user.app.views["nodes"], "optimizer/Adam")
 
 
 async def test_a_variable_leads_to_its_place_in_a_collection():

@@ -17,10 +17,10 @@ async def test_the_tree_is_coloured_by_change_and_the_histograms_are_overlaid(
     )
     monkeypatch.chdir(tmp_path)
     comparison = Comparison(open_model("b.safetensors"))
-    async with browsing("a.safetensors", first_view="diff", comparison=comparison) as user:
-        await user.press("j", "j", "j")
+    async with browsing("a.safetensors", (120, 24), first_view="diff", comparison=comparison) as user:
+        await user.press("a", "j", "j", "j")
         assert "Δ 50.0%" in user.screen
-        assert len({user.app.screen.get_style_at(33, y).color for y in range(5, 10)}) == 5
+        assert len({user.app.screen.get_style_at(56, y).color for y in range(5, 10)}) == 5
         assert await user.steady_screen() == snapshot
         await user.press("tab", "G", "j", "j", "enter")
         np.testing.assert_array_equal(user.view.canvas.tensor.numpy(), bell * 1.5)
@@ -41,7 +41,10 @@ async def test_opening_again_takes_both_models_as_they_are_now(tmp_path):
 
 async def test_the_options_of_the_command_line_apply():
     comparison = Comparison(open_model("converted-pair/good.onnx"), ["conv1/*"], "auto")
-    async with browsing("converted-pair/model.ckpt-10", first_view="diff", comparison=comparison) as user:
+    async with browsing(
+        "converted-pair/model.ckpt-10", (160, 40), first_view="diff", comparison=comparison
+    ) as user:
+        await user.press("a")
         await user.find("conv1/kernel")
         permutation = expected("converted-pair")["truth"]["weights"]["conv1/kernel"]["permutation"]
         assert f"transposed {permutation}" in user.screen

@@ -19,7 +19,7 @@ async def test_a_node_is_run_on_a_file_and_its_result_opens_in_values(tmp_path):
     wanted, _ = recorded("alexnet", "out_conv1_Relu", tmp_path)
     _, feed = recorded("alexnet", "in_input", tmp_path)
     async with browsing("alexnet") as user:
-        await user.press("4")
+        await user.press("4", "m")
         await user.find("conv1/Relu")
         await user.press("r")
         assert "input:0" in user.screen
@@ -41,7 +41,7 @@ async def test_feeds_that_are_left_empty_are_random(snapshot):
         await user.press("tab")
         await user.answer("1")
         attempt = user.view.list.current
-        assert attempt.typed == {"keep_prob:0": "1"}
+        assert attempt.feeds.typed == {"keep_prob:0": "1"}
         assert [each.name for each in attempt.report.random_inputs] == ["input:0"]
 
 
@@ -65,12 +65,13 @@ async def test_a_bad_feed_and_a_failed_run_give_messages_in_place():
 async def test_n_goes_to_the_node_that_makes_the_first_nan(tmp_path):
     _, feed = recorded("onnx-nan", "in9", tmp_path)
     culprit = expected("onnx-nan")["truth"]["first_nan"]["node"]
-    async with browsing("onnx-nan", (160, 40)) as user:
+    async with browsing("onnx-nan", (120, 40)) as user:
         await user.press("5", "n")
         await user.answer(feed)
-        assert (user.view, user.name) == (user.app.views["graph"], culprit)
+        assert (user.view, user.name) == (user.app.views["nodes"], culprit)
         await user.press("escape")
         assert f"The first NaN is made by {culprit}" in user.screen
+        assert "…" not in user.screen
 
 
 async def test_escape_stops_a_run(monkeypatch):

@@ -32,7 +32,7 @@ async def test_axes_are_chosen_and_the_others_stepped_through(tmp_path):
         await user.press("ctrl+u")
         await user.answer("-1 1")
         assert (canvas.axes, canvas.position) == ((3, 1), (1, 0, 39, 49))
-        assert ["49", *map(str, COUNTING[1, :, 39, 49])] == user.screen.splitlines()[-3].strip("│").split()
+        assert ["49", *map(str, COUNTING[1, :, 39, 49])] == user.screen.splitlines()[-4].strip("│").split()
         await user.press("T")
         assert canvas.axes == (1, 3)
 
@@ -115,7 +115,7 @@ async def test_kernels_are_shown_as_images(monkeypatch, snapshot):
     async with browsing("catsdogs-run") as user:
         await user.find("conv2/w")
         await user.press("enter", "m", "m", "l", ".")
-        assert (user.view.canvas.mode, user.view.canvas.position) == ("kernels", (0, 0, 1, 1))
+        assert (user.view.canvas.mode, user.view.canvas.position) == ("tiles", (0, 0, 1, 1))
         assert await user.steady_screen() == snapshot
 
 

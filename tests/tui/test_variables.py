@@ -14,6 +14,10 @@ def names(user):
     return [item.name for item, _, _ in user.view.pane.list.rows]
 
 
+def flaws(user):
+    return {name: flaw.word for name, flaw in user.view.readings.flaws.items()}
+
+
 async def test_it_opens_on_the_tree_and_a_summary(snapshot):
     async with browsing("catsdogs-run") as user:
         assert user.view.pane.list.item.totals.tensors == len(expected("catsdogs-run")["tensors"])
@@ -22,7 +26,7 @@ async def test_it_opens_on_the_tree_and_a_summary(snapshot):
 
 
 async def test_a_tensor_shows_its_statistics_collections_and_users(snapshot):
-    async with browsing("catsdogs-run", (120, 40)) as user:
+    async with browsing("catsdogs-run", (120, 50)) as user:
         await user.press("j", "down", "j")
         assert user.name == "conv1/weights"
         assert "→ trainable_variables" in user.screen
@@ -31,7 +35,7 @@ async def test_a_tensor_shows_its_statistics_collections_and_users(snapshot):
 
 
 async def test_statistics_are_those_of_the_values(tmp_path):
-    async with browsing(saved(tmp_path, ramp=np.arange(101, dtype=np.float32))) as user:
+    async with browsing(saved(tmp_path, ramp=np.arange(101, dtype=np.float32)), (160, 40)) as user:
         await user.press("j")
         assert "mean     50 " in user.screen
         assert f"std      {math.sqrt((101**2 - 1) / 12):.6g}" in user.screen
@@ -67,7 +71,7 @@ async def test_the_filter_narrows_as_keys_arrive_and_escape_clears_it():
 
 async def test_non_finite_tensors_are_marked_and_n_goes_to_them():
     async with browsing("diverged-run/model.ckpt-300") as user:
-        assert user.view.flaws.of_tensor == {"fc2/kernel": "NaN"}
+        assert flaws(user) == {"fc2/kernel": "NaN"}
         assert "fc2/ !" in user.screen
         await user.press("n")
         assert user.name == "fc2/kernel"
@@ -76,15 +80,15 @@ async def test_non_finite_tensors_are_marked_and_n_goes_to_them():
 async def test_a_large_model_is_checked_only_when_asked(monkeypatch):
     monkeypatch.setattr("ckptscope.tui.views.variables._AUTO_CHECK_MAX_NBYTES", 100)
     async with browsing("diverged-run/model.ckpt-300") as user:
-        assert not user.view.flaws.of_tensor
+        assert not flaws(user)
         assert "c checks every value" in user.screen
         await user.press("c")
-        assert list(user.view.flaws.of_tensor) == ["fc2/kernel"]
+        assert list(flaws(user)) == ["fc2/kernel"]
 
 
 async def test_a_damaged_tensor_gives_a_message_in_place(snapshot):
     async with browsing("cut-shard") as user:
-        assert user.view.flaws.of_tensor == {"c": "damaged", "d": "damaged"}
+        assert flaws(user) == {"c": "damaged", "d": "damaged"}
         await user.press("n")
         assert await user.steady_screen() == snapshot
         await user.press("enter")
@@ -94,7 +98,7 @@ async def test_a_damaged_tensor_gives_a_message_in_place(snapshot):
 
 async def test_a_file_that_changes_is_reported_and_can_be_opened_again(tmp_path):
     path = saved(tmp_path, w=np.array(1, np.float32))
-    async with browsing(path) as user:
+    async with browsing(path, (160, 24)) as user:
         path.write_bytes(save({"w": np.array(2.5, np.float32)}))
         os.utime(path, (1, 1))
         await user.press("j")
@@ -148,9 +152,9 @@ async def test_only_the_visible_rows_are_drawn(tmp_path):
 
 async def test_the_mouse_selects_folds_and_opens():
     async with browsing("catsdogs-run") as user:
-        await user.pilot.click(offset=(3, 4))
+        await user.pilot.click(offset=(3, 5))
         await user.place()
         assert names(user)[1:3] == ["conv1/", "conv2/"]
-        await user.pilot.click(offset=(10, 7), times=2)
+        await user.pilot.click(offset=(10, 8), times=2)
         await user.place()
         assert user.view.shown.name == "conv2/weights"

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 from ckptscope.analysis.diff.pairs import ALIKE, Pair, Status
 from ckptscope.analysis.diff.weights import WeightsDiff
-from ckptscope.analysis.inspect.entries import Entry
-from ckptscope.analysis.inspect.scopes import Scope, scope_tree
+from ckptscope.analysis.inspect.entries import Entry, Totals
+from ckptscope.analysis.inspect.scopes import Leaf, Scope, scope_tree
+from ckptscope.analysis.pairing.side import is_weight
 from ckptscope.model import Tensor
 
 Outcome: TypeAlias = Status | Literal["only in A", "only in B", "left aside"]
@@ -52,6 +55,25 @@ class DiffTree:
     def outcome(self, entry: Entry) -> Outcome:
         outcome = self.outcomes[entry.tensor]
         return outcome.status if isinstance(outcome, Pair) else outcome
+
+    @cached_property
+    def ranked(self) -> list[Leaf]:
+        """Those that are not alike, the largest change first. Optimizer state comes after the weights."""
+        places = {id(pair): at for at, pair in enumerate(self.diff.differences)}
+
+        def place(entry: Entry) -> tuple[bool, int]:
+            return not is_weight(entry), places.get(id(self.outcomes[entry.tensor]), -1)
+
+        differing = (entry for entry in self.root.entries() if self.outcome(entry) not in HARMLESS)
+        return [Leaf(each.name, each, (), Totals.of([each])) for each in sorted(differing, key=place)]
+
+    def change(self, entry: Entry) -> float | None:
+        """The norm of B - A over that of A; NaN where the fault is of another kind."""
+        pair = self.outcomes[entry.tensor]
+        if self.outcome(entry) in HARMLESS:
+            return 0.0 if isinstance(pair, Pair) else None
+        is_measured = isinstance(pair, Pair) and (pair.faithful or pair.status is Status.CHANGED)
+        return (pair.rel_l2 or 0.0) if isinstance(pair, Pair) and is_measured else math.nan
 
     def counts_in(self, scope: Scope) -> dict[Outcome, int]:
         """How many of its tensors have each outcome, the worst first."""

@@ -106,6 +106,8 @@ def _is_generated(side: Weights, tensor: Tensor) -> bool:
     shape = squeezed(tensor.shape)
     if len(shape) < 2 or not 0 < tensor.size <= _MAX_TABLE_SIZE or _is_layers(side, tensor.name):
         return False
+    if tensor.dtype.kind is Kind.COMPLEX:
+        return False
     import numpy as np
 
     try:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from ckptscope.analysis.graph.nodes import Placed, as_node, contents
 from ckptscope.limits import MAX_NESTING
 from ckptscope.model import Family, Graph, Node, NodeRole
-from ckptscope.model.nesting import Scope, inner_graphs
+from ckptscope.model.nesting import Scope, inner_graphs, scopes
 
 _MAX_LEVELS = 24
 _INITIALIZERS = "(initializers)/"
@@ -18,13 +18,19 @@ _INITIALIZERS = "(initializers)/"
 class Group:
     name: str
     """With its last slash; "" at the root."""
-    children: list[Group | Node] = field(default_factory=list)
-    """In the order of the graph. A group with one child gives way to it."""
+    children: list[Group | Node | Placed] = field(default_factory=list)
+    """In the order of the graph. A group with one child gives way to it. A `Placed` is in a body."""
     count: int = 0
+
+    given: int = 0
+    """How many of those are inputs and initializers, which the graph does not count as nodes."""
 
     def nodes(self) -> Iterable[Node]:
         for child in self.children:
-            yield from child.nodes() if isinstance(child, Group) else (child,)
+            if isinstance(child, Group):
+                yield from child.nodes()
+            else:
+                yield child.node if isinstance(child, Placed) else child
 
 
 def role_of(graph: Graph, node: Node) -> NodeRole:
@@ -48,10 +54,23 @@ def outline(graph: Graph, *, with_auxiliary: bool, fits: Callable[[str], bool]) 
         if is_given and node.name in graph.producers:  # A placeholder, which is a node already.
             continue
         if (with_auxiliary or not is_auxiliary(graph, node)) and fits(f"{node.name} {node.op}"):
+            groups[""].given += is_given
             is_initializer = is_given and node.name in graph.initializers
             _group_of(_INITIALIZERS if is_initializer else node.name, groups).children.append(node)
     _collapse_and_count(groups[""])
     return groups[""]
+
+
+def found_within(scope: Scope, *, with_auxiliary: bool, fits: Callable[[str], bool]) -> list[Group]:
+    """The nodes that fit in the functions and subgraphs below a scope, a group for each body."""
+    groups = []
+    for inner in scopes(scope.top):
+        if len(inner.path) <= len(scope.path) or not inner.prefix.startswith(scope.prefix):
+            continue
+        if with_auxiliary or not any(is_auxiliary(each.scope.graph, each.node) for each in enclosing(inner)):
+            nodes = [node for node in inner.graph.nodes if fits(f"{node.name} {node.op}")]
+            groups.append(Group(inner.prefix, [Placed(inner, node) for node in nodes], len(nodes)))
+    return [group for group in groups if group.count]
 
 
 def _group_of(name: str, groups: dict[str, Group]) -> Group:

@@ -21,7 +21,7 @@ from ckptscope.analysis.run.random_inputs import RandomInput, sizes_in_graph, wi
 from ckptscope.analysis.run.ranking import with_ranks
 from ckptscope.analysis.run.report import RunReport
 from ckptscope.analysis.run.request import Fetch, RunRequest, default_fetches, default_outputs, resolve_fetch
-from ckptscope.analysis.run.trace import Tracer
+from ckptscope.analysis.run.trace import Describer, Tracer
 from ckptscope.analysis.run.trained import with_variables
 from ckptscope.errors import CkptscopeError, NodeError, UnknownNameError, UsageError, quote_names
 from ckptscope.model import Model, Tensor, Variable
@@ -74,7 +74,9 @@ class _Runner:
         if (batched := self._with_built_in_batch(missing)) is not None:
             self.given, self.first_report = batched, None
             return self.run()
-        if self.first_report is None or not (self.request.trace or self.request.first_nan):
+        if self.first_report is None or not (
+            self.request.trace or self.request.first_nan or self.request.described
+        ):
             failure.hint = " ".join(
                 [*(f"{note[0].upper()}{note[1:]}." for note in given.notes), failure.hint or ""]
             )
@@ -197,6 +199,9 @@ class _Runner:
         before = dict(_values_now(session, variables)) if has_effects else {}
 
         tracer = Tracer() if request.trace else None
+        describer = Describer(request.described, feeds) if request.described else None
+        if describer is not None:
+            report.described, report.fed_shapes = describer.stats, describer.shapes
         finder = NonFiniteFinder(self.model, feeds) if request.first_nan else None
         report.non_finite = None if finder is None else finder.result
         progress = progress_observer(self.on_progress, report.node_count * request.steps)
@@ -206,7 +211,11 @@ class _Runner:
                 report.steps += 1
                 with self._saving(feeds, report.steps == request.steps) as saver:
                     values = run_leniently(
-                        session, self.optional, self.names, feeds, all_of(tracer, finder, saver, progress)
+                        session,
+                        self.optional,
+                        self.names,
+                        feeds,
+                        all_of(tracer, describer, finder, saver, progress),
                     )
                 if finder is not None:
                     finder.end_step(fetch.tensor for fetch in self.fetches)

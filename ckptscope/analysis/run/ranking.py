@@ -40,7 +40,8 @@ def with_ranks(model: Model, request: RunRequest, outputs: list[Output]) -> list
         if is_asked:
             return classes == len(request.labels) if request.labels else classes > 0
         address, tensor = model.address(output.source), (output.real or output).tensor
-        return not output.note and is_classifier(address, tensor.name, tensor, is_output=not request.fetches)
+        is_output = not request.fetches or output.source in model.require_graph().outputs
+        return not output.note and is_classifier(address, tensor.name, tensor, is_output=is_output)
 
     chosen = [is_ranked(*each) for each in zip(outputs, counts, strict=True)]
     labels = request.labels or (own_labels(model) if any(chosen) else None)
@@ -51,6 +52,14 @@ def with_ranks(model: Model, request: RunRequest, outputs: list[Output]) -> list
         for each, classes, is_chosen in zip(outputs, counts, chosen, strict=True)
         for own in [labels if labels and len(labels) == classes else None]
     ]
+
+
+def with_labels(output: Output, labels: Sequence[str] | None) -> Output:
+    """Ranked under these labels, if it is one row of as many scores for each sample."""
+    tensor = (output.real or output).tensor
+    if not labels or class_count(tensor) != len(labels) or tensor.size > len(labels) * tensor.shape[0]:
+        return output
+    return replace(output, top=ranked(tensor, DEFAULT_TOP, labels))
 
 
 def _no_classes(labels: Sequence[str] | None, counts: Sequence[int]) -> UsageError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,7 @@ from ckptscope.analysis.run.non_finite import NonFinite
 from ckptscope.analysis.run.outputs import Output
 from ckptscope.analysis.run.random_inputs import RandomInput
 from ckptscope.analysis.run.trace import TracedNode
+from ckptscope.analysis.stats.describe import Stats
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Model
 
@@ -32,6 +34,8 @@ class RunReport:
     moved: list[Movement] | None = None
     """None unless an operation was run for its effects."""
     trace: list[TracedNode] | None = None
+    described: Mapping[str, Stats] = field(default_factory=dict)
+    fed_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     non_finite: NonFinite | None = None
     comparisons: list[Comparison] | None = None
     trained: Model | None = None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
@@ -71,6 +71,8 @@ class RunRequest:
     activations: Callable[[], AbstractContextManager[Callable[[Tensor], None]]] | None = None
     """Opens a place for every activation, anew for each attempt at the run."""
     keeps_variables: bool = False
+    described: Collection[str] = ()
+    """The full names of values whose statistics are wanted."""
 
 
 @dataclass(frozen=True)
@@ -108,10 +110,13 @@ def default_outputs(model: Model) -> list[Port]:
     raise UsageError("has no likely output", where=model.path, hint="Name a tensor with `fetch=`.")
 
 
-def needed_feeds(model: Model, fetch: str) -> list[MissingFeed]:
-    """What must be fed before a tensor can be computed."""
-    name = resolve_fetch(model, model.signature(None), fetch).name
-    return in_input_order(model, prepare(Session(model), [name]).findings.missing_feeds)
+def needed_feeds(model: Model, fetches: Sequence[str]) -> list[MissingFeed]:
+    """What must be fed before these tensors, or else the outputs, can be computed."""
+    signature = model.signature(None)
+    names = [
+        resolve_fetch(model, signature, each).name for each in fetches or default_fetches(model, signature)
+    ]
+    return in_input_order(model, prepare(Session(model), names).findings.missing_feeds)
 
 
 def in_input_order(model: Model, feeds: Iterable[MissingFeed]) -> list[MissingFeed]:

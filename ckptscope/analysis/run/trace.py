@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
+import numpy as np
+
+from ckptscope.analysis.stats.describe import stats
 from ckptscope.analysis.stats.moments import Moments, measure, real_values
 from ckptscope.model import Tensor, ValueType
 from ckptscope.runtime.arrays import HostArray
@@ -58,3 +64,24 @@ class Tracer:
         value.shape = tensor.shape
         for block in tensor.blocks():
             value.moments.extend(measure(real_values(block), value.moments.count)[0])
+
+
+class Describer:
+    """The whole statistics of some values, as they last were, and the shapes of the feeds."""
+
+    def __init__(self, names: Collection[str], feeds: Mapping[str, Any]) -> None:
+        self._names = names
+        arrays = {}
+        for name, value in feeds.items():
+            with suppress(ValueError):  # The run tells what is wrong with a ragged list.
+                arrays[name] = np.asarray(value)
+        self.shapes = {name: each.shape for name, each in arrays.items()}
+        self.stats = {
+            name: stats(each) for name, each in arrays.items() if name in names and each.dtype.kind in "biuf"
+        }
+
+    def __call__(self, event: NodeEvent) -> None:
+        if any(event.prefix + name in self._names for name in event.node.outputs):
+            self.stats.update(
+                (name, stats(each)) for name, each in event.output_arrays() if name in self._names
+            )

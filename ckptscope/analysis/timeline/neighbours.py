@@ -2,10 +2,14 @@
 
 import os
 import re
+import sys
+from collections.abc import Callable
 
 from ckptscope.analysis.inspect.scopes import natural_key
 from ckptscope.errors import NotFoundError
-from ckptscope.readers.locating.training_run import TrainingRun
+from ckptscope.model import Model
+from ckptscope.readers.locating.locate import locate
+from ckptscope.readers.locating.training_run import TrainingRun, fingerprint
 
 
 def neighbour(path: str, steps: int) -> str:
@@ -29,3 +33,34 @@ def _saves(path: str) -> list[str]:
 
 def _series(path: str) -> str:
     return re.sub(r"[0-9]+", "", os.path.basename(path))
+
+
+def has_history(path: str) -> bool:
+    """Whether there is another checkpoint beside it, or a logged scalar."""
+    run = TrainingRun(path)
+    return len(run.checkpoints()) > 1 or bool(run.logs.scalars())
+
+
+class Follower:
+    """Looks at a live run again and again."""
+
+    def __init__(self) -> None:
+        self._seen: tuple[object, object] | None = None
+
+    def look(self, model: Model, opener: Callable[[str], Model]) -> Model | bool:
+        """The newest checkpoint, if it is new and whole; else whether the logs have grown."""
+        try:
+            path = neighbour(model.path, sys.maxsize)
+        except NotFoundError:
+            path = model.path
+        logged = {tag: len(series) for tag, series in TrainingRun(path).logs.scalars().items()}
+        saved = path, fingerprint(locate(path))
+        was_saved, was_logged = self._seen or (saved, logged)
+        if path != model.path or saved != was_saved:
+            newest = opener(path)
+            if all(problem.is_warning for problem in newest.problems):
+                self._seen = saved, logged
+                return newest
+            newest.close()
+        self._seen = was_saved, logged
+        return logged != was_logged

@@ -90,13 +90,13 @@ class Plane:
         padded[: flat.size] = flat.reshape(-1)
         return Window(rows, columns, padded.reshape(len(rows), width)[:, across])
 
-    def overview(self, most: tuple[int, int], on_progress: OnProgress) -> Overview:
-        """The whole plane in at most so many rows and columns. No outlier and no NaN is lost."""
+    def overview(self, most: tuple[int, int], on_progress: OnProgress, pool: int = 0) -> Overview:
+        """The whole plane in at most so many rows and columns, or in squares of `pool`."""
         if len(self.axes) == 2 and self.axes[0] > self.axes[1]:  # It is quicker to read in stored order.
-            turned = replace(self, axes=self.axes[::-1]).overview((most[1], most[0]), on_progress)
+            turned = replace(self, axes=self.axes[::-1]).overview((most[1], most[0]), on_progress, pool)
             return Overview(turned.values.T, (turned.pool[1], turned.pool[0]))
         height, width = self.shape
-        down, across = math.ceil(height / most[0]), math.ceil(width / most[1])
+        down, across = pool or math.ceil(height / most[0]), pool or math.ceil(width / most[1])
         if down == across == 1:
             return Overview(as_floats(self.window(range(height), range(width)).values), (1, 1))
         pooled = np.zeros((math.ceil(height / down), math.ceil(width / across)))

@@ -51,6 +51,11 @@ class Storage(ABC):
         return None
 
     @property
+    def packed(self) -> Storage | None:
+        """The bytes of a type whose blocks are decoded as they are read."""
+        return None
+
+    @property
     def is_remote(self) -> bool:
         return False
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ckptscope.model import DType, Kind, Storage
 from ckptscope.model.dtypes import DTYPES, opaque
 from ckptscope.model.storage.base import Values
+from ckptscope.model.storage.raw import RawStorage
 from ckptscope.sources import Span
 from ckptscope.sources.checksum import Digest
 
@@ -67,6 +68,10 @@ class BlockStorage(Storage):
             low = max(first, start)
             values[low - start : last - start] = part[low - first : last - first]
         return values
+
+    @property
+    def packed(self) -> Storage:
+        return RawStorage(self.span, DTYPES["uint8"])
 
     @property
     def granule(self) -> int:

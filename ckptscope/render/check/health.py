@@ -49,6 +49,16 @@ def health_report(health: Health, width: int) -> Iterator[Line]:
     )
 
 
+def short_verdict(health: Health) -> Piece:
+    faults = sum(not each.is_warning and each.cause is None for each in health.findings)
+    warnings = sum(each.is_warning and each.cause is None for each in health.findings)
+    if health.has_fault:
+        return bad(f"not sound: {plural(faults or 1, 'problem')}")
+    if health.not_checked:
+        return warn("could not tell whether it is sound")
+    return warn(f"no fault found, but {plural(warnings, 'warning')}") if warnings else good("no fault found")
+
+
 def _not_checked(health: Health) -> Iterator[Line]:
     """What neither a warning nor the verdict's sentence tells."""
     told = {text for each in health.findings for text in (each.tensor, each.message)}

@@ -58,7 +58,7 @@ def culprit_lines(figures: Figures, width: int) -> Iterator[Line]:
     yield bold("Keep in float" if is_harmful else "No layer does much harm. The costliest")
     for layer, sqnr in (each for each in costs if each[1] <= costs[0][1] + _RIVAL_DB):
         yield ["  ", accent(_name(layer)), f"  alone it leaves the outputs at {decibels(sqnr)}"]
-        yield from indented(wrapped(_cause(layer), width - 4), 4)
+        yield from indented(wrapped(cause_of(layer), width - 4), 4)
 
 
 def _name(layer: LayerError) -> str:
@@ -66,7 +66,7 @@ def _name(layer: LayerError) -> str:
     return node.name if node else layer.at.a.name
 
 
-def _cause(layer: LayerError) -> str:
+def cause_of(layer: LayerError) -> str:
     if layer.overflows:
         return f"It overflows: its values reach {format_number(layer.largest, 3)}."
     if layer.at.limits and (layer.clipped or 0) > _MUCH_CLIPPED:
@@ -99,13 +99,12 @@ def layer_lines(figures: Figures, width: int, *, show_all: bool) -> Iterator[Lin
         style = bad if figures.costliest and layer is figures.costliest[0] else accent
         clipped = format_share(layer.outside, layer.count) if layer.outside else ""
         name = layer.at.a.name if show_all else abridged(layer.at.a.name, max(width - 50, 20))
-        share = min(max(1 - layer.own.sqnr / _CLEAN_SQNR, 0), 1)
         return [
             name,
             decibels(layer.so_far.sqnr),
             decibels(layer.own.sqnr),
             clipped,
-            style(bar(share, _BAR_WIDTH)),
+            style(error_bar(layer.own.sqnr, _BAR_WIDTH)),
         ]
 
     yield from columns(
@@ -113,6 +112,10 @@ def layer_lines(figures: Figures, width: int, *, show_all: bool) -> Iterator[Lin
     )
     if len(shown) < len(layers):
         yield dim(f"and {plural(len(layers) - len(shown), 'cleaner layer')}, which --all lists")
+
+
+def error_bar(sqnr: float, width: int) -> str:
+    return bar(min(max(1 - sqnr / _CLEAN_SQNR, 0), 1), width)
 
 
 def keep_lines(keep: Keep, width: int) -> Iterator[Line]:

@@ -22,6 +22,8 @@ _STYLES: dict[Outcome, str] = {
     "only in B": "green",
     Status.CHANGED: "yellow",
     Status.ROUNDED: "cyan",
+    Status.QUANTIZED: "cyan",
+    Status.ADJUSTED: "cyan",
     Status.FOLDED: "dim",
     "left aside": "dim",
     Status.CLOSE: "dim",
@@ -37,11 +39,14 @@ def outcome_cell(outcome: Pair | Outcome) -> Styled:
     """For a tensor that changed, by how much of its norm."""
     if not isinstance(outcome, Pair):
         return coloured(outcome, outcome)
-    change = outcome.distance.rel_l2 if outcome.distance and outcome.status is Status.CHANGED else None
+    is_lossy = outcome.status in (Status.QUANTIZED, Status.ROUNDED)
+    change = outcome.rel_l2 if is_lossy or outcome.status is Status.CHANGED else None
     if not change or change > 1000:
         return coloured(outcome.status, outcome.status)
     return coloured(
-        f"Δ {format_share(change, 1) if change < 1 else format_number(change, 3) + 'x'}", outcome.status
+        f"{outcome.status}, " * is_lossy
+        + f"Δ {format_share(change, 1) if change < 1 else format_number(change, 3) + 'x'}",
+        outcome.status,
     )
 
 

@@ -32,10 +32,10 @@ def run_diff_lines(diff: RunDiff, width: int = 80, *, show_all: bool = True) -> 
     if diff.simulated:
         models = fields([("A", diff.a.path), ("B", f"A, simulated in {diff.simulated}")])
     return sections(
-        [_conclusion(diff), *[dim(_USE_DATA)] * bool(is_bounded and diff.random_inputs)],
+        [run_conclusion(diff), *[dim(_USE_DATA)] * bool(is_bounded and diff.random_inputs)],
         culprit_lines(figures, width) if figures and has_culprits else (),
         models,
-        _side_by_side(diff.divergence) if diff.divergence and not (is_bounded and has_culprits) else (),
+        side_by_side(diff.divergence) if diff.divergence and not (is_bounded and has_culprits) else (),
         fields(_evidence(diff, is_bounded)),
         _outputs(diff) if diff.outputs else (),
         layer_lines(figures, width, show_all=show_all) if figures and diff.shows_layers else (),
@@ -43,7 +43,7 @@ def run_diff_lines(diff: RunDiff, width: int = 80, *, show_all: bool = True) -> 
     )
 
 
-def _conclusion(diff: RunDiff) -> Line:
+def run_conclusion(diff: RunDiff) -> Line:
     if diff.refusal is not None:
         side, other = ("A", "B") if diff.refusal.side == "a" else ("B", "A")
         return [bad(f"{side} fails on an input that {other} takes: "), f"{diff.refusal.error.summary}."]
@@ -81,7 +81,7 @@ def _conclusion(diff: RunDiff) -> Line:
     return [bad("The models first differ at "), bold(where), f": {how}."]
 
 
-def _side_by_side(divergence: Divergence) -> Iterator[Line]:
+def side_by_side(divergence: Divergence) -> Iterator[Line]:
     sides = (divergence.node_a, divergence.node_b)
     ours, theirs = (each.settings for each in sides)
     rows: list[list[Line]] = [

@@ -5,17 +5,19 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
+from typing import NamedTuple
 
 from ckptscope.analysis.graph.layers.flow import Flow, Layer
+from ckptscope.analysis.graph.layers.repeats import Repeat
 from ckptscope.render.graph.lanes import draw_lanes
 from ckptscope.render.layout.columns import columns, flowed
-from ckptscope.render.layout.lines import Line, Piece, accent, bold, line_width
+from ckptscope.render.layout.lines import Line, accent, bold, line_width
 from ckptscope.render.layout.numbers import format_bytes, format_count, format_shape
 from ckptscope.render.layout.rows import abridged
 from ckptscope.render.layout.text import plural
 
-_HEADER = ("", "layer", "op", "output", "params", "MACs")
+HEADER = ("", "layer", "op", "output", "params", "MACs")
 _CALL = re.compile(r"(Stateful)?PartitionedCall(_[0-9]+)?/|serving_default_")
 _SHORT_OPS = {
     r"(Fused)?Batch_?Norm\w*": "BN",
@@ -30,52 +32,77 @@ _MIN_NAME_WIDTH, _MIN_OP_WIDTH = 18, 16
 _MAX_DROPPED = 16
 
 
-def layer_lines(flow: Flow, width: int, *, folds: bool = True) -> Iterator[Line]:
-    """With `folds`, a block that is repeated is shown once, under a row with the totals of all."""
-    layers, repeats = flow.layers, {each.start: each for each in flow.repeats if folds}
-    stands_for = list(range(len(layers)))
-    for start, length, times in repeats.values():
+class LayerRow(NamedTuple):
+    layers: range
+    """Those that it stands for: all of a repeat, or one from each of its blocks, or just one."""
+    repeat: Repeat | None
+    """The one that it heads or is in."""
+    is_heading: bool
+    cells: list[str]
+    """Under `HEADER`."""
+
+
+def layer_rows(flow: Flow, repeats: Sequence[Repeat], unfolded: Container[Repeat] = ()) -> list[LayerRow]:
+    """Each of the `repeats` has a heading with its totals, and shows one block unless it is `unfolded`."""
+    layers, starts = flow.layers, {each.start: each for each in repeats}
+    folded, stands_for = [each for each in repeats if each not in unfolded], list(range(len(layers)))
+    for start, length, times in folded:
         stands_for[start : start + length * times] = stands_for[start : start + length] * times
     shown = {at: row for row, at in enumerate(dict.fromkeys(stands_for))}
     lasting = {
         shown[stands_for[source]]: shown[start + length - 1]
-        for start, length, _ in repeats.values()
+        for start, length, _ in folded
         for layer in layers[start + length : start + 2 * length]
         for source in layer.sources
         if source < start
     }
     lanes = draw_lanes([[shown[stands_for[each]] for each in layers[at].sources] for at in shown], lasting)
-    names, rows, headings, within, end = _names(layers), list[list[Line]](), set[int](), "", 0
+    names, rows, within, repeat = short_names(layers), list[LayerRow](), "", None
     for at, drawn in zip(shown, lanes, strict=True):
-        if repeat := repeats.get(at):
-            end = at + repeat.length
-            title, within = _title(names[at:end], names[repeat.stop - repeat.length : repeat.stop])
-            headings.add(len(rows))
-            rows.append([drawn.above, title, f"{repeat.times} times:", "", *_costs(layers[at : repeat.stop])])
-        layer = layers[at]
-        name = (
-            "  " + (f"{names[at]}/".removeprefix(within)[:-1] or layer.op.split()[0].lower())
-            if at < end
-            else names[at]
-        )
+        repeat = starts.get(at) or (repeat if repeat and at < repeat.stop else None)
+        layer, name, own = layers[at], names[at], range(at, at + 1)
+        if repeat and at == repeat.start:
+            title, within = _title(
+                names[at : at + repeat.length], names[repeat.stop - repeat.length : repeat.stop]
+            )
+            cells = [drawn.above, title, f"{repeat.times} times:", "", *_costs(layers[at : repeat.stop])]
+            rows.append(LayerRow(range(at, repeat.stop), repeat, True, cells))
+        if repeat and repeat not in unfolded:
+            name = f"{name}/".removeprefix(within)[:-1] or layer.op.split()[0].lower()
+            own = range(at, repeat.stop, repeat.length)
         ops = "+".join(map(_short_op, layer.op.split(" + ")))
-        ops = "BatchNorm" if ops == "BN" else ops
-        rows.append([drawn.row, name, ops, format_shape(layer.shape).replace(" ", ""), *_costs([layer])])
-    yield from _table(rows, headings, width)
+        ops, shape = "BatchNorm" if ops == "BN" else ops, format_shape(layer.shape).replace(" ", "")
+        cells = [drawn.row, "  " * bool(repeat) + name, ops, shape, *_costs([layer])]
+        rows.append(LayerRow(own, repeat, False, cells))
+    return rows
+
+
+def layer_lines(flow: Flow, width: int, *, folds: bool = True) -> Iterator[Line]:
+    """With `folds`, a block that is repeated is shown once, under a row with the totals of all."""
+    rows = layer_rows(flow, flow.repeats if folds else ())
+    table: Iterator[list[Line]] = (
+        [accent(lanes), *(bold(each) if row.is_heading else each for each in rest)]
+        for row, (lanes, *rest) in zip(rows, fitted([row.cells for row in rows], width), strict=True)
+    )
+    yield from columns(table, align="<<<<>>", header=HEADER)
     yield ""
+    yield from flowed(map(bold, totals_of(flow)), width)
+
+
+def totals_of(flow: Flow) -> list[str]:
     totals = [
-        plural(sum(bool(each.sources) for each in layers), "layer"),
+        plural(sum(bool(each.sources) for each in flow.layers), "layer"),
         plural(flow.parameters, "parameter"),
     ]
     if flow.macs is not None and flow.peak_bytes is not None:
         totals += [
-            f"{_macs(flow.macs)} MACs",
+            f"{format_macs(flow.macs)} MACs",
             f"{format_bytes(flow.peak_bytes)} of activations at the peak",
         ]
-    yield from flowed(map(bold, totals), width)
+    return totals
 
 
-def _macs(count: int) -> str:
+def format_macs(count: int) -> str:
     return format_count(count).replace("B", "G")
 
 
@@ -100,12 +127,12 @@ def _shortened(names: Sequence[str], width: int) -> list[str]:
     return joined(parts)
 
 
-def _costs(layers: Sequence[Layer]) -> list[Line]:
+def _costs(layers: Sequence[Layer]) -> list[str]:
     parameters, macs = sum(each.parameters for each in layers), sum(each.macs or 0 for each in layers)
     is_known = all(each.macs is not None for each in layers)
     return [
         format_count(parameters) if parameters else "",
-        (_macs(macs) if macs else "") if is_known else "?",
+        (format_macs(macs) if macs else "") if is_known else "?",
     ]
 
 
@@ -115,7 +142,7 @@ def _short_op(op: str) -> str:
     return op
 
 
-def _names(layers: Sequence[Layer]) -> list[str]:
+def short_names(layers: Sequence[Layer]) -> list[str]:
     """Without the scopes that all share, and without a last part that only repeats the op."""
     names = []
     for layer in layers:
@@ -154,18 +181,14 @@ def _title(first: Sequence[str], last: Sequence[str]) -> tuple[str, str]:
     return f"{before}{{{ours[differing]}..{theirs[differing]}}}{rest}", f"{before}{ours[differing]}{rest}/"
 
 
-def _table(rows: Sequence[list[Line]], headings: set[int], width: int) -> Iterator[Line]:
+def fitted(rows: Sequence[Sequence[str]], width: int) -> list[list[str]]:
     """Names and ops lose their middles where the table would be too wide."""
-    widths = [max(line_width(row[at]) for row in (*rows, _HEADER)) for at in range(len(_HEADER))]
+    widths = [max(map(line_width, column)) for column in zip(*rows, HEADER, strict=False)]
     room = width - sum(widths) - 2 * (len(widths) - 1) + widths[1] + widths[2]
-    of_op = min(widths[2], max(room - widths[1], _MIN_OP_WIDTH, room * 2 // 5))
+    of_op = min(widths[2], max(room - widths[1], min(_MIN_OP_WIDTH, room - _MIN_NAME_WIDTH), room * 2 // 5))
     of_name = max(room - of_op, _MIN_NAME_WIDTH)
-
-    names = _shortened([str(row[1]) for row in rows], of_name)
-
-    def cells(at: int, row: list[Line]) -> list[Line]:
-        lanes, _, op, *rest = map(str, row)
-        style: Callable[[str], Piece] = bold if at in headings else str
-        return [accent(lanes), style(abridged(names[at], of_name)), *map(style, (abridged(op, of_op), *rest))]
-
-    return columns((cells(*each) for each in enumerate(rows)), align="<<<<>>", header=_HEADER)
+    names = _shortened([row[1] for row in rows], of_name)
+    return [
+        [lanes, abridged(name, of_name), abridged(op, of_op), *rest]
+        for name, (lanes, _, op, *rest) in zip(names, rows, strict=True)
+    ]

@@ -7,17 +7,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
-from ckptscope.analysis.inspect.entries import Entry, Totals, totals_by_role
+from ckptscope.analysis.inspect.entries import Entry, totals_by_role
 from ckptscope.analysis.inspect.scopes import Leaf, Scope
 from ckptscope.model import Role, Tensor
-from ckptscope.render.inspect.summary import quantization_lines, scheme_line, totals_table, type_name
+from ckptscope.render.inspect.summary import quantization_lines, scheme_line, totals_table
 from ckptscope.render.layout.columns import flowed
-from ckptscope.render.layout.lines import Line, Piece, accent, bad, bold, dim, line_width, sections, titled
-from ckptscope.render.layout.numbers import format_bytes, format_count, format_shape, format_share
-from ckptscope.render.layout.rows import abridged, compact_shape, spread
+from ckptscope.render.layout.lines import Line, accent, bold, dim, pieces, sections, titled
+from ckptscope.render.layout.numbers import format_bytes, format_shape, format_share
+from ckptscope.render.layout.rows import abridged, spread
 from ckptscope.render.layout.text import plural
+from ckptscope.render.plots.bars import sparkline
 from ckptscope.render.plots.charts import histogram_chart
-from ckptscope.render.tensor.stats import stats_panel
+from ckptscope.render.tensor.stats import STATS_TITLES, non_finite_mark, stats_cells, stats_panel
 
 if TYPE_CHECKING:
     from ckptscope.analysis.stats.describe import Stats
@@ -25,39 +26,13 @@ if TYPE_CHECKING:
 Item: TypeAlias = Scope | Leaf | Entry
 """An entry on its own is an optimizer's slot."""
 
-_ROOM_FOR_COUNTS, _ROOM_FOR_TYPES = 50, 66
+_ROOM_FOR_COUNTS = 50
 _MAX_LARGEST = 10
 _MAX_VALUES_SHOWN = 16
 
 
 def entry_of(item: Leaf | Entry) -> Entry:
     return item.entry if isinstance(item, Leaf) else item
-
-
-def item_row(item: Item, label: str, flaw: str, width: int, list_width: int) -> Line:
-    """`list_width` decides the columns, so that they line up. If it is narrow, a name ousts the shape."""
-    slots = len(item.slots) if isinstance(item, Leaf) else 0
-    marks: list[Piece] = [dim(f" +{slots}" if slots else ""), bad(f" {flaw}" if flaw else "")]
-    cells = _size_cells(item, list_width)
-    if list_width < _ROOM_FOR_COUNTS and line_width([label, *marks, *cells]) >= width:
-        cells = cells[-1:]
-    name = abridged(label, width - line_width([*marks, *cells]) - 1)
-    styled = bold(name) if isinstance(item, Scope) else dim(name) if isinstance(item, Entry) else name
-    return spread([styled, *marks], cells, width)
-
-
-def _size_cells(item: Item, width: int) -> list[Piece]:
-    """The right end of a row: type, shape, parameters and bytes, or those of them that there is room for."""
-    totals = Totals.of([item]) if isinstance(item, Entry) else item.totals
-    count = format_count(totals.parameters) if totals.parameters else ""
-    entry = None if isinstance(item, Scope) else entry_of(item)
-    shape = "" if entry is None else compact_shape(entry.tensor.shape)
-    cells: list[Piece] = [dim(shape) if shape or width >= _ROOM_FOR_COUNTS else count]
-    if width >= _ROOM_FOR_TYPES:
-        cells.append(dim(f"  {type_name(entry):<8}" if entry else ""))
-    if width >= _ROOM_FOR_COUNTS:
-        cells.append(f" {count:>6} ")
-    return [*cells, dim(f" {format_bytes(totals.nbytes):>8}")]
 
 
 def tensor_facts(tensor: Tensor, width: int, nbytes: int | None = None) -> Iterator[Line]:
@@ -94,6 +69,20 @@ def distribution_lines(stats: Stats, values: Tensor | None, width: int) -> Itera
         return iter(shown)
     chart = histogram_chart(stats.histogram, width) if stats.histogram and stats.min != stats.max else ()
     return sections(shown, chart, stats_panel(replace(stats, histogram=None), width))
+
+
+def brief_stats(stats: Stats, width: int) -> Iterator[Line]:
+    """For a pane of a few rows."""
+    counts = stats.histogram.counts if stats.histogram and stats.min != stats.max else ()
+    figures: list[Line] = [
+        [dim(f"{title} "), *pieces(cell)]
+        for title, cell in zip(STATS_TITLES, stats_cells(stats), strict=True)
+    ]
+    return flowed(
+        filter(None, [accent(sparkline(counts)) if counts else "", *figures, non_finite_mark(stats)]),
+        width,
+        " ",
+    )
 
 
 def scope_lines(scope: Scope, width: int) -> Iterator[Line]:

@@ -104,7 +104,7 @@ def constant_lines(model: Model, width: int) -> Iterator[Line]:
         yield from wrapped(f"Nodes and subgraphs hold {values} ({size}), in {holders}.", width, dim)
 
 
-def about_lines(model: Model, width: int) -> Iterator[Line]:
+def about_lines(model: Model, width: int, *, with_metadata: bool = True) -> Iterator[Line]:
     """The graph, signatures, collections and metadata, in a line or two each."""
     room = width - _LABEL_WIDTH
     if model.graph is not None:
@@ -116,7 +116,7 @@ def about_lines(model: Model, width: int) -> Iterator[Line]:
     yield from _labelled("signatures", flowed(model.signatures, room))
     counts: list[Line] = [[key, dim(f" ({len(items):,})")] for key, items in model.collections.items()]
     yield from _labelled("collections", flowed(counts, room))
-    yield from _labelled("metadata", _metadata_lines(model.metadata, room))
+    yield from _labelled("metadata", _metadata_lines(model.metadata if with_metadata else {}, room))
 
 
 def problem_lines(problems: Iterable[Problem]) -> Iterator[Line]:
@@ -128,7 +128,8 @@ def problem_lines(problems: Iterable[Problem]) -> Iterator[Line]:
 
 def _labelled(label: str, lines: Iterable[Line]) -> Iterator[Line]:
     for at, line in enumerate(lines):
-        yield [dim(("" if at else label).ljust(_LABEL_WIDTH)), *pieces(line)]
+        shown = "" if at else label
+        yield [dim(shown), " " * (_LABEL_WIDTH - len(shown)), *pieces(line)]
 
 
 def _graph_facts(graph: Graph) -> Iterator[Line]:

@@ -1,13 +1,18 @@
 """Lines that must fit a pane of the browser, where the whole name is always a step away."""
 
+import re
+from collections.abc import Iterator
+
 from rich.cells import set_cell_size
 
 from ckptscope.errors import CkptscopeError
 from ckptscope.escaping import safe
-from ckptscope.render.layout.lines import Line, Piece, Styled, bad, dim, line_width, pieces
+from ckptscope.render.layout.lines import Line, Piece, Styled, bad, dim, line_width, pieces, to_plain
 from ckptscope.render.layout.text import as_flags, cell_width, shorten
 
 _MAX_MESSAGE_LENGTH = 2000
+_BEFORE_NUMBER = re.compile(r"^[^0-9]{2,}[./](?=[^./]*[0-9][^./]*[./])")
+_SEPARATORS = "/\\;._-"
 
 
 def cut(line: Line, width: int) -> list[Piece]:
@@ -24,10 +29,60 @@ def cut(line: Line, width: int) -> list[Piece]:
     return [*kept, dim("…")]
 
 
+def part_of(line: Line, start: int, stop: int) -> list[Piece]:
+    """Those characters of its plain text, with their styles."""
+    kept: list[Piece] = []
+    for piece in pieces(line):
+        text = to_plain(piece)
+        if own := text[max(start, 0) : max(stop, 0)]:
+            kept.append(own if isinstance(piece, str) else Styled(own, piece.style))
+        start, stop = start - len(text), stop - len(text)
+    return kept
+
+
+def fitted_lines(line: Line, width: int) -> Iterator[Line]:
+    """Prose breaks at spaces, and a long path after its separators.
+
+    A table's row breaks only in its last cell, and is left whole if that starts too far right.
+    """
+    text = to_plain(line)
+    hang, at = len(text) - len(text.lstrip()), 0
+    for piece in pieces(line):
+        at += len(to_plain(piece))
+        if isinstance(piece, str) and len(piece) > 1 and piece.isspace():  # As `columns` parts its cells.
+            hang = max(hang, at)
+    if hang > width // 2:
+        yield line
+        return
+    start, lead = 0, 0
+    while True:
+        room = len(set_cell_size(text[start : start + width], width - lead))
+        stop = start + room
+        if stop < len(text):
+            least = start + (0 if start else hang) + 1
+            space = text.rfind(" ", least, stop + 1)
+            word = text[space + 1 : space + 2 + width].partition(" ")[0]
+            if space < 0 or len(word) > width - hang:
+                marks = (text.rfind(mark, max(least, space + 2), stop) + 1 for mark in _SEPARATORS)
+                space = next(filter(None, marks), space)
+            stop = space if space > 0 else max(stop, start + 1)
+        yield [" " * lead, *part_of(line, start, stop)]
+        start, lead = stop + (text[stop : stop + 1] == " "), hang
+        if start >= len(text):
+            return
+
+
 def abridged(name: str, width: int) -> str:
     """A name without its middle, as either of its ends may be what tells it from its neighbours."""
     name, kept = safe(name), max(width - 1, 2)
     return name if len(name) <= width else f"{name[: kept - kept // 2]}…{name[len(name) - kept // 2 :]}"
+
+
+def tensor_label(name: str, width: int) -> str:
+    """It loses first the scopes before its layer's number, then a last `weight`, and only then its middle."""
+    shorter = _BEFORE_NUMBER.sub("…", name, count=1)
+    options = (name, shorter, shorter.removesuffix(".weight") + "…" * shorter.endswith(".weight"))
+    return abridged(next((each for each in options if len(each) <= width), options[-1]), width)
 
 
 def tail(name: str, width: int) -> str:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import zip_longest
+from typing import NamedTuple
 
 import numpy as np
+from rich.color import Color
 
 from ckptscope.model.storage.base import Values
 from ckptscope.render.layout.lines import Line, Piece, Styled, dim, merged
@@ -22,11 +25,29 @@ _SEQUENTIAL = {
     True: ((36, 40, 50), (52, 76, 140), (40, 144, 150), (120, 204, 110), (250, 232, 100)),
     False: ((238, 238, 234), (170, 216, 170), (64, 166, 180), (36, 96, 170), (16, 32, 90)),
 }
+_FEW_DIVERGING = {
+    True: ((153, 117, 75, 33, 26, 25, 24), 235, (52, 94, 130, 166, 208, 215, 223)),
+    False: ((18, 25, 32, 68, 74, 117, 153), 255, (223, 216, 215, 208, 166, 130, 88)),
+}
+_FEW_SEQUENTIAL = {
+    True: (234, 236, 24, 25, 30, 31, 36, 37, 71, 77, 113, 149, 185, 221, 227, 229),
+    False: (255, 152, 116, 80, 74, 38, 32, 31, 25, 24, 18, 17),
+}
+"""Among xterm's 256. Rounding the smooth ramps to those would make their brightness go up and down."""
 _NOT_FINITE_COLOUR, _NOT_FINITE_SHADE = "#ff2fd0", "!"
 _LEGEND_CELLS = 17
 
 Pixels = list[list[str]]
 """Rows of colours or, with no colour, of shading characters. "" is transparent."""
+
+
+class Display(NamedTuple):
+    """What a terminal can show."""
+
+    is_dark: bool = True
+    has_colour: bool = True
+    has_few_colours: bool = False
+    """Only the 256 of xterm."""
 
 
 @dataclass(frozen=True)
@@ -35,35 +56,25 @@ class Scale:
 
     low: float
     high: float
-    is_dark: bool
-    has_colour: bool
+    display: Display
     has_gaps: bool
     """Whether any value is NaN or Inf."""
 
     @classmethod
-    def of(cls, values: Values, *, is_dark: bool, has_colour: bool) -> Scale:
+    def of(cls, values: Values, display: Display) -> Scale:
         finite = values[np.isfinite(values)]
         low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
         if low < 0 < high:
             low, high = min(low, -high), max(high, -low)
-        return cls(low, high, is_dark, has_colour, finite.size < values.size)
+        return cls(low, high, display, finite.size < values.size)
 
     @property
-    def pixels_per_row(self) -> int:
-        """A cell has two colours, but only one shade."""
-        return 2 if self.has_colour else 1
+    def has_colour(self) -> bool:
+        return self.display.has_colour
 
     def _fractions(self, values: Values) -> Values:
         with np.errstate(all="ignore"):  # Halved, so that the range cannot overflow.
             return np.nan_to_num((values / 2 - self.low / 2) / (self.high / 2 - self.low / 2)).clip(0, 1)
-
-    def _palette(self) -> list[str]:
-        if not self.has_colour:
-            return list(_SHADES)
-        stops = np.array((_DIVERGING if self.low < 0 < self.high else _SEQUENTIAL)[self.is_dark])
-        places = np.linspace(0, len(stops) - 1, _LEVELS)
-        channels = [np.interp(places, range(len(stops)), channel) for channel in stops.T]
-        return [_hex(colour) for colour in zip(*channels, strict=True)]
 
     def paint(self, values: Values) -> Pixels:
         """`values` is [row, column], or [row, column, 3] for red, green and blue."""
@@ -72,7 +83,7 @@ class Scale:
             is_finite = np.logical_and.reduce(is_finite, axis=2)
             pixels = np.array([[_hex(rgb) for rgb in row] for row in (self._fractions(values) * 255)])
         else:
-            palette = np.array(self._palette())
+            palette = np.array(palette_of(self.display, self.low < 0 < self.high))
             pixels = palette[np.rint(self._fractions(values) * (len(palette) - 1)).astype(int)]
         painted: Pixels = np.where(is_finite, pixels, self._gap).tolist()
         return painted
@@ -98,6 +109,21 @@ class Scale:
             return [[Styled(shade or " ", "none") for shade in row] for row in pixels]
         pairs = zip_longest(pixels[::2], pixels[1::2], fillvalue=[""] * len(pixels[0]))
         return [list(map(_half_blocks, upper, lower)) for upper, lower in pairs]
+
+
+@cache
+def palette_of(display: Display, is_diverging: bool) -> list[str]:
+    """Its contrast with the background rises steadily: from the first or, if it diverges, from the middle."""
+    if not display.has_colour:
+        return list(_SHADES)
+    if display.has_few_colours:
+        below, middle, above = _FEW_DIVERGING[display.is_dark]
+        numbers = (*below, middle, *above) if is_diverging else _FEW_SEQUENTIAL[display.is_dark]
+        return [Color.from_ansi(number).get_truecolor().hex for number in numbers]
+    stops = np.array((_DIVERGING if is_diverging else _SEQUENTIAL)[display.is_dark])
+    places = np.linspace(0, len(stops) - 1, _LEVELS)
+    channels = [np.interp(places, range(len(stops)), channel) for channel in stops.T]
+    return [_hex(colour) for colour in zip(*channels, strict=True)]
 
 
 def _hex(rgb: Sequence[float]) -> str:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from ckptscope.analysis.run.non_finite import NonFinite, Occurrence, Operand
 from ckptscope.analysis.run.trace import TracedNode
-from ckptscope.render.layout.columns import columns
-from ckptscope.render.layout.lines import Line, bad, dim, good, indented, sections, warn
+from ckptscope.render.layout.columns import columns, flowed
+from ckptscope.render.layout.lines import Line, bad, dim, good, indented, line_width, pieces, sections, warn
 from ckptscope.render.layout.numbers import format_number, format_shape
 from ckptscope.render.layout.text import plural
 from ckptscope.render.tensor.stats import STATS_TITLES, non_finite_mark, stats_cells
@@ -44,21 +44,23 @@ def _trace_rows(node: TracedNode) -> Iterator[list[Line]]:
         ]
 
 
-def non_finite_lines(result: NonFinite, steps: int = 1, *, is_random: bool = False) -> Iterator[Line]:
+def non_finite_lines(
+    result: NonFinite, steps: int = 1, *, is_random: bool = False, width: int | None = None
+) -> Iterator[Line]:
     caveat = "The input was random. Real data may behave otherwise; feed some with --feed."
     return sections(
         ()
         if result.found
         else [good(f"No node makes a NaN or an Inf{' on this random input' * is_random}.")],
         [warn(caveat)] * is_random,
-        _occurrence_lines("Inf", result.first_inf, steps) if result.first_inf else (),
-        _occurrence_lines("NaN", result.first_nan, steps) if result.first_nan else (),
+        _occurrence_lines("Inf", result.first_inf, steps, width) if result.first_inf else (),
+        _occurrence_lines("NaN", result.first_nan, steps, width) if result.first_nan else (),
         [dim("No node makes a NaN.")] if result.found and result.first_nan is None else (),
         _overflow_lines(result),
     )
 
 
-def _occurrence_lines(what: str, occurrence: Occurrence, steps: int) -> Iterator[Line]:
+def _occurrence_lines(what: str, occurrence: Occurrence, steps: int, width: int | None) -> Iterator[Line]:
     when = f", at step {occurrence.step:,}" if steps > 1 else ""
     when += f", in iteration {occurrence.iteration:,} (from 0)" if occurrence.iteration else ""
     if occurrence.origin == "computed":
@@ -69,9 +71,18 @@ def _occurrence_lines(what: str, occurrence: Occurrence, steps: int) -> Iterator
         *(_operand_row("input", operand) for operand in occurrence.inputs),
         _operand_row("output", occurrence.output),
     ]
-    yield from indented(
-        columns(rows, align="<<<<>>>>", header=("", "tensor", "dtype", "shape", *STATS_TITLES))
+    table = list(
+        indented(columns(rows, align="<<<<>>>>", header=("", "tensor", "dtype", "shape", *STATS_TITLES)))
     )
+    if width is None or max(map(line_width, table)) <= width:
+        yield from table
+        return
+    for label, name, dtype, shape, *figures, mark in rows:
+        yield ["  ", *pieces(label), " ", *pieces(name)]
+        titled: list[Line] = [
+            [dim(f"{title} "), *pieces(cell)] for title, cell in zip(STATS_TITLES, figures, strict=True)
+        ]
+        yield from indented(flowed(filter(None, [dtype, shape, *titled, mark]), width - 4), 4)
 
 
 def _operand_row(label: str, operand: Operand) -> list[Line]:

@@ -87,7 +87,7 @@ def _output_lines(output: Output, first: Output | None, width: int) -> Iterator[
         yield dim(f"as real numbers{rule}")
         output = output.real
         yield from _few_values(output.tensor, width) if shows_values else ()
-    yield from _top_lines(top or ())
+    yield from top_lines(top or ())
     if output.tensor.size > 1 and output.stats.of == "value":
         cells = zip(STATS_TITLES, stats_cells(output.stats), strict=True)
         figures: list[Line] = [[dim(f"{title} "), *pieces(cell)] for title, cell in cells]
@@ -108,7 +108,11 @@ def _few_values(tensor: Tensor, width: int) -> Iterator[Line]:
     yield dim(f"{where}-o saves all {tensor.size:,} values.")
 
 
-def _top_lines(top: Sequence[Sequence[Ranked]]) -> Iterator[Line]:
+def top_in_brief(row: Sequence[Ranked]) -> list[Line]:
+    return [[each.label or f"class {each.position}", dim(f" {format_number(each.value, 3)}")] for each in row]
+
+
+def top_lines(top: Sequence[Sequence[Ranked]]) -> Iterator[Line]:
     rows = (
         [
             dim(f"row {at}") if top[1:] and not rank else "",

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from operator import itemgetter
 
 from ckptscope.analysis.inspect.scopes import natural_key
 from ckptscope.analysis.timeline import NonFinite, Point, Series, Timeline, Track
@@ -148,8 +150,8 @@ def extent(timeline: Timeline) -> Line:
 def scalar_plot(
     tag: str, series: Series, width: int, height: int, *, mark: int | None = None
 ) -> Iterator[Line]:
-    """A title with the last value, and the plot."""
-    step, value = series[-1]
+    """A title with the last value, or the last up to the mark, and the plot."""
+    step, value = series[-1 if mark is None else max(bisect_right(series, mark, key=itemgetter(0)) - 1, 0)]
     yield [bold(tag), "  ", figure(value, 4), dim(f" at step {step}")]
     yield from plot(series, width, height, mark=mark)
 

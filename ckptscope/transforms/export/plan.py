@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -37,6 +37,8 @@ class Request:
     dtype: str | None = None
     dequantize: bool = False
     shard_size: str | int | None = None
+    only: Collection[str] | None = None
+    """Exact stored names, where globs would not do."""
 
 
 class Item(NamedTuple):
@@ -126,6 +128,7 @@ def plan_export(model: Model, request: Request) -> Plan:
 
 def _choose(entries: list[Entry], request: Request, model: Model) -> tuple[list[Entry], list[Omission]]:
     matched = {entry.tensor for entry in matching(entries, request.match)}
+    matched = {each for each in matched if request.only is None or each.name in request.only}
     excluded = {entry.tensor for entry in matching(entries, request.exclude)} if request.exclude else set()
     chosen, omissions = [], []
     for entry in entries:

@@ -17,17 +17,18 @@ _MOVING = (
     ("g G", "Go to the top or the bottom; PgUp PgDn ^u ^d by pages"),
     ("Tab", "Go to the next pane, to scroll it or follow its links"),
     ("Enter", "Open the row; the mouse clicks and scrolls too"),
-    ("1 to 7", "Show another view"),
+    ("1 to 8", "Show another view"),
 )
 _MARKS = (
     ("+2", "Two optimizer slots are folded under it, and count in its bytes"),
-    ("!", "Something in it is damaged, or holds a NaN or an Inf"),
+    ("!", "The check has found fault with something in it"),
+    ("{0..5}", "Layers that are alike, folded into one"),
     ("→", "A link; ⏎ on a node is a function or subgraph to go into"),
 )
 
 
 class Help(Dialog[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark,q", "dismiss", "Close")]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark,q", "close", "Close")]
 
     def __init__(self, groups: Mapping[str, Sequence[Binding]]) -> None:
         super().__init__()

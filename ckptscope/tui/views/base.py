@@ -4,14 +4,24 @@ from __future__ import annotations
 
 from typing import Any
 
+from textual.message import Message
 from textual.widget import Widget
 
 from ckptscope.errors import CkptscopeError
 from ckptscope.escaping import safe
 from ckptscope.render.layout.lines import Line
+from ckptscope.render.layout.text import as_flags
 from ckptscope.tui.widgets.report import Report
 from ckptscope.tui.widgets.search import SearchBox
 from ckptscope.tui.workspace import Selected, Workspace
+
+
+class OpenCheckpoint(Message):
+    """Another save of the same run."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self.path = path
 
 
 class View(Widget):
@@ -37,12 +47,36 @@ class View(Widget):
 
     def show_note(self, *why_empty: Line) -> None:
         """Give the reason for showing nothing; or, with none, show the panes."""
-        had_focus = self.has_focus_within
-        for child in self.children:
-            child.display = (child is self.note) == bool(why_empty)
+        had_focus = self.has_focus_within and self.note.display != bool(why_empty)
+        self.note.display = bool(why_empty)
+        self.set_class(bool(why_empty), "noting")
         self.note.show(lambda width: [line for reason in why_empty for line in ("", reason)])
         if had_focus:
             self.focus_first()
+
+    def show_no_graph(self) -> None:
+        try:
+            self.workspace.model.require_graph()
+        except CkptscopeError as error:
+            self.show_note(
+                "This model has no graph to draw or run.", error.summary, as_flags(error.hint or "")
+            )
+
+    @property
+    def panes(self) -> list[Widget]:
+        return [each for each in self.children if each.has_class("pane")] if not self.note.display else []
+
+    @property
+    def is_zoomed(self) -> bool:
+        return self.has_class("zoomed")
+
+    def zoom(self, is_on: bool) -> None:
+        """Give the pane that has the focus all the room."""
+        focused = self.screen.focused
+        own = next((each for each in self.panes if focused and each in focused.ancestors_with_self), None)
+        self.set_class(is_on and own is not None, "zoomed")
+        for each in self.query_children(".pane"):
+            each.set_class(self.is_zoomed and each is not own, "aside")
 
     def focus_first(self) -> None:
         self.screen.set_focus(
@@ -57,14 +91,17 @@ class View(Widget):
         self.query_one(SearchBox).open()
 
     def cancel(self) -> bool:
-        """What Escape does here: clear the filter. False if there was nothing to do."""
+        """What Escape does here: clear the filter, or end the zoom. False if there was nothing to do."""
         boxes = [box for box in self.query(SearchBox) if box.value]
         for box in boxes:
             box.action_leave()
-        return bool(boxes)
+        was_zoomed = self.is_zoomed
+        self.zoom(was_zoomed and bool(boxes))
+        return bool(boxes) or was_zoomed
 
-    def show_message(self, message: str) -> None:
-        self.notify(safe(message), markup=False)
+    def show_message(self, message: str | None) -> None:
+        if message:
+            self.notify(safe(message), markup=False)
 
     def show_error(self, error: CkptscopeError) -> None:
-        self.notify(safe(error.summary), severity="error", markup=False)
+        self.notify(safe(as_flags(error.summary)), severity="error", markup=False)

@@ -124,7 +124,7 @@ class CollectionsView(View):
         elif (tensor := self.workspace.model.stored_tensor(item.name)) is not None:
             self.post_message(GoTo("variables", tensor))
         else:
-            self.post_message(GoTo("graph", item.name))
+            self.post_message(GoTo("nodes", item.name))
 
     def _draw_key(self, key: str, width: int) -> Line:
         count = f"{len(self.workspace.model.collections.get(key, ())):,}"

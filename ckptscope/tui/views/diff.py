@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from typing import ClassVar
 
 from textual.app import ComposeResult
@@ -10,14 +11,14 @@ from textual.binding import Binding, BindingType
 
 from ckptscope.analysis.diff.overlay import shared_histograms
 from ckptscope.analysis.diff.pairs import Pair
-from ckptscope.analysis.diff.tree import DiffTree
-from ckptscope.analysis.diff.weights import diff_weights
+from ckptscope.analysis.diff.subtraction import b_minus_a
+from ckptscope.analysis.diff.tree import HARMLESS, DiffTree
 from ckptscope.analysis.inspect.entries import Entry
 from ckptscope.analysis.inspect.scopes import Scope
 from ckptscope.analysis.inspect.search import Search
-from ckptscope.analysis.timeline.neighbours import neighbour
 from ckptscope.errors import CkptscopeError, NotFoundError
 from ckptscope.escaping import command_line
+from ckptscope.model import Tensor
 from ckptscope.render.diff.details import (
     coloured,
     counts_cell,
@@ -30,7 +31,7 @@ from ckptscope.render.diff.graph import graph_diff_lines
 from ckptscope.render.diff.weights import conclusion, model_lines
 from ckptscope.render.inspect.details import Item, distribution_lines, entry_heading, entry_of
 from ckptscope.render.layout.lines import Line, Styled, bold, dim, line_width, sections
-from ckptscope.render.layout.rows import abridged, spread
+from ckptscope.render.layout.rows import spread, tensor_label
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.views.base import View
 from ckptscope.tui.widgets.report import GoTo, Link, Page, Report, failure_lines, link_section
@@ -40,15 +41,21 @@ from ckptscope.tui.workspace import Selected, Workspace
 
 
 class DiffView(View, ScopeTreeModel):
+    DEFAULT_CLASSES = "stacking"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("slash", "filter", "Filter", tooltip="Filter the names as you type", priority=True),
+        Binding("n", "next_change", "Next change", tooltip="Go to the next tensor that differs"),
+        Binding("d", "subtract", "B-A", tooltip="Show a heatmap of B minus A"),
+        Binding("a", "all", "All", tooltip="List every tensor by scope, or the changed ones by rank"),
+        Binding("m", "map", "Map", tooltip="Show a map of layers by tensors, coloured by change"),
     ]
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self.pane: TreePane[Item] = TreePane(self, "Changes from A to B", "part of a name")
+        self.pane: TreePane[Item] = TreePane(self, "Changes from A to B", "part of a name", opens="Values")
         self.details = Report("Details")
         self.compared: DiffTree | None = None
+        self.shows_all = False
         self._is_stale = True
 
     def compose(self) -> ComposeResult:
@@ -72,31 +79,80 @@ class DiffView(View, ScopeTreeModel):
             self.pane.list.show(())  # Its rows are of the earlier comparison.
             self.compared, diff = compared, compared.diff
             self.workspace.other = diff.b if diff.a is self.workspace.model else diff.a
-            self.pane.load(
-                partial(_roots, compared, Search(compared.root)), at=None if item is None else item.name
-            )
+            self._list(None if item is None else item.name)
 
         def fail(error: CkptscopeError) -> None:
             if isinstance(error, NotFoundError):
                 why = "There is nothing to compare this model with.", error.summary
-                self.show_note(*why, "To compare any two models, run: ckptscope diff A B -i")
+                self.show_note(*why, "C compares it with any other model.")
             else:
                 self.show_note(*filter(None, failure_lines(error)))
 
-        task = in_background(self, "diff", self._compare, show, fail)
+        task = in_background(self, "diff", self.workspace.compared, show, fail)
         self.show_note("")
+        if self.display:
+            self.focus_first()
         self.note.wait_for(task, lambda width: ["", "Comparing every tensor."])
 
-    def _compare(self, task: Task) -> DiffTree:
-        model, asked = self.workspace.model, self.workspace.comparison
-        compare = partial(diff_weights, scanner=task.scanner)
-        if asked is None:
-            return DiffTree.of(compare(self.workspace.open(neighbour(model.path, -1)), model))
-        return DiffTree.of(
-            compare(
-                model, asked.other, match=asked.match, pairing=asked.pairing, rtol=asked.rtol, atol=asked.atol
-            )
+    def _list(self, at: str | None = None) -> None:
+        if (compared := self.compared) is None:
+            return
+        shows_all = self.shows_all
+        search = cache(lambda: Search(compared.root if shows_all else Scope("", [*compared.ranked])))
+        alike = sum(n for outcome, n in compared.counts_in(compared.root).items() if outcome in HARMLESS)
+        self.pane.title = "All tensors, from A to B" if shows_all else "Changes from A to B, by size"
+        self.pane.border_subtitle = f"{alike:,} alike are hidden" if alike and not shows_all else ""
+
+        def roots(query: str) -> list[Item]:
+            root = search().find(query)
+            compared.counts_in(root)  # It is remembered, so the screen's thread need not count.
+            return [root] if root.children or not query else []
+
+        self.pane.load(roots, at)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        applies = self._pair() is not None if action == "subtract" else self.compared is not None
+        return applies and super().check_action(action, parameters)
+
+    def _pair(self) -> Pair | None:
+        item = self.pane.list.item
+        if self.compared is None or item is None or isinstance(item, Scope):
+            return None
+        outcome = self.compared.outcomes[entry_of(item).tensor]
+        return outcome if isinstance(outcome, Pair) else None
+
+    def action_all(self) -> None:
+        self.shows_all = not self.shows_all
+        self._list()
+
+    def action_map(self) -> None:
+        self.post_message(GoTo("map", "change"))
+
+    def action_next_change(self) -> None:
+        """In the order of their size, whichever list is shown."""
+        names, item = (
+            [each.name for each in self.compared.ranked] if self.compared else [],
+            self.pane.list.item,
         )
+        if names:
+            after = names.index(item.name) + 1 if item is not None and item.name in names else 0
+            self.pane.reveal(names[after % len(names)])
+        else:
+            self.show_message("No tensor differs.")
+
+    def action_subtract(self) -> None:
+        pair, selected = self._pair(), self.selected()
+
+        def show(tensor: Tensor | None) -> None:
+            if tensor is None or selected is None:
+                self.show_message(
+                    "The two cannot be subtracted, as their shapes differ or one cannot be read."
+                )
+            elif self.display:
+                self.post_message(GoTo("values", replace(selected, tensor=tensor, origin="B - A")))
+
+        if pair is not None:
+            in_background(self, "tensor", lambda _: b_minus_a(pair), show, self.show_error)
 
     def selected(self) -> Selected | None:
         if (item := self.pane.list.item) is None or self.compared is None:
@@ -115,16 +171,21 @@ class DiffView(View, ScopeTreeModel):
         if self.compared is None:
             return ""
         if isinstance(item, Scope):
-            cell = counts_cell(self.compared.counts_in(item))
+            cell = counts_cell(self.compared.counts_in(self._whole(item)))
             style = f"bold {cell.style}"
         else:
             cell = outcome_cell(self.compared.outcomes[entry_of(item).tensor])
             style = cell.style
         return spread(
-            Styled(abridged(label or "both models", width - line_width(cell) - 1), style), cell, width
+            Styled(tensor_label(label or "both models", width - line_width(cell) - 1), style), cell, width
         )
 
+    def _whole(self, scope: Scope) -> Scope:
+        """The first row counts the hidden tensors too."""
+        return self.compared.root if self.compared and not (scope.name or self.pane.search.value) else scope
+
     def on_row_list_moved(self) -> None:
+        self.refresh_bindings()
         item, compared = self.pane.list.item, self.compared
         if item is None or compared is None:
             self.details.show(lambda width: ())
@@ -132,7 +193,9 @@ class DiffView(View, ScopeTreeModel):
             graph = None if item.name else compared.diff.graph
             nodes = graph_diff_lines(graph) if graph is not None and not graph.equal else ()
             lines = list(
-                sections(_scope_heading(compared, item), counts_lines(compared.counts_in(item)), nodes)
+                sections(
+                    _scope_heading(compared, item), counts_lines(compared.counts_in(self._whole(item))), nodes
+                )
             )
             self.details.show(lambda width: lines)
         elif isinstance(outcome := compared.outcomes[(entry := entry_of(item)).tensor], Pair):
@@ -161,18 +224,12 @@ class DiffView(View, ScopeTreeModel):
         )
 
 
-def _roots(compared: DiffTree, search: Search, query: str) -> list[Item]:
-    root = search.find(query)
-    compared.counts_in(root)  # It is remembered, so the screen's thread need not count.
-    return [root] if root.children else []
-
-
 def _scope_heading(compared: DiffTree, scope: Scope) -> list[Line]:
     if scope.name:
         return [bold(scope.name)]
     diff = compared.diff
     return list(
         sections(
-            model_lines(diff.a, diff.b), [conclusion(diff)], [dim("Δ is the norm of B - A, over that of A.")]
+            [conclusion(diff)], model_lines(diff.a, diff.b), [dim("Δ is the norm of B - A, over that of A.")]
         )
     )

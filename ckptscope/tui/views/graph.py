@@ -1,214 +1,316 @@
-"""The graph's nodes by scope, and the steps from one to the next."""
+"""The model's layers, drawn with their edges, and with a run's values or a comparison's errors."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import ClassVar, TypeAlias
+from typing import TYPE_CHECKING, ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
+from textual.containers import Vertical
 
-from ckptscope.analysis.graph.nodes import Placed, find_node
-from ckptscope.analysis.graph.outline import (
-    Group,
-    bodies_of,
-    consumers,
-    enclosing,
-    is_auxiliary,
-    outline,
-    producers,
-)
+from ckptscope.analysis.graph.layers.flow import Flow, flow_on
+from ckptscope.analysis.graph.layers.repeats import Repeat
 from ckptscope.analysis.inspect.search import name_test
-from ckptscope.errors import NotFoundError
-from ckptscope.model import Graph, Node
-from ckptscope.model.nesting import Scope, inner_graphs
-from ckptscope.render.layout.lines import Line, Styled, accent, bold, dim, line_width
-from ckptscope.render.layout.rows import abridged, cut, spread
+from ckptscope.analysis.run.execute import run_model
+from ckptscope.analysis.run.report import RunReport
+from ckptscope.analysis.run.request import RunRequest
+from ckptscope.errors import CkptscopeError
+from ckptscope.render.graph.layers import LayerRow, layer_rows, totals_of
+from ckptscope.render.graph.marks import LayerTable, error_marks, value_marks
+from ckptscope.render.layout.lines import Line, bold, dim
 from ckptscope.tui.background import Task, in_background
+from ckptscope.tui.feeds import Feeds
 from ckptscope.tui.views.base import View
-from ckptscope.tui.widgets.node_pages import OP_STYLE, group_page, node_page
-from ckptscope.tui.widgets.report import Report
-from ckptscope.tui.widgets.search import TreePane
-from ckptscope.tui.workspace import Selected, Workspace
+from ckptscope.tui.views.running import ask_for_feeds, labelled
+from ckptscope.tui.widgets.layer_pages import layer_page
+from ckptscope.tui.widgets.report import GoTo, Report, failure_lines
+from ckptscope.tui.widgets.rows import Header, RowList
+from ckptscope.tui.widgets.search import SearchBox
+from ckptscope.tui.widgets.strips import literal
+from ckptscope.tui.workspace import FetchRequest, Selected, Workspace
 
-Place: TypeAlias = Placed | Scope
-"""A node, or the top of a graph or body."""
+if TYPE_CHECKING:
+    from ckptscope.analysis.diff.run.by_layer import ByLayer
 
 
 class GraphView(View):
+    DEFAULT_CLASSES = "stacking"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("slash", "filter", "Filter", tooltip="Filter by name or op as you type", priority=True),
-        Binding("p", "producer", "Producer", tooltip="Step to the first input; Tab offers the others"),
-        Binding("c", "consumer", "Consumer", tooltip="Step to the first node that reads this one"),
-        Binding("b,backspace", "history(-1)", "Back", tooltip="Go back a step"),
-        Binding("f", "history(1)", "Forward", tooltip="Go forward again", show=False),
-        Binding("r", "app.run", "Run"),
-        Binding("a", "auxiliary", "All", tooltip="Show or hide gradient, optimizer, saver and such nodes"),
-        Binding("n", "app.run(True)", "NaN", tooltip="Run the node, and go to where the first NaN is made"),
-        Binding("u", "leave_body", "Out", tooltip="Leave a function or subgraph, which Enter goes into"),
+        Binding("v", "run_all", "Run all", tooltip="Run the model, and show every layer's values"),
+        Binding(
+            "d", "compare", "Errors", tooltip="Run both models on other feeds, and show each layer's error"
+        ),
+        Binding("n", "next_fault", "Fault", tooltip="Go to the first NaN, or to where the models differ"),
+        Binding("u,space", "fold", "Fold", tooltip="Show one block of a repeat, or all of them"),
+        Binding("right,l", "fold(True)", show=False),
+        Binding("left,h", "fold(False)", show=False),
+        Binding("m", "nodes", "Raw nodes", tooltip="Show the graph's own nodes"),
     ]
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self.pane: TreePane[Group | Node] = TreePane(self, "Graph", "part of a name or an op")
+        self.list: RowList[int] = RowList(lambda at, width: self._table_for(width).row(at), opens="Values")
+        self.header = Header(self.list, lambda width: self._table_for(width).header() if self.rows else "")
+        self.search = SearchBox(self.list, "part of a name or an op")
+        self.pane = Vertical(self.header, self.list, self.search, classes="pane")
         self.details = Report("Details")
-        self.scope: Scope | None = None
-        self.shows_auxiliary = False
-        self._history: dict[int, list[Place]] = {-1: [], 1: []}
-        """The places behind and those ahead, the nearest last."""
+        self.flow: Flow | None = None
+        self.rows: Sequence[LayerRow] = ()
+        self.report: RunReport | None = None
+        self.compared: ByLayer | None = None
+        self._unfolded: set[Repeat] = set()
+        self._table: tuple[int, LayerTable] | None = None
+        self._tasks: dict[str, Task] = {}
+        self._wanted: str | None = None
 
     def compose(self) -> ComposeResult:
         yield from (self.pane, self.details, self.note)
 
-    @property
-    def _top(self) -> Graph:
-        return self.workspace.model.require_graph()
+    def on_mount(self) -> None:
+        self.set_interval(0.2, self._show_progress)
+
+    def _show_progress(self) -> None:
+        if self._tasks:
+            self._show_status()
 
     @property
-    def place(self) -> Place | None:
-        item = self.pane.list.item
-        return Placed(self.scope, item) if self.scope and isinstance(item, Node) else self.scope
+    def row(self) -> LayerRow | None:
+        return self.rows[self.list.cursor] if self.rows else None
 
     def load(self) -> None:
-        self._history = {-1: [], 1: []}
-        if (graph := self.workspace.model.graph) is None:
-            self.scope = None
-            self.show_note(
-                "This model has values but no graph.",
-                "If its graph is in another file (.meta, .pb or .pbtxt), name that with --graph.",
-            )
+        """Values that were shown are computed again, for the new model."""
+        model, had_values = self.workspace.model, self.report is not None
+        self._wanted = self.flow.layers[self.row.layers[0]].name if self.flow and self.row else None
+        self.workers.cancel_node(self)
+        self.flow, self.report, self.compared, self._tasks = None, None, None, {}
+        self._show_rows((), None)
+        if model.graph is None:
+            self.show_no_graph()
             return
         self.show_note()
-        self._list(Scope(graph))
+        self.list.why_empty = "Tracing the layers…"
 
-    def _list(self, scope: Scope) -> None:
-        if self.scope is not None and scope.path != self.scope.path:
-            self.pane.list.show(())
-        self.scope, with_auxiliary = scope, self.shows_auxiliary
+        def show(flow: Flow) -> None:
+            self.flow = flow
+            self._go_to(None if self._wanted is None else flow.place_of(self._wanted))
+            if not any(each.sources for each in flow.layers):
+                fail(CkptscopeError("No layer leads from an input to an output."))
+            elif had_values and self.workspace.feeds is not None:
+                self._run(self.workspace.feeds)
+            if self.display:
+                self.enter()
 
-        def roots(query: str) -> list[Group | Node]:
-            root = outline(scope.graph, with_auxiliary=with_auxiliary, fits=name_test(query))
-            return [root] if root.children or not query else []
+        def fail(error: CkptscopeError) -> None:
+            self.show_note("The layers cannot be drawn.", error.summary, "m shows the graph's own nodes.")
 
-        self.pane.title = f"Graph / {abridged(scope.prefix.rstrip('/'), 40)}" if scope.path else "Graph"
-        self.pane.load(roots)
+        in_background(self, "flow", lambda _: self.workspace.flow(), show, fail)
 
-    def reveal(self, target: str | Place) -> None:
-        self._navigate(lambda: find_node(self._top, target) if isinstance(target, str) else target)
+    def enter(self) -> None:
+        if self._can_compare() and self.compared is None and "compare" not in self._tasks:
+            self._compare(None)
 
-    def _navigate(self, find: Callable[[], Place], direction: int = 0) -> None:
-        """Go to a place: a new one, or the next in a direction of the history."""
+    def reveal(self, target: str) -> None:
+        self._wanted = target
+        if self.flow is not None and (at := self.flow.place_of(target)) is not None:
+            self._go_to(at)
 
-        def work(task: Task) -> tuple[Place, bool]:
-            place = find()
-            return place, isinstance(place, Placed) and is_auxiliary(place.scope.graph, place.node)
+    def _go_to(self, at: int | None) -> None:
+        """A layer that its block's first does not show is unfolded."""
+        repeats = self.flow.repeats if self.flow and at is not None else ()
+        self._unfolded.update(each for each in repeats if at in range(each.start + each.length, each.stop))
+        with self.search.prevent(SearchBox.Changed):
+            self.search.value, self.search.display = "", self.search.has_focus
+        self._list(at)
 
-        def show_place(found: tuple[Place, bool]) -> None:
-            place, is_hidden = found
-            if (here := self.place) is not None:
-                self._history[-direction or -1].append(here)
-            if not direction:
-                self._history[1].clear()
-            self.shows_auxiliary |= is_hidden
-            self._list(place.scope if isinstance(place, Placed) else place)
-            self.pane.reveal(place.node.name if isinstance(place, Placed) else "")
-            self.focus_first()
+    def on_input_changed(self) -> None:
+        self._list(self.row.layers[0] if self.row else None)
 
-        in_background(self, "navigate", work, show_place, lambda error: self.show_message(error.message))
+    def _list(self, at: int | None, *, on_heading: bool = False) -> None:
+        if (flow := self.flow) is None:
+            return
+        query, unfolded = self.search.value.strip(), frozenset(self._unfolded)
+
+        def lay_out(task: Task) -> list[LayerRow]:
+            if not query:
+                rows = layer_rows(flow, flow.repeats, unfolded)
+                for row in (row for row in rows if row.is_heading):
+                    row.cells[1] = ("▾ " if row.repeat in unfolded else "▸ ") + row.cells[1]
+                return rows
+            fits, rows = name_test(query), layer_rows(flow, ())
+            return [
+                row._replace(cells=["", *row.cells[1:]])
+                for row, layer in zip(rows, flow.layers, strict=True)
+                if any(fits(f"{layer.title} {layer.op} {step.name} {step.op}") for step in layer.steps)
+            ]
+
+        in_background(
+            self, "rows", lay_out, lambda rows: self._show_rows(rows, at, on_heading), self.show_error
+        )
+
+    def _show_rows(self, rows: Sequence[LayerRow], at: int | None, on_heading: bool = False) -> None:
+        self.rows = rows
+        places = (n for n, row in enumerate(rows) if at in row.layers and row.is_heading == on_heading)
+        why = "No layer matches. In the raw nodes (m), a filter finds plumbing too."
+        self.list.show(range(len(rows)), next(places, 0), why_empty=why if self.search.value else "")
+        self._redraw()
+
+    def _redraw(self) -> None:
+        self._table = None
+        self.list.move_to(self.list.cursor)
+        self.header.refresh()
+        self._show_status()
+
+    def _table_for(self, width: int) -> LayerTable:
+        if self._table is None or self._table[0] != width:
+            values = [value_marks(self.flow, self.report.described)] if self.flow and self.report else []
+            errors = [error_marks(self.compared)] if self.compared and (width > 110 or not values) else []
+            self._table = width, LayerTable(self.rows, [*values, *errors], width)
+        return self._table[1]
+
+    def _show_status(self) -> None:
+        found = f": {len(self.rows):,} found" if self.search.value.strip() and self.flow else ""
+        self.pane.border_title = f"Layers{found}"
+        running = [f"{verb}: {task.fraction or 0:.0%}, Esc stops" for verb, task in self._tasks.items()]
+        self.pane.border_subtitle = literal(
+            " · ".join(running or (totals_of(self.flow)[:3] if self.flow else ()))
+        )
 
     def selected(self) -> Selected | None:
-        place, item, command = self.place, self.pane.list.item, self.workspace.command
-        if not isinstance(place, Placed):
-            return (
-                None if item is None else Selected(item.name or self.workspace.model.path, command("graph"))
-            )
-        tensor = None if place.scope.path else self.workspace.model.stored_tensor(place.name)
-        fetch = next(iter(place.outputs), place.name)
-        return Selected(place.name, command("graph", "--node", place.name), tensor, fetch)
-
-    def children_of(self, item: Group | Node) -> Sequence[Group | Node]:
-        return item.children if isinstance(item, Group) else ()
-
-    def count_of(self, item: Group | Node) -> int:
-        return item.count if isinstance(item, Group) else 1
-
-    def is_group(self, item: Group | Node) -> bool:
-        return isinstance(item, Group)
-
-    def draw(self, item: Group | Node, label: str, width: int) -> Line:
-        label = label.removeprefix("/")
-        if isinstance(item, Group):
-            count = f"{item.count:,}"
-            return spread(bold(abridged(label or "nodes", width - len(count) - 1)), dim(count), width)
-        inside = accent(" ⏎" if inner_graphs(item, self._top.functions) else "")
-        op = cut(Styled(item.op, OP_STYLE), max(width - len(label) - line_width(inside) - 1, width // 3))
-        return spread([abridged(label, width - line_width([*op, inside]) - 1), inside], op, width)
+        if self.flow is None or self.row is None:
+            return None
+        layer = self.flow.layers[self.row.layers[-1 if self.row.is_heading else 0]]
+        return Selected(layer.name, self.workspace.command("graph", "--layers"), None, layer.output or None)
 
     def on_row_list_moved(self) -> None:
-        item, model, scope = self.pane.list.item, self.workspace.model, self.scope
-        if item is None or scope is None:
+        self.refresh_bindings()
+        if self.flow is None or (row := self.row) is None:
             self.details.show(lambda width: ())
             return
-        if isinstance(item, Group):
-            page = partial(group_page, model, scope, item)
-        else:
-            page = partial(node_page, model, Placed(scope, item))
-        self.details.load(lambda _: page(), lambda _: [bold(scope.prefix + item.name)])
-        self.pane.border_subtitle = "" if self.shows_auxiliary else "model only · a shows all"
-        self.refresh_bindings()
+        page = partial(
+            layer_page, self.workspace.model, self.flow, row, self.report, self.compared, self.details
+        )
+        self.details.load(lambda _: page(), lambda _: [bold(row.cells[1].strip())])
 
     def on_row_list_chosen(self) -> None:
-        """Into the node's one body; else to its links."""
-        place = self.place
-        bodies = bodies_of(self._top, place) if isinstance(place, Placed) else []
-        if bodies:
-            self.reveal(bodies[0][1])
+        if self.row is not None and self.row.is_heading:
+            self.action_fold()
+        elif (selected := self.selected()) and selected.fetch:
+            self.post_message(GoTo("run", FetchRequest(selected.fetch, opens_values=True)))
         else:
-            self.details.focus()
+            self.show_message("This layer has no one output. Its raw nodes (m) can be run.")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        applies = self.scope is not None and (action != "leave_body" or bool(self.scope.path))
-        return applies and super().check_action(action, parameters)
+        needs = {
+            "nodes": self.workspace.model.graph is not None,
+            "run_all": self.flow is not None,
+            "compare": self._can_compare(),
+            "next_fault": self.report is not None or self.compared is not None,
+            "fold": self.row is not None and self.row.repeat is not None,
+        }
+        return needs.get(action, True) and super().check_action(action, parameters)
 
     def cancel(self) -> bool:
         if super().cancel():
             return True
-        if is_inside := bool(self.scope and self.scope.path):
-            self.action_leave_body()
-        return is_inside
+        stopped, self._tasks = self._tasks, {}
+        for group in stopped:
+            self.workers.cancel_group(self, group)
+        self._show_status()
+        return bool(stopped)
 
-    def action_auxiliary(self) -> None:
-        self.shows_auxiliary = not self.shows_auxiliary
-        if self.scope is not None:
-            self._list(self.scope)
-
-    def action_producer(self) -> None:
-        self._step(
-            lambda placed: [producer for _, producer in producers(placed) if producer],
-            "has no inputs",
+    def action_nodes(self) -> None:
+        """An input may be part of a pipeline, whose nodes are better left hidden."""
+        layer = self.flow.layers[self.row.layers[0]] if self.flow and self.row else None
+        self.post_message(
+            GoTo("nodes", layer.output or None if layer and layer.sources else None, is_step=False)
         )
 
-    def action_consumer(self) -> None:
-        self._step(consumers, "is read by no node")
+    def action_fold(self, to_unfold: bool | None = None) -> None:
+        if self.row is not None and (repeat := self.row.repeat) and to_unfold != (repeat in self._unfolded):
+            self._unfolded ^= {repeat}
+            self._list(self.row.layers[0], on_heading=self.row.is_heading)
 
-    def _step(self, neighbours: Callable[[Placed], list[Placed]], why_none: str) -> None:
-        if not isinstance(here := self.place, Placed):
-            self.show_message("Select a node first.")
+    def action_next_fault(self) -> None:
+        if (at := self._first_fault()) is None:
+            self.show_message("No layer gives a NaN or an Inf." if self.report else "No layer is at fault.")
+        if at is not None:
+            self._go_to(at)
+
+    def _first_fault(self) -> int | None:
+        described, layers = (
+            self.report.described if self.report else {},
+            self.flow.layers if self.flow else (),
+        )
+        found = [(at, described[each.output]) for at, each in enumerate(layers) if each.output in described]
+        places = [*(at for at, each in found if each.nan), self.compared and self.compared.first]
+        places += (at for at, each in found if each.inf)
+        return next((at for at in places if isinstance(at, int)), None)
+
+    def _start(self, verb: str, work: Callable[[Task], Callable[[], None]]) -> None:
+        """`work` gives what to do on the screen's thread."""
+
+        def end(act: Callable[[], object]) -> None:
+            del self._tasks[verb]
+            self._show_status()
+            act()
+
+        def fail(error: CkptscopeError) -> None:
+            lines: list[Line] = [*failure_lines(error), "", dim("v runs it again, with other feeds.")]
+            end(partial(self.details.show, lambda width: lines))
+            self.show_error(error)
+
+        self._tasks[verb] = in_background(self, verb, work, end, fail)
+        self._show_status()
+
+    def action_run_all(self) -> None:
+        ask_for_feeds(self, (), self._run, self.show_error)
+
+    def _run(self, feeds: Feeds) -> None:
+        model, flow = self.workspace.model, self.flow
+        if flow is None:
             return
 
-        def first() -> Place:
-            if found := neighbours(here):
-                return found[0]
-            raise NotFoundError(f"{here.name} {why_none}.")
+        def show(report: RunReport, sized: Flow) -> None:
+            self.report = report
+            if [each.output for each in sized.layers] == [each.output for each in flow.layers]:
+                self.flow = sized
+            self._list(self.row.layers[0] if self.row else None)
+            if report.failure is not None:
+                self.show_error(report.failure)
 
-        self._navigate(first)
+        def work(task: Task) -> Callable[[], None]:
+            request = RunRequest((), feeds.inputs(), described={each.output for each in flow.layers})
+            report = labelled(run_model(model, request, task.advance), feeds)
+            return partial(show, report, flow_on(model, flow, report.fed_shapes))
 
-    def action_history(self, direction: int) -> None:
-        if self._history[direction]:
-            place = self._history[direction].pop()
-            self._navigate(lambda: place, direction)
+        self._start("run", work)
 
-    def action_leave_body(self) -> None:
-        if self.scope is not None and self.scope.path:
-            self.reveal(enclosing(self.scope)[-1])
+    def _can_compare(self) -> bool:
+        asked = self.workspace.comparison
+        return self.flow is not None and asked is not None and asked.other.graph is not None
+
+    def action_compare(self) -> None:
+        ask_for_feeds(self, (), self._compare, self.show_error)
+
+    def _compare(self, feeds: Feeds | None) -> None:
+        model, asked, flow = self.workspace.model, self.workspace.comparison, self.flow
+        if asked is None or flow is None:
+            return
+
+        def show(compared: ByLayer) -> None:
+            self.compared, self.report = compared, None
+            self._redraw()
+            if compared.first is not None:
+                self._go_to(compared.first)
+
+        def work(task: Task) -> Callable[[], None]:
+            from ckptscope.analysis.diff.run.by_layer import by_layer
+
+            return partial(
+                show, by_layer(asked.run(model, feeds.inputs() if feeds else None, task.advance), flow)
+            )
+
+        self._start("compare", work)

@@ -14,7 +14,7 @@ from ckptscope.analysis.graph.ports import Port, likely_outputs
 from ckptscope.analysis.run.execute import run_model
 from ckptscope.analysis.run.non_finite import Occurrence
 from ckptscope.analysis.run.report import RunReport
-from ckptscope.analysis.run.request import Inputs, RunRequest, needed_feeds
+from ckptscope.analysis.run.request import RunRequest
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Tensor
 from ckptscope.render.inspect.details import distribution_lines, few_values, tensor_facts
@@ -33,12 +33,12 @@ from ckptscope.render.layout.lines import (
 from ckptscope.render.layout.rows import abridged, compact_shape, error_lines, spread
 from ckptscope.render.layout.text import as_flags, plural
 from ckptscope.render.run.observations import non_finite_lines
-from ckptscope.render.run.results import random_input_text
+from ckptscope.render.run.results import random_input_text, top_lines
 from ckptscope.render.tensor.stats import non_finite_mark
-from ckptscope.runtime.plan import MissingFeed
 from ckptscope.tui.background import Task, in_background
-from ckptscope.tui.dialogs.feeds import FeedsForm
+from ckptscope.tui.feeds import Feeds
 from ckptscope.tui.views.base import View
+from ckptscope.tui.views.running import ask_for_feeds, labelled
 from ckptscope.tui.widgets.report import GoTo, Link, Report, failure_lines, link_section
 from ckptscope.tui.widgets.rows import RowList
 from ckptscope.tui.workspace import FetchRequest, Selected, Workspace
@@ -50,7 +50,7 @@ class FetchRow:
 
     fetch: str
     note: str = ""
-    typed: dict[str, str] = field(default_factory=dict)
+    feeds: Feeds = field(default_factory=Feeds)
     first_nan: bool = False
     task: Task | None = None
     """Set while it runs."""
@@ -59,7 +59,9 @@ class FetchRow:
 
     @property
     def tensor(self) -> Tensor | None:
-        return self.report.outputs[0].tensor if self.report and self.report.outputs else None
+        """Its real values."""
+        outputs = self.report.outputs if self.report else ()
+        return (outputs[0].real or outputs[0]).tensor if outputs else None
 
     @property
     def occurrence(self) -> Occurrence | None:
@@ -77,9 +79,9 @@ class RunView(View):
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self.list: RowList[FetchRow] = RowList(_draw)
+        self.list: RowList[FetchRow] = RowList(_draw, opens="Run or open")
         self.details = Report("Result")
-        self._typed: dict[str, str] = {}
+        self._graph_size = 0
 
     def compose(self) -> ComposeResult:
         self.list.add_class("pane").border_title = "Fetches"
@@ -94,12 +96,13 @@ class RunView(View):
         self.workers.cancel_node(self)
         if model.graph is None:
             self.list.show(())
-            self.show_note(
-                "This model has no graph, so there is nothing to run.", "--graph can name its file."
-            )
+            self.show_no_graph()
             return
         self.show_note()
-        self.list.show([FetchRow(each.fetch, each.note) for each in self.list.rows], self.list.cursor)
+        kept = self.list.rows if self._graph_size == len(model.graph.nodes) else ()
+        self.list.show([FetchRow(each.fetch, each.note) for each in kept], self.list.cursor)
+
+        self._graph_size = len(model.graph.nodes)
 
         def offer(ports: list[Port]) -> None:
             known = {row.fetch for row in self.list.rows}
@@ -110,44 +113,36 @@ class RunView(View):
         in_background(self, "outputs", lambda _: likely_outputs(model), offer, self.show_error)
 
     def reveal(self, target: FetchRequest) -> None:
-        if (model := self.workspace.model).graph is None:
+        if self.workspace.model.graph is None:
             return
         row = FetchRow(target.fetch, first_nan=target.first_nan)
-
-        def ask(feeds: list[MissingFeed]) -> None:
-            if feeds:
-                self.app.push_screen(FeedsForm(target.fetch, feeds, self._typed), partial(start, feeds))
-            else:
-                start(feeds, {})
-
-        def start(feeds: list[MissingFeed], typed: dict[str, str] | None) -> None:
-            if typed is not None:
-                self._typed |= {feed.name: typed.get(feed.name, "") for feed in feeds}
-                self._start(replace(row, typed=typed))
-
         if all(each.fetch != target.fetch for each in self.list.rows):
             self.list.show([row, *self.list.rows])
         self.list.move_to([each.fetch for each in self.list.rows].index(target.fetch))
-        in_background(
-            self, "plan", lambda _: needed_feeds(model, target.fetch), ask, partial(self._fail, row)
-        )
 
-    def _start(self, row: FetchRow) -> None:
-        model, inputs = self.workspace.model, Inputs(typed=row.typed, random=True)
-        request = RunRequest([row.fetch], inputs, first_nan=row.first_nan)
+        def start(feeds: Feeds) -> None:
+            self._start(replace(row, feeds=feeds), target.opens_values)
+
+        ask_for_feeds(self, [row.fetch], start, partial(self._fail, row), reuses=target.opens_values)
+
+    def _start(self, row: FetchRow, opens_values: bool) -> None:
+        model = self.workspace.model
 
         def finish(report: RunReport) -> None:
             done = replace(row, report=report)
             self._update(done)
+            if opens_values and self.display and done.tensor is not None and self.list.current is done:
+                self.post_message(GoTo("values", is_step=False))
             if (occurrence := done.occurrence) is not None and self.display:
                 self.show_message(
                     f"The first {'NaN' if occurrence.output.stats.nan else 'Inf'} is here. Esc shows why."
                 )
                 source = occurrence.node if occurrence.origin == "computed" else occurrence.tensor
-                self.post_message(GoTo("graph", source))
+                self.post_message(GoTo("nodes", source))
 
         def work(task: Task) -> RunReport:
-            return run_model(model, request, task.advance)
+            request = RunRequest([row.fetch], row.feeds.inputs(), first_nan=row.first_nan)
+            return labelled(run_model(model, request, task.advance), row.feeds)
 
         task = in_background(self, f"run {row.fetch}", work, finish, partial(self._fail, row))
         self._update(replace(row, task=task))
@@ -168,15 +163,14 @@ class RunView(View):
         for row in running:
             self.workers.cancel_group(self, f"run {row.fetch}")
             self._update(FetchRow(row.fetch, "The run was stopped."))
-        return bool(running)
+        return bool(running) or super().cancel()
 
     def selected(self) -> Selected | None:
         if (row := self.list.current) is None:
             return None
-        feeds = [word for name, text in row.typed.items() for word in ("--feed", f"{name}={text}")]
-        flags = ["--random-inputs", *(["--first-nan"] if row.first_nan else [])]
-        command = self.workspace.command("run", "--fetch", row.fetch, *feeds, *flags)
-        return Selected(row.fetch, command, row.tensor, row.fetch)
+        words = [*row.feeds.words(), *["--first-nan"] * row.first_nan]
+        command = self.workspace.command("run", "--fetch", row.fetch, *words)
+        return Selected(row.fetch, command, row.tensor, row.fetch, row.report.outputs if row.report else ())
 
     def on_row_list_moved(self) -> None:
         row = self.list.current
@@ -214,22 +208,28 @@ def _page(row: FetchRow, width: int) -> list[Line | Link]:
             title + note, [accent("Enter computes it."), dim("So does r, on any node in Graph.")]
         )
     outputs = report.outputs if report else []
-    links = [Link(["Values of ", each.tensor.name], "values", each.tensor) for each in outputs]
-    return [*lines, *link_section("Go to", [*links, Link("Its node", "graph", row.fetch)])]
+    links = [Link(["Values of ", each.tensor.name], "values", (each.real or each).tensor) for each in outputs]
+    return [*lines, *link_section("Go to", [*links, Link("Its node", "nodes", row.fetch)])]
 
 
 def _report_lines(row: FetchRow, report: RunReport, width: int) -> Iterator[Line]:
-    feeds: list[Line] = [[f"{name}  ", dim(text)] for name, text in row.typed.items()]
+    feeds: list[Line] = [
+        [f"{name}  ", dim(text)] for name, text in {**row.feeds.typed, **row.feeds.options}.items()
+    ]
     feeds += [dim("random  " + random_input_text(item)) for item in report.random_inputs]
     return sections(
         error_lines(report.failure) if report.failure else (),
-        non_finite_lines(report.non_finite) if report.non_finite else (),
+        non_finite_lines(report.non_finite, is_random=bool(report.random_inputs), width=width)
+        if report.non_finite
+        else (),
         *(
             sections(
                 [bold(each.tensor.name), *tensor_facts(each.tensor, width), *filter(None, [each.note])],
-                distribution_lines(each.stats, few_values(each.tensor), width),
+                titled("Top classes", top_lines(each.top or ())),
+                distribution_lines(real.stats, few_values(real.tensor), width),
             )
             for each in report.outputs
+            for real in [each.real or each]
         ),
         titled("Feeds", feeds),
         [

@@ -16,10 +16,11 @@ from ckptscope.analysis.timeline import Series, Timeline, timeline_of
 from ckptscope.errors import CkptscopeError, NotFoundError
 from ckptscope.escaping import command_line
 from ckptscope.model import Model, Role, Tensor
+from ckptscope.readers.locating.claim import Claim
 from ckptscope.readers.locating.training_run import TrainingRun
 from ckptscope.render.inspect.summary import problem_lines
 from ckptscope.render.layout.lines import Line, bold, line_width, sections
-from ckptscope.render.layout.rows import abridged, spread
+from ckptscope.render.layout.rows import spread, tensor_label
 from ckptscope.render.timeline.report import (
     conclusion,
     extent,
@@ -30,7 +31,7 @@ from ckptscope.render.timeline.report import (
 )
 from ckptscope.render.timeline.track import track_lines
 from ckptscope.tui.background import Task, in_background
-from ckptscope.tui.views.base import View
+from ckptscope.tui.views.base import OpenCheckpoint, View
 from ckptscope.tui.widgets.report import GoTo, Page, Report
 from ckptscope.tui.widgets.search import TreePane
 from ckptscope.tui.workspace import Selected, Workspace
@@ -49,10 +50,21 @@ class TimelineRow(NamedTuple):
     tensor: Tensor | None = None
 
 
+_Run = tuple[list[Claim], Mapping[str, Series], list[TimelineRow]]
+
+
 class TimelineView(View):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("left_square_bracket", "app.step(-1)", "Earlier"),
-        Binding("right_square_bracket", "app.step(1)", "Later checkpoint"),
+        Binding(
+            "full_stop",
+            "cursor(1)",
+            "Cursor",
+            key_display=", .",
+            tooltip="Move the cursor along the checkpoints",
+        ),
+        Binding("comma", "cursor(-1)", show=False),
+        Binding("o", "open", "Open that step", tooltip="Open the checkpoint under the cursor"),
+        Binding("right_square_bracket", "app.step(1)", "Earlier, later", key_display="[ ]"),
         Binding("slash", "filter", "Filter", tooltip="Filter the names as you type", priority=True),
     ]
 
@@ -66,6 +78,9 @@ class TimelineView(View):
         self._scalars: Mapping[str, Series] = {}
         self._rows: list[TimelineRow] = []
         self._paths: list[str] = []
+        self._steps: list[int | None] = []
+        self.cursor = 0
+        """Among the checkpoints."""
         self._open_path: str | None = None
 
     def compose(self) -> ComposeResult:
@@ -75,18 +90,23 @@ class TimelineView(View):
         model = self.workspace.model
         is_reopened, self._open_path = model.path == self._open_path, model.path
 
-        def read_run(task: Task) -> tuple[list[str], Mapping[str, Series], list[TimelineRow]]:
+        def read_run(task: Task) -> _Run:
             run = TrainingRun(model.path)
-            paths, scalars = [each.path for each in run.checkpoints()], run.logs.scalars()
+            paths, scalars = run.checkpoints(), run.logs.scalars()
             if len(paths) < 2 and not scalars:
                 raise NotFoundError("There is no other checkpoint beside it, and no logged scalar.")
             return paths, scalars, _rows(model, scalars)
 
-        def show(found: tuple[list[str], Mapping[str, Series], list[TimelineRow]]) -> None:
-            is_first = not self._rows
-            if is_reopened or found[0] != self._paths or _lengths(found[1]) != _lengths(self._scalars):
+        def show(found: _Run) -> None:
+            is_first, paths = not self._rows, [each.path for each in found[0]]
+            if is_reopened or paths != self._paths or _lengths(found[1]) != _lengths(self._scalars):
                 self.whole, self._notes = None, {}
-            self._paths, self._scalars, self._rows = found
+            self._paths, self._steps, self._scalars, self._rows = (
+                paths,
+                [e.step for e in found[0]],
+                *found[1:],
+            )
+            self.cursor = paths.index(model.path) if model.path in paths else len(paths) - 1
             self.show_note()
             self.pane.load(self._roots)
             if is_first:
@@ -135,10 +155,32 @@ class TimelineView(View):
             return bold(label.rstrip("/"))
         note = self._notes.get(item.tensor.name, "") if item.tensor is not None else ""
         cell = figure(item.series[-1][1]) if item.series else note
-        return spread(abridged(label, width - line_width(cell) - 1), cell, width)
+        return spread(tensor_label(label, width - line_width(cell) - 1), cell, width)
+
+    @property
+    def step(self) -> int | None:
+        """That of the cursor."""
+        return self._steps[self.cursor] if self._steps else None
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        applies = action not in ("cursor", "open") or (len(self._paths) > 1 and not self.note.display)
+        return applies and super().check_action(action, parameters)
+
+    def action_cursor(self, by: int) -> None:
+        self.cursor = max(min(self.cursor + by, len(self._paths) - 1), 0)
+        self.on_row_list_moved()
+
+    def action_open(self) -> None:
+        self.post_message(OpenCheckpoint(self._paths[self.cursor]))
 
     def on_row_list_moved(self) -> None:
-        row, step = self.pane.list.item, self.workspace.model.step
+        row, step = self.pane.list.item, self.step
+        is_open = step == self.workspace.model.step
+        self.details.border_title = (
+            f"Across the steps · {'open' if is_open else 'cursor'} at {step}"
+            if step is not None
+            else "Across the steps"
+        )
         if row is None:
             self.details.show(lambda width: ())
         elif (series := row.series) is not None:
@@ -153,20 +195,22 @@ class TimelineView(View):
     def on_row_list_chosen(self) -> None:
         if (row := self.pane.list.item) is not None and row.tensor is not None:
             self.post_message(GoTo("variables", row.tensor))
+        elif self._paths[1:]:
+            self.action_open()
 
     def _tensor_page(self, tensor: Tensor, task: Task) -> Page:
         model = self.workspace.model
         timeline = self.whole or timeline_of(model.path, match=[tensor.name], scanner=task.scanner)
         if (track := timeline.tensors.get(tensor.name)) is None:
             raise NotFoundError("it has no numbers that can be read at any step")
-        return lambda width: track_lines(track, width, _plot_height(width), model.step)
+        return lambda width: track_lines(track, width, _plot_height(width), self.step)
 
     def _overview_page(self, task: Task) -> Page:
         model = self.workspace.model
         timeline = self.whole = self.whole or timeline_of(model.path, scanner=task.scanner)
         self._notes = tensor_notes(timeline)
         self.call_later(self.pane.list.refresh)
-        return partial(_overview_lines, timeline, model.step)
+        return partial(_overview_lines, timeline, self.step)
 
 
 def _rows(model: Model, scalars: Mapping[str, Series]) -> list[TimelineRow]:

@@ -12,15 +12,16 @@ from textual.containers import Vertical
 from textual.widgets import Static
 
 from ckptscope.analysis.stats.describe import Position, Stats
-from ckptscope.analysis.values.conv_kernels import filter_axes
 from ckptscope.analysis.values.plane import held, parse_axes
 from ckptscope.analysis.values.selection import parse_index, select_part
+from ckptscope.analysis.values.tiles import Tiling, activation_tiling, kernel_tiling
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Tensor
 from ckptscope.model.storage.indexing import selected_shape
-from ckptscope.render.layout.lines import Line, Piece, Styled, accent, bold, dim, to_rich
+from ckptscope.render.layout.lines import Line, Piece, Styled, accent, bold, dim, pieces, to_rich
 from ckptscope.render.layout.numbers import format_shape
-from ckptscope.render.layout.rows import spread, tail
+from ckptscope.render.layout.rows import cut, spread, tail
+from ckptscope.render.run.results import top_in_brief
 from ckptscope.render.tensor.cells import full_value
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.dialogs.prompt import Prompt
@@ -40,7 +41,11 @@ _JUMP_TARGETS: dict[str, Callable[[Stats], Position | None]] = {
 
 class ValuesView(View):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("m", "mode", "Mode", tooltip="Show numbers, a heatmap, or a convolution's kernels"),
+        Binding(
+            "m", "mode", "Mode", tooltip="Show numbers, a heatmap, or tiles of kernels, channels or heads"
+        ),
+        Binding("enter", "enlarge", "Enlarge", tooltip="Show the tile under the cursor by itself"),
+        Binding("s", "stored", "Stored/real", tooltip="Show the stored integers, or the real values"),
         Binding("slash,i", "index", "Index", tooltip="Type a numpy index: a position, or a part to look at"),
         Binding("a", "axes", "Axes", tooltip="Choose the axes of the rows and the columns"),
         Binding("full_stop", "step(1)", "Step", key_display=". ,", tooltip="Step along another axis"),
@@ -60,7 +65,9 @@ class ValuesView(View):
         self.whole: Tensor | None = None
         self.shown: Tensor | None = None
         """The whole, or the part of it that an index selects."""
-        self._stepped = 0
+        self._forms: tuple[Tensor, Tensor] | None = None
+        """Its real values and its stored ones, while the latter are shown."""
+        self._stepped, self._is_enlarged = 0, False
 
     def compose(self) -> ComposeResult:
         yield from (self.pane, self.note)
@@ -74,7 +81,7 @@ class ValuesView(View):
             self.workers.cancel_node(self)
             self.canvas.show(None)
             self.show_note(
-                "No tensor is selected.", "Press Enter on one in Variables, or on a result in Run."
+                "No tensor is selected.", "Press Enter on one in Variables, or on a layer in Graph."
             )
         elif tensor is not self.whole:
             before, self.whole = self.whole, tensor
@@ -86,12 +93,16 @@ class ValuesView(View):
             else:
                 self._show(tensor)
 
-    def reveal(self, target: Tensor) -> None:
-        self.workspace.tensor = target
+    def reveal(self, target: Tensor | Selected) -> None:
+        if isinstance(target, Selected):
+            self.workspace.take(target)
+            self.canvas.mode = "heatmap" if target.origin else self.canvas.mode
+        else:
+            self.workspace.tensor = target
         self.enter()
 
     def _show(self, tensor: Tensor) -> None:
-        before, graph = self.shown, self.workspace.model.graph
+        before, is_whole = self.shown, tensor is self.whole
         in_place = _is_like(before, tensor) and self.canvas.tensor is not None
         self.shown = tensor
         for group in ("tensor", "jump"):
@@ -102,14 +113,20 @@ class ValuesView(View):
             self.show_note(f"{tensor.name} has no values: its shape is {format_shape(tensor.shape)}.")
             return
         self.show_note()
-        origin = self.workspace.origin_of(self.whole or tensor)
+        origin = "stored" if self._is_stored_form else self.workspace.origin_of(self.whole or tensor)
         title = f"{tensor.name}  {tensor.dtype} {format_shape(tensor.shape)}"
         self.pane.border_title = literal(f"{tail(origin, _ROOM_FOR_ORIGIN)}: {title}" if origin else title)
         self.pane.border_subtitle = "reading…"
-        is_stored = self.workspace.is_stored(tensor)
-        axes = filter_axes(tensor.shape, graph.dialect if graph else None) if is_stored else None
-        show = partial(self.canvas.show, filter_axes=axes, in_place=in_place)
-        in_background(self, "tensor", lambda _: held(tensor), show, self._fail)
+        output, owner = self.workspace.output_of(tensor), self.workspace.owner_of(tensor)
+
+        def read(task: Task) -> tuple[Tensor, Tiling | None]:
+            if output is not None and not output.note:
+                return tensor, activation_tiling(owner, output.source, tensor.shape)
+            return held(tensor), kernel_tiling(owner, tensor) if is_whole else None
+
+        in_background(
+            self, "tensor", read, lambda found: self.canvas.show(*found, in_place=in_place), self._fail
+        )
 
     def _fail(self, error: CkptscopeError) -> None:
         self.canvas.show(None)
@@ -123,10 +140,18 @@ class ValuesView(View):
             return None
         name = self.shown.name
         if self.workspace.is_stored(self.whole):
-            return Selected(name, self.workspace.command("get-tensor", name), self.shown)
-        return Selected(name, self.workspace.run_command, self.shown, self.whole.name)
+            real = ["--dequantize"] * (self.whole is not self.workspace.model.tensors.get(self.whole.name))
+            return Selected(name, self.workspace.command("get-tensor", name, *real), self.shown)
+        fetch = self.whole.name if self.workspace.output_of(self.whole) else None
+        return Selected(name, self.workspace.held.command if self.workspace.held else "", self.shown, fetch)
 
     def cancel(self) -> bool:
+        if super().cancel():
+            return True
+        if self._is_enlarged and self.canvas.mode == "heatmap" and self.canvas.tiling is not None:
+            self._is_enlarged, self.canvas.mode = False, "tiles"
+            self.canvas.redraw()
+            return True
         if self.whole is None or self.shown is self.whole:
             return False
         self._show(self.whole)
@@ -135,8 +160,8 @@ class ValuesView(View):
     def _other_axes(self) -> list[int]:
         canvas = self.canvas
         sizes = canvas.tensor.shape if canvas.tensor is not None else ()
-        if canvas.mode == "kernels" and canvas.filter_axes is not None:
-            return [axis for axis in [canvas.filter_axes.inputs] if sizes and sizes[axis] > 1]
+        if canvas.mode == "tiles" and canvas.tiling is not None:
+            return [axis for axis in [canvas.tiling.other] if axis is not None and sizes and sizes[axis] > 1]
         return [axis for axis, size in enumerate(sizes) if axis not in canvas.axes and size > 1][::-1]
 
     def _stepped_axis(self) -> int | None:
@@ -167,20 +192,25 @@ class ValuesView(View):
             style = "bold underline cyan" if axis == stepped else "none" if axis in canvas.axes else "cyan"
             index += [", " if axis else "", Styled(str(at), style)]
         legend: list[Piece] = []
-        if len(canvas.axes) == 2 and canvas.mode != "kernels":
+        if len(canvas.axes) == 2 and canvas.mode != "tiles":
             legend.append(dim(f"rows: axis {canvas.axes[0]}  columns: {canvas.axes[1]}"))
         if stepped is not None:
             legend.append(accent(f"  steps: {stepped}"))
         line: Line = spread(["[", *index, "] = ", bold(value)], legend, self.readout.size.width)
-        self.readout.update(to_rich([line]), layout=False)
+        output = self.shown and self.workspace.output_of(self.shown)
+        top = output.top[canvas.position[0] % len(output.top)] if output and output.top else []
+        ranks = [piece for each in top_in_brief(top) for piece in (*pieces(each), "  ")]
+        self.readout.update(to_rich([line, cut(ranks, self.readout.size.width)]), layout=False)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """Only the keys that would do something are offered. A mode can be chosen during the reading."""
         if action == "mode":
             return not self.note.display
         needs = {
-            "axes": len(self.canvas.axes) == 2,
-            "transpose": len(self.canvas.axes) == 2,
+            "enlarge": self.canvas.mode == "tiles",
+            "stored": self._other_form() is not None,
+            "axes": len(self.canvas.axes) == 2 and self.canvas.mode != "tiles",
+            "transpose": len(self.canvas.axes) == 2 and self.canvas.mode != "tiles",
             "step": bool(self._other_axes()),
             "other_axis": len(self._other_axes()) > 1,
         }
@@ -188,10 +218,29 @@ class ValuesView(View):
 
     def action_mode(self) -> None:
         modes: list[Mode] = ["numbers", "heatmap"]
-        if self.canvas.filter_axes is not None:
-            modes.append("kernels")
+        if self.canvas.tiling is not None:
+            modes.append("tiles")
         self.canvas.mode = modes[(modes.index(self.canvas.mode) + 1) % len(modes)]
         self.canvas.redraw()
+
+    def action_enlarge(self) -> None:
+        if (tiling := self.canvas.tiling) is not None:
+            self.canvas.mode, self._is_enlarged = "heatmap", True
+            self._set_axes((tiling.height, tiling.width))
+
+    def action_stored(self) -> None:
+        if self.whole is not None and (other := self._other_form()) is not None:
+            self._forms = None if self._is_stored_form else (self.whole, other)
+            self.reveal(other)
+
+    @property
+    def _is_stored_form(self) -> bool:
+        return self._forms is not None and self._forms[1] is self.whole
+
+    def _other_form(self) -> Tensor | None:
+        if self._forms is not None and self._is_stored_form:
+            return self._forms[0]
+        return None if self.whole is None else self.workspace.stored_form(self.whole)
 
     def action_step(self, by: int) -> None:
         axis, tensor, position = self._stepped_axis(), self.canvas.tensor, list(self.canvas.position)

@@ -12,17 +12,19 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from ckptscope.analysis.stats.describe import Position
-from ckptscope.analysis.values.conv_kernels import FilterAxes
 from ckptscope.analysis.values.plane import Plane, default_axes
+from ckptscope.analysis.values.tiles import Tiling
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Tensor
 from ckptscope.render.layout.lines import Line, dim
 from ckptscope.tui.background import Task, in_background
-from ckptscope.tui.widgets.renderers import Filters, Heatmap, Numbers, Renderer, Viewport
+from ckptscope.tui.themes import display_of
+from ckptscope.tui.widgets.renderers import Heatmap, Numbers, Renderer, Viewport
 from ckptscope.tui.widgets.rows import MOVES, TO_END
 from ckptscope.tui.widgets.strips import to_strip
+from ckptscope.tui.widgets.tiles import Tiles
 
-Mode = Literal["numbers", "heatmap", "kernels"]
+Mode = Literal["numbers", "heatmap", "tiles"]
 _WHEEL_ROWS = 3
 _PROGRESS_DELAY_SECONDS = 0.15
 
@@ -50,7 +52,7 @@ class Canvas(Widget, can_focus=True):
     def __init__(self) -> None:
         super().__init__()
         self.tensor: Tensor | None = None
-        self.filter_axes: FilterAxes | None = None
+        self.tiling: Tiling | None = None
         self.axes: tuple[int, ...] = ()
         self.position: Position = ()
         self.mode: Mode = "numbers"
@@ -65,18 +67,19 @@ class Canvas(Widget, can_focus=True):
     def on_mount(self) -> None:
         self.app.theme_changed_signal.subscribe(self, lambda _: self.redraw())
 
-    def show(
-        self, tensor: Tensor | None, filter_axes: FilterAxes | None = None, *, in_place: bool = False
-    ) -> None:
+    def show(self, tensor: Tensor | None, tiling: Tiling | None = None, *, in_place: bool = False) -> None:
         """A tensor with at least one value, or nothing. `in_place` keeps the axes and the cursor."""
-        self.tensor, self.filter_axes = tensor, filter_axes
+        self.tensor, self.tiling = tensor, tiling
         if not in_place:
             self.axes = () if tensor is None else default_axes(tensor.shape)
+            self.axes = (tiling.height, tiling.width) if tiling and tiling.kind != "filters" else self.axes
             self.position = () if tensor is None else (0,) * tensor.ndim
             self._renderer = self._drawn = None
             self.lines = []
-        if self.mode == "kernels" and filter_axes is None:
-            self.mode = "heatmap"
+        if tiling is not None and tiling.kind != "filters" and not in_place:
+            self.mode = "tiles"
+        elif self.mode == "tiles" and tiling is None and tensor is not None:
+            self.mode = "numbers"
         self.redraw()
 
     def go_to(self, position: Position) -> None:
@@ -91,9 +94,9 @@ class Canvas(Widget, can_focus=True):
         self.refresh()
         if self.tensor is None or not self.size:
             return
-        viewport = Viewport(*self.size, self.app.current_theme.dark, not self.app.no_color)
+        viewport = Viewport(*self.size, display_of(self.app))
         plane = Plane.through(self.tensor, self.axes, self.position)
-        wanted = self.mode, viewport, self.tensor if self.mode == "kernels" else plane
+        wanted = self.mode, viewport, self.tensor if self.mode == "tiles" else plane
         self._is_current = self._drawn == wanted
         if self._renderer is not None and self._is_current:
             self.lines = self._renderer.lines(self.position)
@@ -102,13 +105,18 @@ class Canvas(Widget, can_focus=True):
         self._read(plane, viewport, wanted)
 
     def _read(self, plane: Plane, viewport: Viewport, wanted: object) -> None:
-        mode, position, filter_axes, previous = self.mode, self.position, self.filter_axes, self._renderer
+        mode, position, tiling, previous = self.mode, self.position, self.tiling, self._renderer
 
         def make(task: Task) -> Renderer:
-            if mode == "kernels" and filter_axes is not None:
-                return Filters(plane, filter_axes, position, viewport)
+            if mode == "tiles" and tiling is not None:
+                return Tiles(plane.tensor, tiling, position, viewport)
             if mode == "heatmap":
-                return Heatmap(plane, viewport, task.advance)
+                return Heatmap(
+                    plane,
+                    viewport,
+                    task.advance,
+                    is_picture=bool(tiling and {*plane.axes} == {tiling.height, tiling.width}),
+                )
             return Numbers(plane, position, viewport, previous)
 
         def show(renderer: Renderer) -> None:
@@ -147,7 +155,9 @@ class Canvas(Widget, can_focus=True):
             self.go_to(self._renderer.moved(self.position, rows, columns))
 
     def action_page(self, pages: int) -> None:
-        self.action_move(pages * max(self.size.height - 2, 1))
+        self.action_move(
+            pages * ((self._renderer and self._renderer.page_rows) or max(self.size.height - 2, 1))
+        )
 
     def on_click(self, event: events.Click) -> None:
         if self._renderer is not None and self._is_current:

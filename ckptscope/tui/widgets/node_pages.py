@@ -12,6 +12,7 @@ from ckptscope.analysis.graph.outline import Group, bodies_of, consumers, produc
 from ckptscope.analysis.graph.ports import Port, likely_outputs, model_inputs
 from ckptscope.model import Model, NodeRole, ValueType
 from ckptscope.model.nesting import Scope
+from ckptscope.render.graph.marks import OP_STYLE
 from ckptscope.render.graph.nodes import attribute_text
 from ckptscope.render.layout.columns import flowed
 from ckptscope.render.layout.lines import Line, Piece, Styled, bold, dim, indented, line_width
@@ -19,8 +20,6 @@ from ckptscope.render.layout.numbers import format_shape
 from ckptscope.render.layout.rows import abridged
 from ckptscope.render.layout.text import plural
 from ckptscope.tui.widgets.report import Link, Page, link_section
-
-OP_STYLE = "magenta"
 
 
 class _Reference(NamedTuple):
@@ -66,7 +65,13 @@ def group_page(model: Model, scope: Scope, group: Group) -> Page:
     ops = Counter(node.qualified_op for node in group.nodes()).most_common()
     counts: list[Line] = [[op, dim(f" {count:,}")] for op, count in ops]
     ends = {} if group.name else _ports(model, scope)
-    heading = [bold(scope.prefix + group.name or "The graph"), dim(f"{plural(group.count, 'node')} listed")]
+    listed = plural(group.count - group.given, "node") + " listed"
+    if not group.name:
+        listed += (
+            f", of its {len(scope.graph.nodes):,}"
+            + f"; {group.given:,} inputs and initializers" * bool(group.given)
+        )
+    heading = [bold(scope.prefix + group.name or "The graph"), dim(listed)]
     return lambda width: [
         *heading,
         *_sections(ends, width),
@@ -117,6 +122,6 @@ def _lines(references: Iterable[_Reference], width: int) -> Iterator[Line | Link
         fits = line_width(name) + 2 + line_width(about) <= width
         shown = abridged(name, width)
         line: list[Piece] = [dim(shown) if is_minor else shown, dim(f"  {about}" if fits else "")]
-        yield ["  ", *line] if place is None else Link(line, "graph", place)
+        yield ["  ", *line] if place is None else Link(line, "nodes", place)
         if about and not (fits or is_minor):
             yield dim(f"    {about}")

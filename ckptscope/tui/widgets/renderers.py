@@ -1,4 +1,4 @@
-"""The ways to draw a plane of a tensor: as numbers, as a heatmap, and as a convolution's filters.
+"""The ways to draw a plane of a tensor: as numbers, or as a heatmap.
 
 A renderer is made on a thread, for one plane and one size of screen, and holds all that drawing needs.
 """
@@ -9,7 +9,6 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from ckptscope.analysis.stats.describe import Position
-from ckptscope.analysis.values.conv_kernels import FilterAxes, is_coloured, read_filters
 from ckptscope.analysis.values.plane import Plane
 from ckptscope.model.storage.base import Values
 from ckptscope.progress import OnProgress
@@ -25,13 +24,12 @@ from ckptscope.render.layout.lines import (
     to_plain,
 )
 from ckptscope.render.layout.rows import compact_shape
-from ckptscope.render.plots.pictures import Scale, enlarged, picture_lines
+from ckptscope.render.plots.pictures import Display, Scale, enlarged
 from ckptscope.render.tensor.cells import grid_width, short_value
 
-_CURSOR = "bold reverse cyan"
+CURSOR = "bold reverse cyan"
 _VECTOR_FOLDS = (20, 10, 5, 4, 2, 1)
 _MAX_ZOOM = 6
-_FILTER_GAP = 2
 
 
 @dataclass(frozen=True)
@@ -40,14 +38,23 @@ class Viewport:
 
     width: int
     height: int
-    is_dark: bool
-    has_colour: bool
+    display: Display
+
+    @property
+    def pixels_per_row(self) -> int:
+        """A cell has two colours, but only one shade."""
+        return 2 if self.display.has_colour else 1
 
     def scale(self, values: Values) -> Scale:
-        return Scale.of(values, is_dark=self.is_dark, has_colour=self.has_colour)
+        return Scale.of(values, self.display)
 
 
 class Renderer(ABC):
+    @property
+    def page_rows(self) -> int | None:
+        """How many presses of an arrow key make a page, if not one for each row of the screen."""
+        return None
+
     @abstractmethod
     def covers(self, position: Position) -> bool:
         """Whether it has read all that it would draw with the cursor there."""
@@ -118,7 +125,7 @@ class Numbers(Renderer):
                 values[row - rows.start, column - columns.start], self._plane.tensor.dtype.kind
             )
         padding = " " * (self._cell_width - line_width(text))
-        return [Styled(padding + to_plain(text), _CURSOR)] if is_cursor else [padding, *pieces(text)]
+        return [Styled(padding + to_plain(text), CURSOR)] if is_cursor else [padding, *pieces(text)]
 
     def moved(self, position: Position, rows: int, columns: int) -> Position:
         row, column = self._plane.cell_of(position)
@@ -139,17 +146,24 @@ def _label(text: str, width: int, is_current: bool) -> Piece:
 
 
 class Heatmap(Renderer):
-    """The whole plane at once."""
+    """The whole plane at once. A picture keeps its proportions."""
 
-    def __init__(self, plane: Plane, viewport: Viewport, on_progress: OnProgress) -> None:
-        self._per_row = 2 if viewport.has_colour else 1
+    def __init__(
+        self, plane: Plane, viewport: Viewport, on_progress: OnProgress, *, is_picture: bool
+    ) -> None:
+        self._per_row = viewport.pixels_per_row
         room = max(viewport.height - 2, 1) * self._per_row, max(viewport.width - 2, 1)
         # A vector is folded into rows that it fills exactly, so that no padding passes for values.
         fold = next(fold for fold in range(min(room[1], 64), 0, -1) if plane.tensor.size % fold == 0)
         self._plane = Plane.through(plane.tensor, plane.axes, plane.fixed, fold)
-        values, self._pool = self._plane.overview(room, on_progress)
+        (height, width), wide = self._plane.shape, 2 // self._per_row
+        pool = max(-(-height // room[0]), -(-width * wide // room[1])) if is_picture else 0
+        values, self._pool = self._plane.overview(room, on_progress, pool)
         down = min(room[0] // values.shape[0], _MAX_ZOOM * self._per_row // 2)
         self._zoom = down, min(room[1] // values.shape[1], _MAX_ZOOM)
+        if is_picture:
+            zoom = max(min(room[0] // values.shape[0], room[1] // wide // values.shape[1], 2 * _MAX_ZOOM), 1)
+            self._zoom = zoom, zoom * wide
         scale = viewport.scale(values)
         self._cells = scale.cells(scale.paint(enlarged(values, *self._zoom)))
         self._legend = scale.legend()
@@ -177,59 +191,3 @@ class Heatmap(Renderer):
     def position_at(self, x: int, y: int, position: Position) -> Position:
         row, column = y * self._per_row // self._zoom[0], (x - 1) // self._zoom[1]
         return self._plane.position_at(row * self._pool[0], column * self._pool[1])
-
-
-class Filters(Renderer):
-    """A page of a kernel's filters, on one scale: in colour if it has three inputs, else one input's."""
-
-    def __init__(self, plane: Plane, axes: FilterAxes, position: Position, viewport: Viewport) -> None:
-        shape = plane.tensor.shape
-        self._axes, self._count = axes, shape[axes.outputs]
-        self._fit(shape[axes.height], shape[axes.width], viewport)
-        first = position[axes.outputs] // self._per_page * self._per_page
-        self._page = range(first, min(first + self._per_page, self._count))
-        is_rgb = viewport.has_colour and is_coloured(shape, axes)
-        self._channel = None if is_rgb else position[axes.inputs]
-        filters = read_filters(plane.tensor, axes, self._page, self._channel)
-        scale = viewport.scale(filters)
-        zoom = self._zoom * scale.pixels_per_row // 2, self._zoom
-        self._tiles = [picture_lines(scale, enlarged(f if is_rgb else f[..., 0], *zoom)) for f in filters]
-        inputs = "inputs as red, green, blue" if is_rgb else f"input {self._channel}"
-        about = dim(f" filters {first} to {self._page[-1]} of {self._count}, {inputs}")
-        self._legend: list[Line] = [about, [" ", *scale.legend(as_channels=is_rgb)]]
-
-    def _fit(self, height: int, width: int, viewport: Viewport) -> None:
-        """The largest tiles that show every filter, or else small ones, by pages."""
-        for self._zoom in (6, 4, 2) if width < 8 or not viewport.has_colour else (4, 2, 1):
-            self._tile = -(-height * self._zoom // 2) + 1, width * self._zoom + _FILTER_GAP
-            self._across = max((viewport.width - 1) // self._tile[1], 1)
-            self._per_page = self._across * max((viewport.height - 3) // self._tile[0], 1)
-            if self._per_page >= self._count:
-                return
-
-    def covers(self, position: Position) -> bool:
-        is_same_input = self._channel in (None, position[self._axes.inputs])
-        return position[self._axes.outputs] in self._page and is_same_input
-
-    def lines(self, position: Position) -> list[Line]:
-        lines: list[Line] = []
-        gap, width = " " * _FILTER_GAP, self._tile[1] - _FILTER_GAP
-        for first in range(0, len(self._page), self._across):
-            labels = [
-                Styled(str(number).ljust(width), _CURSOR if number == position[self._axes.outputs] else "dim")
-                for number in self._page[first : first + self._across]
-            ]
-            for parts in (labels, *zip(*self._tiles[first : first + self._across], strict=True)):
-                lines.append([" ", *(piece for part in parts for piece in (*pieces(part), gap))])
-        return [*lines, "", *self._legend]
-
-    def _at_filter(self, position: Position, number: int) -> Position:
-        axis = self._axes.outputs
-        return (*position[:axis], max(min(number, self._count - 1), 0), *position[axis + 1 :])
-
-    def moved(self, position: Position, rows: int, columns: int) -> Position:
-        return self._at_filter(position, position[self._axes.outputs] + rows * self._across + columns)
-
-    def position_at(self, x: int, y: int, position: Position) -> Position:
-        column = min(max(x - 1, 0) // self._tile[1], self._across - 1)
-        return self._at_filter(position, self._page.start + y // self._tile[0] * self._across + column)

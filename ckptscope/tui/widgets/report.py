@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
-from rich.text import Text
 from textual import events
 from textual.binding import Binding, BindingType
 from textual.geometry import Region, Size
@@ -14,14 +13,14 @@ from textual.message import Message
 from textual.timer import Timer
 
 from ckptscope.errors import CkptscopeError, FileChangedError
-from ckptscope.render.layout.lines import Line, Styled, accent, bold, dim, line_width, to_rich
-from ckptscope.render.layout.rows import cut, error_lines
+from ckptscope.render.layout.lines import Line, accent, bold, dim, line_width
+from ckptscope.render.layout.rows import cut, error_lines, fitted_lines, part_of
 from ckptscope.render.plots.bars import bar
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.widgets.rows import MOVES
 from ckptscope.tui.widgets.strips import LineView
 
-_MIN_WIDTH = 20
+_MIN_WIDTH, _SHORT_HEIGHT, _MAX_PAN = 20, 10, 1 << 30
 _PROGRESS_DELAY_SECONDS = 0.12
 """Seconds for which the old lines stay, so that quick work makes no flicker."""
 
@@ -29,9 +28,10 @@ _PROGRESS_DELAY_SECONDS = 0.12
 class GoTo(Message):
     """Show a view, and in it the thing that `target` names."""
 
-    def __init__(self, view: str, target: Any = None) -> None:
+    def __init__(self, view: str, target: Any = None, *, is_step: bool = True) -> None:
+        """Escape comes back from a step."""
         super().__init__()
-        self.view, self.target = view, target
+        self.view, self.target, self.is_step = view, target, is_step
 
 
 class Link(NamedTuple):
@@ -55,14 +55,21 @@ def failure_lines(error: CkptscopeError) -> list[Line]:
 
 
 class Report(LineView, can_focus=True):
-    BINDINGS: ClassVar[list[BindingType]] = [*MOVES, Binding("enter", "follow", "Go there")]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *MOVES,
+        Binding("enter", "follow", "Go there"),
+        Binding("right,l", "pan(1)", "Scroll", key_display="←→"),
+        Binding("left,h", "pan(-1)", show=False),
+    ]
 
     def __init__(self, title: str = "", *, id: str | None = None) -> None:
         super().__init__(id=id, classes="pane" if title else None)
         self.border_title = title
         self.lines: list[Line | Link] = []
         self._page: Page = lambda width: ()
-        self._width = _MIN_WIDTH
+        self._width, self._pan, self._overhang = _MIN_WIDTH, 0, 0
+        self.is_short = False
+        """With only a few rows it leaves out blank lines, and a page may be brief."""
         self._cursor: int | None = None
         self._waiting: tuple[Page, Task] | None = None
         self._is_overdue = False
@@ -84,9 +91,9 @@ class Report(LineView, can_focus=True):
         def prepare(task: Task) -> Page:
             """The lines for the present width are made here too, as a plot or a summary may take long."""
             page = work(task)
-            lines = cache(lambda width: list(page(width)))
-            lines(self._width)
-            return lines
+            lines = cache(lambda width, is_short: list(page(width)))
+            lines(self._width, self.is_short)
+            return lambda width: lines(width, self.is_short)
 
         self.wait_for(in_background(self, "page", prepare, self.show, fail, delay=delay), heading)
 
@@ -106,7 +113,7 @@ class Report(LineView, can_focus=True):
             self._set_page(lambda width: [*heading(width), "", progress])
 
     def _set_page(self, page: Page) -> None:
-        self._page, self._cursor = page, None
+        self._page, self._cursor, self._pan = page, None, 0
         self._lay_out()
         if self.has_focus:
             self.refresh_bindings()
@@ -115,6 +122,13 @@ class Report(LineView, can_focus=True):
     def _lay_out(self) -> None:
         width = self._width
         self.lines = [part for line in self._page(width) for part in self._fitted(line, width)]
+        self.lines = [line for line in self.lines if line or not self.is_short]
+        widest = max((line_width(line) for line in self.lines if not isinstance(line, Link)), default=0)
+        self._overhang = max(widest - width, 0)
+        self._pan = min(self._pan, self._overhang)
+        if self.border_title:
+            is_cut = self.is_short and len(self.lines) > self.size.height
+            self.border_subtitle = "tab shows more" if is_cut else ""
         self.virtual_size = Size(0, len(self.lines))
         self.refresh()
 
@@ -122,17 +136,17 @@ class Report(LineView, can_focus=True):
         if isinstance(line, Link) or line_width(line) <= width:
             yield line
         else:
-            yield from map(self._as_line, to_rich([line]).wrap(self.app.console, width))
-
-    def _as_line(self, text: Text) -> Line:
-        return [Styled(part.text, str(part.style or "none")) for part in text.render(self.app.console)]
+            yield from fitted_lines(line, width)
 
     def on_resize(self) -> None:
         self._width = max(self.size.width - 2, _MIN_WIDTH)  # Less the cursor's mark and the scrollbar.
-        self._cursor = None
+        self.is_short, self._cursor = self.size.height < _SHORT_HEIGHT and bool(self.border_title), None
         self._lay_out()
+        self._cursor = self._next_link(1) if self.has_focus else None
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "pan":
+            return self._overhang > 0
         return action != "follow" or any(isinstance(line, Link) for line in self.lines)
 
     def on_focus(self) -> None:
@@ -142,7 +156,7 @@ class Report(LineView, can_focus=True):
     def line_at(self, at: int, width: int) -> tuple[Line, bool]:
         line = self.lines[at] if at < len(self.lines) else ""
         if not isinstance(line, Link):
-            return line, False
+            return cut(part_of(line, self._pan, _MAX_PAN), width) if self._overhang else line, False
         return [dim("→ "), *cut(line.line, width - 2)], at == self._cursor and self.has_focus
 
     def _next_link(self, step: int) -> int | None:
@@ -158,6 +172,10 @@ class Report(LineView, can_focus=True):
             self.scroll_to(y=self.scroll_offset.y + rows, animate=False, immediate=True)
         else:
             self._select(link)
+
+    def action_pan(self, direction: int) -> None:
+        self._pan = max(min(self._pan + direction * self._width // 2, self._overhang), 0)
+        self.refresh()
 
     def action_page(self, pages: int) -> None:
         self.action_move(pages * max(self.size.height - 1, 2))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from textual import events
 from textual.binding import Binding, BindingType
@@ -46,10 +46,19 @@ class RowList(LineView, Generic[_T], can_focus=True):
             super().__init__()
             self.rows = rows
 
-    def __init__(self, draw: Callable[[_T, int], Line], *, id: str | None = None) -> None:
-        """`draw` makes a row's line for a width."""
+    class Clicked(Message):
+        """At this column of the cursor's row."""
+
+        def __init__(self, x: int) -> None:
+            super().__init__()
+            self.x = x
+
+    def __init__(
+        self, draw: Callable[[_T, int], Line], *, id: str | None = None, opens: str = "Open"
+    ) -> None:
+        """`draw` makes a row's line for a width. `opens` is the footer's word for Enter."""
         super().__init__(id=id)
-        self._draw = draw
+        self._draw, self.opens = draw, opens
         self.rows: Sequence[_T] = ()
         self.cursor = 0
         self.why_empty = ""
@@ -57,6 +66,11 @@ class RowList(LineView, Generic[_T], can_focus=True):
     @property
     def current(self) -> _T | None:
         return self.rows[self.cursor] if self.rows else None
+
+    @property
+    def row_width(self) -> int:
+        """Less the cursor's mark, a margin and the scrollbar."""
+        return max(self.size.width - 3, 1)
 
     def show(self, rows: Sequence[_T], cursor: int = 0, *, why_empty: str = "") -> None:
         self.rows, self.why_empty = rows, why_empty
@@ -71,7 +85,8 @@ class RowList(LineView, Generic[_T], can_focus=True):
         self.post_message(self.Moved(self))
 
     def _follow_cursor(self) -> None:
-        around = Region(0, max(self.cursor - 1, 0), 1, 3)
+        margin = self.size.height > 2
+        around = Region(0, max(self.cursor - margin, 0), 1, 1 + 2 * margin)
         self.scroll_to_region(around, animate=False, force=True, immediate=True, x_axis=False)
 
     def draw_row(self, at: int, width: int) -> Line:
@@ -80,7 +95,7 @@ class RowList(LineView, Generic[_T], can_focus=True):
     def line_at(self, at: int, width: int) -> tuple[Line, bool]:
         if at >= len(self.rows):
             return dim(self.why_empty if at == 0 else ""), False
-        return self.draw_row(at, width - 1), at == self.cursor
+        return self.draw_row(at, self.row_width), at == self.cursor
 
     def action_move(self, rows: int) -> None:
         if self.cursor != max(min(self.cursor + rows, len(self.rows) - 1), 0):
@@ -103,5 +118,23 @@ class RowList(LineView, Generic[_T], can_focus=True):
             self.row_clicked(offset.x - 1, is_double=event.chain == 2)
 
     def row_clicked(self, x: int, *, is_double: bool) -> None:
+        self.post_message(self.Clicked(x))
         if is_double:
             self.action_choose()
+
+
+class Header(LineView, can_focus=False):
+    """The titles of a list's columns."""
+
+    class Clicked(RowList.Clicked):
+        pass
+
+    def __init__(self, rows: RowList[Any], draw: Callable[[int], Line]) -> None:
+        super().__init__()
+        self._rows, self._draw = rows, draw
+
+    def line_at(self, at: int, width: int) -> tuple[Line, bool]:
+        return self._draw(self._rows.row_width), False
+
+    def on_click(self, event: events.Click) -> None:
+        self.post_message(self.Clicked(event.x - 1))

@@ -12,8 +12,9 @@ from textual.containers import Vertical
 from textual.widgets import Input
 
 from ckptscope.errors import CkptscopeError
+from ckptscope.render.layout.lines import Line
 from ckptscope.tui.background import Task, in_background
-from ckptscope.tui.widgets.rows import RowList
+from ckptscope.tui.widgets.rows import Header, RowList
 from ckptscope.tui.widgets.strips import literal
 from ckptscope.tui.widgets.tree import Named, Row, TreeList, TreeModel
 
@@ -59,10 +60,19 @@ class SearchBox(Input, can_focus=False):
 
 
 class TreePane(Vertical, Generic[_T]):
-    def __init__(self, model: TreeModel[_T], title: str, placeholder: str) -> None:
+    def __init__(
+        self,
+        model: TreeModel[_T],
+        title: str,
+        placeholder: str,
+        header: Callable[[int], Line] | None = None,
+        *,
+        opens: str = "Open",
+    ) -> None:
         super().__init__(classes="pane")
         self.border_title = self.title = title
-        self.list = TreeList(model)
+        self.list = TreeList(model, opens)
+        self._header = [Header(self.list, header)] if header else []
         self.search = SearchBox(self.list, placeholder)
         self.is_listed = asyncio.Event()
         self._model = model
@@ -70,12 +80,11 @@ class TreePane(Vertical, Generic[_T]):
         self._wanted: str | None = None
 
     def compose(self) -> ComposeResult:
-        yield self.list
-        yield self.search
+        yield from (*self._header, self.list, self.search)
 
     def load(self, roots: Callable[[str], Sequence[_T]], at: str | None = None) -> None:
         """Show the tree that `roots` gives for a query, with the cursor `at` a name or on its present one."""
-        self._roots, self._wanted = roots, at or self._wanted
+        self._roots, self._wanted = roots, self._wanted if at is None else at
         self._reload()
 
     def reveal(self, name: str) -> None:
@@ -92,7 +101,8 @@ class TreePane(Vertical, Generic[_T]):
         query, roots, item = self.search.value.strip(), self._roots, self.list.item
         is_group = self._model.is_group
         # A query moves the cursor off a group, to what it found.
-        keep = self._wanted or (None if item is None or (query and is_group(item)) else item.name)
+        keep = None if item is None or (query and is_group(item)) else item.name
+        keep = keep if self._wanted is None else self._wanted
 
         def lay_out(task: Task) -> tuple[list[Row[_T]], int, str]:
             found = roots(query)
@@ -107,6 +117,8 @@ class TreePane(Vertical, Generic[_T]):
         def show(result: tuple[list[Row[_T]], int, str]) -> None:
             rows, at, tally = result
             self.is_listed.set()
+            for each in self._header:
+                each.refresh()
             self._wanted, self.border_title = None, literal(self.title + tally)
             self.list.show(rows, at, why_empty="Nothing matches." if query else "There is nothing to list.")
 

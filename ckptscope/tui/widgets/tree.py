@@ -11,7 +11,7 @@ from textual.binding import Binding, BindingType
 from ckptscope.render.layout.lines import Line, dim, pieces
 from ckptscope.tui.widgets.rows import RowList
 
-_ROOM_FOR_INDENTS = 50
+_ROOM_FOR_INDENTS = 90
 _MAX_OPENED = 500
 """The groups that a filter unfolds. A result so long is narrowed further, not read."""
 _OPEN_ROWS = 60
@@ -50,8 +50,8 @@ class TreeList(RowList[Row[_T]]):
         Binding("space", "toggle_row", "Fold", tooltip="Fold or unfold the row", show=False),
     ]
 
-    def __init__(self, model: TreeModel[_T]) -> None:
-        super().__init__(lambda row, width: model.draw(row[0], row[0].name, width))
+    def __init__(self, model: TreeModel[_T], opens: str) -> None:
+        super().__init__(lambda row, width: model.draw(row[0], row[0].name, width), opens=opens)
         self._model = model
         self._chosen: dict[str, bool] = {}
         """Whether each row that the user has folded or unfolded is open."""
@@ -109,6 +109,7 @@ class TreeList(RowList[Row[_T]]):
         arrow = "▾ " if self._is_open(at) else "▸ " if self._model.children_of(item) else "  "
         lead = " " * self._indent(depth) + arrow
         label = item.name.removeprefix(parent) or item.name
+        label = label.removeprefix(parent.partition("{")[0]) if "{" in parent else label
         return [dim(lead), *pieces(self._model.draw(item, label, width - len(lead)))]
 
     def _indent(self, depth: int) -> int:

@@ -4,10 +4,7 @@ import pytest
 from ckptscope.analysis.diff.overlay import shared_histograms
 from ckptscope.analysis.scan.scanner import Scanner
 from ckptscope.analysis.stats.describe import stats
-from ckptscope.analysis.values.conv_kernels import filter_axes, read_filters
 from ckptscope.analysis.values.plane import Plane
-from ckptscope.dialects.onnx import ONNX
-from ckptscope.dialects.tensorflow import TENSORFLOW
 from ckptscope.model import Tensor
 
 VALUES = np.random.default_rng(0).standard_normal((23, 3, 17))
@@ -31,22 +28,6 @@ def test_an_overview_has_the_largest_magnitude_of_each_pool(axes, plane, band_si
     np.testing.assert_array_equal(
         values, [[abs(plane[r : r + down, c : c + across]).max() for c in columns] for r in rows]
     )
-
-
-@pytest.mark.parametrize(
-    ("order", "dialect"),
-    [
-        ((1, 2, 3, 0), TENSORFLOW),
-        ((0, 3, 1, 2), ONNX),
-        ((1, 2, 3, 0), None),
-        ((0, 3, 1, 2), None),
-    ],
-)
-def test_filters_come_out_the_same_from_each_layout(order, dialect):
-    filters = np.arange(8.0 * 5 * 5 * 2).reshape(8, 5, 5, 2)
-    kernel = Tensor.from_array("k", filters.transpose(order))
-    got = read_filters(kernel, filter_axes(kernel.shape, dialect), range(2, 6), 1)
-    np.testing.assert_array_equal(got, filters[2:6, ..., 1:])
 
 
 def test_two_histograms_share_their_bins_and_leave_out_nan():

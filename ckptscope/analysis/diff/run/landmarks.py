@@ -29,7 +29,7 @@ _MOVING = (
     Family.SLICE,
     Family.PAD,
 )
-_ACTIVATIONS = {Family.ACTIVATION, Family.SOFTMAX}
+_FINISHING = {Family.ACTIVATION, Family.SOFTMAX, Family.MULTIPLY, Family.DIVIDE, Family.MATH}
 _MAX_CANDIDATES, _SAMPLES, _FINALISTS, _OUT_OF_PLACE = 256, 4096, 3, 4
 _ATTENTION_LAYERS = 4
 _OPAQUE = 0.01
@@ -131,10 +131,11 @@ class _Finder:
         bound = _RELATED if depth else _FEW_BITS if limits else _NEAR
         if not (is_twin or is_in_place or least < bound):
             return None
-        if later and later <= _ACTIVATIONS and not is_twin and best.a.facts.family in _LAYERS:
-            ours = {each.facts.family for each in self._readers.get(best.a, ()) if not each.stage}
-            if ours.isdisjoint(_ACTIVATIONS) and least > _FEW_BITS / 10:  # `a` has it inside the layer.
-                return None
+        is_inexact = not is_twin and least > _FEW_BITS / 10 and best.a.facts.family in _LAYERS
+        if is_inexact and (later & _FINISHING) - {
+            each.facts.family for each in self._readers.get(best.a, ())
+        }:
+            return None  # An activation is yet to come, which `a` has inside the layer.
         self._after_loop.discard(b)
         self._origins[b] = frozenset([best.a]), 0
         self._taken.add(best.a)

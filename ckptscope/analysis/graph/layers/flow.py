@@ -5,18 +5,20 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
 from ckptscope.analysis.graph.layers.grouping import Group, grouped_steps
 from ckptscope.analysis.graph.layers.measuring import Measures, measure
 from ckptscope.analysis.graph.layers.repeats import Repeat, find_repeats
-from ckptscope.analysis.graph.layers.tracing import Tracer
+from ckptscope.analysis.graph.layers.tracing import Step, Tracer
 from ckptscope.analysis.inspect.entries import entries_of, inner_constants
 from ckptscope.analysis.pairing.names import parse_name
 from ckptscope.analysis.pairing.side import is_serial
 from ckptscope.analysis.run.request import default_fetches
+from ckptscope.errors import CkptscopeError
 from ckptscope.model import Family, Model, Role
 from ckptscope.model.graph import Dim
 from ckptscope.model.nesting import scopes
@@ -42,6 +44,9 @@ class Layer:
     macs: int | None
     nbytes: int
     is_output: bool
+    steps: Sequence[Step]
+    weights: Sequence[str] = ()
+    """The names of its parameters."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,21 @@ class Flow:
             changes[end + 1] -= layer.nbytes
         return max(accumulate(changes)) if self.is_complete else None
 
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        steps = ((step, at) for at, layer in enumerate(self.layers) for step in layer.steps)
+        return {
+            name: at
+            for step, at in steps
+            for name in (step.name, step.output, f"{step.name}/" * (step.family is Family.LOOP))
+        }
+
+    def place_of(self, name: str) -> int | None:
+        """The layer that a node or a value is part of. Plumbing is part of none."""
+        loops = (name[: found.end()] for found in re.finditer("/", name))
+        names = (name, name.rpartition(":")[0] or name, *loops)
+        return next((self._places[each] for each in names if each and each in self._places), None)
+
     def json(self) -> dict[str, Any]:
         layers = [
             {"name": each.name, "op": each.op, "inputs": [self.layers[at].name for at in each.sources]}
@@ -96,13 +116,30 @@ def flow_of(model: Model, dims: Mapping[str, int] | None = None, signature: str 
         count = sum(size for key, size in own.items() if key not in counted)
         counted.update(own)
         sources = tuple(sorted(places[each] for each in group.sources))
-        layers.append(layer := _layer(model, group, _title(model, group, own), sources, count, measures))
+        layer = _layer(model, group, _title(model, group, own), sources, count, measures)
+        layers.append(replace(layer, weights=[*own]))
         marks.append((layer.op, layer.shape, sum(own.values()), layer.macs))
     repeats = list(find_repeats(marks, [each.sources for each in layers], [each.title for each in layers]))
     notes = list(_notes(measures, dims or {}))
     if tracer.has_branches and measures.failure is None:
         notes.append("the graph has branches; these are the layers that run when its flags are false")
     return Flow(layers, repeats, notes, measures.failure is None)
+
+
+def flow_on(model: Model, flow: Flow, shapes: Mapping[str, Sequence[int]]) -> Flow:
+    """`flow` as it is for inputs of these shapes."""
+    dims = {
+        dim or f"{layer.output}[{axis}]": size
+        for layer in flow.layers
+        if layer.output in shapes and (shape := shapes[layer.output]) != layer.shape
+        for declared in [model.address(layer.output).type.shape or [None] * len(shape)]
+        for axis, (dim, size) in enumerate(zip(declared, shape, strict=False))
+        if not isinstance(dim, int)
+    }
+    try:
+        return flow_of(model, dims) if dims else flow
+    except CkptscopeError:
+        return flow
 
 
 def _parameters(model: Model) -> dict[str, tuple[str, int]]:
@@ -174,6 +211,7 @@ def _layer(
         macs,
         nbytes,
         group.is_output,
+        group.steps,
     )
 
 
