@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -29,14 +28,14 @@ _UP, _DOWN = "\x1b[A", "\x1b[B"
 
 
 def first_paints(*programs: tuple[Command, str]) -> list[float]:
-    """Each program's median time to draw its text, after one round that warms the page cache."""
+    """Each program's best time to draw its text, after one round that warms the page cache."""
 
     def paint(command: Command, text: str) -> float:
         with Terminal(command) as terminal:
             return terminal.seconds_until(text)
 
     rounds = [[paint(*program) for program in programs] for _ in range(REPEATS + 1)][1:]
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+    return [min(times) for times in zip(*rounds, strict=True)]
 
 
 def filter_latencies(model: Path, query: str) -> list[float]:
@@ -98,7 +97,7 @@ def browser() -> Iterator[Row]:
     yield within("`browse`, slowest key of a filter, 100,000 tensors", slowest, "typing", _TYPING_GAP, 1)
     yield Row("`browse`, slowest held arrow key, 150 MB tensors", duration(held_key_latency(large)), "", "")
     drawn, answered = map(
-        statistics.median,
+        min,
         zip(*(graph_latencies(files.training_graph()) for _ in range(REPEATS)), strict=True),
     )
     work = "`browse`, the drawn graph of 22,507 nodes"

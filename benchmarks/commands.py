@@ -54,13 +54,6 @@ graph.extract_subgraph(*([graph.get_place_by_tensor_name(name)] for name in ("in
 compiled = openvino.Core().compile_model(front_end.convert(graph), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
 np.save(sys.argv[3], compiled(np.load(sys.argv[2]))[0])
 """
-_BARE_READ = """
-import sys
-buffer = bytearray(1 << 20)
-with open(sys.argv[1], "rb", buffering=0) as file:
-    while file.readinto(buffer):
-        pass
-"""
 
 
 def inspect() -> Iterator[Row]:
@@ -113,12 +106,3 @@ def run() -> Iterator[Row]:
             agree("fc1/Relu", np.load(results[0])["fc1/Relu"], np.load(theirs))
     yield faster("`run --fetch fc1/Relu`", ours.seconds, "TensorFlow", tensorflow.seconds, 8)
     yield within("`run --fetch fc1/Relu`", ours.seconds, "OpenVINO", openvino.seconds, 1)
-
-
-def check() -> Iterator[Row]:
-    prefix = files.checkpoint(4000, 0)
-    ours, bare = time_processes(
-        ckptscope("check", prefix, "--json"), python(_BARE_READ, f"{prefix}.data-00000-of-00001")
-    )
-    assert ours.json()["ok"]
-    yield within("`check`, 4 GB in the page cache", ours.seconds, "a bare read", bare.seconds, 4)

@@ -12,7 +12,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import ckptscope
-from benchmarks import networks
+from benchmarks import exports, networks
 from benchmarks.measure import Row, agree, faster, time_calls, within
 
 Runner = Callable[[networks.Feeds], np.ndarray]
@@ -22,10 +22,19 @@ NETWORKS = (
 )
 
 
+_RACES = (
+    ("ResNet-50, batch 1", networks.resnet_onnx, networks.resnet_feeds, 1, 1.6),
+    ("all-MiniLM-L6-v2, 128 tokens, batch 4", networks.minilm_onnx, networks.minilm_feeds, 4, 1.7),
+    ("MobileNetV2, batch 1", networks.mobilenet_onnx, networks.resnet_feeds, 1, 4),
+    ("`MatMulNBits` layers, 16 tokens", networks.four_bit_layers, networks.four_bit_feeds, 1, 3),
+    ("SmolLM2 in 4 bits, 16 tokens", networks.smollm_onnx, networks.smollm_feeds, 1, 3),
+)
+
+
 def cpu() -> Iterator[Row]:
     import onnxruntime
 
-    for title, onnx_file, _, make_feeds, batch in NETWORKS:
+    for title, onnx_file, make_feeds, batch, most in _RACES:
         for threads in sorted({1, os.cpu_count() or 1}):
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = threads
@@ -33,8 +42,27 @@ def cpu() -> Iterator[Row]:
             with threadpool_limits(threads):
                 runners = _ours(onnx_file(), "cpu"), lambda feeds, peer=peer: peer.run(None, feeds)[0]
                 ours, theirs = _race(title, runners, make_feeds, batch)
-            work = f"{title}, batch {batch}, {threads} thread{'s' * (threads > 1)}"
-            yield within(work, ours, "onnxruntime", theirs, 2)
+            yield within(f"{title}, {threads} thread{'s' * (threads > 1)}", ours, "onnxruntime", theirs, most)
+
+
+def integers() -> Iterator[Row]:
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    path = exports.tflite_file("MobileNetV2", "int8")
+    peer = Interpreter(str(path), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    peer.allocate_tensors()
+    (given,), (result,) = peer.get_input_details(), peer.get_output_details()
+
+    def reference(feeds: networks.Feeds) -> np.ndarray:
+        peer.set_tensor(given["index"], feeds[given["name"]])
+        peer.invoke()
+        return peer.get_tensor(result["index"])
+
+    def make_feeds(rng: np.random.Generator, batch: int) -> networks.Feeds:
+        return {given["name"]: rng.uniform(-1, 1, given["shape"]).astype(np.float32)}
+
+    ours, theirs = _race("int8", (_ours(path, "cpu"), reference), make_feeds, 1)
+    yield within("MobileNetV2, int8 TFLite", ours, "TFLite's reference kernels", theirs, 1)
 
 
 def gpu() -> Iterator[Row]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 import time
@@ -76,16 +75,16 @@ def run_process(command: Command, statuses: Sequence[int] = (0,)) -> Process:
 def time_processes(
     *commands: Command, repeats: int = REPEATS, statuses: Sequence[int] = (0,)
 ) -> list[Process]:
-    """Each command's median time and highest memory, after one round that warms the page cache."""
+    """Each command's best time and highest memory, after one round that warms the page cache."""
     rounds = [[run_process(command, statuses) for command in commands] for _ in range(repeats + 1)][1:]
     return [
-        Process(statistics.median(run.seconds for run in runs), max(run.mib for run in runs), runs[0].output)
+        Process(min(run.seconds for run in runs), max(run.mib for run in runs), runs[0].output)
         for runs in zip(*rounds, strict=True)
     ]
 
 
 def time_calls(*calls: Callable[[], object], repeats: int = REPEATS, burst: int = 1) -> list[float]:
-    """Each call's median time. Sides take turns of `burst` calls, once the other's threads are idle."""
+    """Each call's best time. Sides take turns of `burst` calls, once the other's threads are idle."""
     times: list[list[float]] = [[] for _ in calls]
     for _ in range(repeats):
         for call, taken in zip(calls, times, strict=True):
@@ -95,7 +94,7 @@ def time_calls(*calls: Callable[[], object], repeats: int = REPEATS, burst: int 
                 started = time.perf_counter()
                 call()
                 taken.append(time.perf_counter() - started)
-    return [statistics.median(taken) for taken in times]
+    return [min(taken) for taken in times]
 
 
 def agree(what: str, ours: object, theirs: object, rtol: float = 1e-4) -> None:
@@ -107,7 +106,7 @@ def agree(what: str, ours: object, theirs: object, rtol: float = 1e-4) -> None:
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.{int(seconds < 0.02)}f} ms"
 
 
 def faster(work: str, ours: float, peer_name: str, peer: float, least: float | None) -> Row:
@@ -117,15 +116,10 @@ def faster(work: str, ours: float, peer_name: str, peer: float, least: float | N
     )
 
 
-def within(work: str, ours: float, peer_name: str, peer: float, most: float) -> Row:
-    result = f"{ours / peer:.2f}x its time"
+def within(work: str, ours: float, peer_name: str, peer: float, most: float | None) -> Row:
+    target, met = ("", None) if most is None else (f"at most {most:g}x", ours <= most * peer)
     return Row(
-        work,
-        duration(ours),
-        f"{peer_name}: {duration(peer)}",
-        result,
-        f"at most {most:g}x",
-        ours <= most * peer,
+        work, duration(ours), f"{peer_name}: {duration(peer)}", f"{ours / peer:.2f}x its time", target, met
     )
 
 

@@ -85,3 +85,79 @@ def resnet_onnx(path: Path) -> None:
 
 def resnet_feeds(rng: np.random.Generator, batch: int) -> Feeds:
     return {"input": rng.standard_normal((batch, 3, 224, 224), np.float32)}
+
+
+@cached("model.onnx")
+def mobilenet_onnx(path: Path) -> None:
+    """Untrained, with the statistics of a batch. Its padding is in its convolutions, as torchvision's is."""
+    import torch
+    from transformers import MobileNetV2Config, MobileNetV2ForImageClassification
+
+    torch.manual_seed(0)
+    config = MobileNetV2Config(num_labels=1000, tf_padding=False, return_dict=False)
+    model = MobileNetV2ForImageClassification(config)
+    for norm in (each for each in model.modules() if isinstance(each, torch.nn.BatchNorm2d)):
+        norm.momentum = 1.0
+        torch.nn.init.uniform_(norm.weight, 0.3, 0.6)
+        torch.nn.init.uniform_(norm.bias, 0.5, 1.5)
+    with torch.no_grad():
+        model.train()(torch.randn(8, 3, 224, 224))
+    torch.onnx.export(model.eval(), (torch.zeros(1, 3, 224, 224),), path, input_names=["input"], dynamo=False)
+
+
+def _in_four_bits(model: Any, path: Path) -> None:
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    quantizer = MatMulNBitsQuantizer(model, block_size=32, is_symmetric=True)
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(path), False)
+
+
+@cached("model.onnx")
+def four_bit_layers(path: Path) -> None:
+    """Four products of 2048 x 2048."""
+    from onnx import TensorProto, helper, numpy_helper
+
+    rng, names = np.random.default_rng(0), ["x", "a", "b", "c", "y"]
+    weights = [rng.standard_normal((2048, 2048), np.float32) / 45 for _ in names[1:]]
+    graph = helper.make_graph(
+        [helper.make_node("MatMul", [names[at], f"w{at}"], [names[at + 1]], f"m{at}") for at in range(4)],
+        "layers",
+        *([helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 16, 2048])] for name in "xy"),
+        [numpy_helper.from_array(each, f"w{at}") for at, each in enumerate(weights)],
+    )
+    _in_four_bits(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10), path)
+
+
+def four_bit_feeds(rng: np.random.Generator, batch: int) -> Feeds:
+    return {"x": rng.standard_normal((batch, 16, 2048), np.float32)}
+
+
+@cached("model.onnx")
+def smollm_onnx(path: Path) -> None:
+    """For 16 tokens, with every product in 4 bits."""
+    import onnx
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    class Logits(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.inner = AutoModelForCausalLM.from_pretrained(
+                "HuggingFaceTB/SmolLM2-135M-Instruct", dtype="float32"
+            )
+            self.inner.lm_head.weight = torch.nn.Parameter(self.inner.lm_head.weight.clone())
+
+        def forward(self, ids: Any) -> Any:
+            return self.inner(ids, use_cache=False).logits
+
+    whole = path.with_name("float.onnx")
+    torch.onnx.export(
+        Logits().eval(), (torch.arange(16)[None],), whole, input_names=["ids"], external_data=False
+    )
+    _in_four_bits(onnx.load(whole), path)
+    whole.unlink()
+
+
+def smollm_feeds(rng: np.random.Generator, batch: int) -> Feeds:
+    return {"ids": rng.integers(100, 40000, (batch, 16))}

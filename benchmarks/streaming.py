@@ -43,5 +43,5 @@ def stats() -> Iterator[Row]:
             partial(with_numpy, values, list(got.quantiles)),
         )
         work = f"`ckptscope.stats`, 38 million {dtype}"
-        yield faster(work, ours, "numpy, without the quantiles", plain, 4)
+        yield faster(work, ours, "numpy, without the quantiles", plain, 3)
         yield faster(work, ours, "numpy, the same figures", full, None)

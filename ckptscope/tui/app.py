@@ -173,6 +173,7 @@ class Browser(App[BaseException]):
     async def action_tab(self, tab: str) -> None:
         """It shows the view that it last showed, and when it is chosen again, its first."""
         name = tab if tab == self._tabs.active else self._last_shown.get(tab, tab)
+        self.clear_notifications()
         self._view_history = list(dict.fromkeys([self._shown, name]))
         await self._show(name)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from ckptscope.analysis.run.feed_values import file_kind, load_arrays
 from ckptscope.analysis.run.labels import read_labels
@@ -19,13 +20,15 @@ class Feeds:
     """By the tensor's name."""
     options: Mapping[str, str] = field(default_factory=dict)
     """`file`, and `text`, `tokenizer`, `preprocess` and `labels` as `run` takes them."""
+    values: Mapping[str, Any] = field(default_factory=dict)
+    """Those of a comparison, for as long as nothing is typed."""
 
     def inputs(self) -> Inputs:
         """It reads files, so it is for a worker."""
         options, file = self.options, self.options.get("file")
         has_pictures = "picture" in map(file_kind, (file or "", *self.typed.values()))
         return Inputs(
-            load_arrays(file) if file and not file_kind(file) else {},
+            load_arrays(file) if file and not file_kind(file) else self.values,
             self.typed,
             random=True,
             files=[file] if file and file_kind(file) else [],

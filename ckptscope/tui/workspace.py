@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ckptscope.analysis.inspect.entries import entries_of, matching
 from ckptscope.analysis.inspect.readings import Readings
+from ckptscope.errors import NotFoundError
 from ckptscope.escaping import command_line
 from ckptscope.model import Model, Tensor
 from ckptscope.progress import OnProgress
@@ -108,6 +109,8 @@ class Workspace:
     order: str = "name"
     feeds: Feeds | None = None
     """The last ones that were typed."""
+    has_good_feeds: bool = False
+    """Whether those may be used without asking, as no run has failed on them."""
     has_history: bool = False
     """Whether it is known to be part of a training run."""
     other: Model | None = None
@@ -138,6 +141,8 @@ class Workspace:
         from ckptscope.analysis.timeline.neighbours import neighbour
 
         def compare(model: Model) -> DiffTree:
+            if self.is_simulating:
+                raise NotFoundError("A simulation has no weights of its own. Graph shows what it changes.")
             if (asked := self.comparison) is None:
                 return DiffTree.of(
                     diff_weights(self.open(neighbour(model.path, -1)), model, scanner=task.scanner)
@@ -151,7 +156,11 @@ class Workspace:
 
     @property
     def can_compare(self) -> bool:
-        return self.comparison is not None or self.has_history
+        return (self.comparison is not None or self.has_history) and not self.is_simulating
+
+    @property
+    def is_simulating(self) -> bool:
+        return bool(self.comparison and self.comparison.runs and self.comparison.runs.options.simulate)
 
     def has(self, view: str) -> bool:
         """Whether a view has anything to show."""
@@ -246,7 +255,7 @@ class Workspace:
     def start_over(self, model: Model) -> None:
         """With a model that has nothing to do with the last."""
         self.graph_file = self.adapter = self.comparison = self.feeds = self.tensor = None
-        self.match, self.has_history = (), False
+        self.match, self.has_history, self.has_good_feeds = (), False, False
         self.replace_model(model)
 
 

@@ -35,7 +35,7 @@ class User:
 
     @property
     def last_notice(self):
-        return [notice.message for notice in self.app._notifications][-1]
+        return [notice.message for notice in self.app._notifications][-1].replace("\n", " ")
 
     def send(self, *keys):
         for key in keys:

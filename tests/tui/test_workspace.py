@@ -61,7 +61,7 @@ async def test_changes_are_ranked_and_subtracted_and_mapped(tmp_path):
     async with browsing(saved(tmp_path, **layers())) as user:
         await user.press("C")
         await user.answer(str(tmp_path / "b.safetensors"))
-        assert (names(user), "22 alike are hidden" in user.screen) == (["", large, small], True)
+        assert (names(user), "not listed: 22 alike" in user.screen) == (["", large, small], True)
         await user.press("a", "n", "n", "d")
         assert user.view.canvas.mode == "heatmap"
         np.testing.assert_array_equal(user.view.canvas.tensor.numpy(), RAMP / 2)

@@ -101,7 +101,7 @@ class WeightsDiff(Judged):
 
         def size(pair: Pair) -> tuple[bool, bool, bool, float]:
             # From zeros, any step is infinitely far.
-            is_zero = pair.distance is not None and not pair.distance.squares_a
+            is_zero = pair.status in _MEASURED and pair.distance is not None and not pair.distance.squares_a
             error = math.inf if pair.status not in _MEASURED else pair.rel_l2 or 0.0
             return not (pair.faithful or pair.error), is_weight(pair.a), not is_zero and not pair.error, error
 

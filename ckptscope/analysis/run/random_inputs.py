@@ -254,8 +254,12 @@ def _draw(item: _Input, shape: tuple[int, ...], seed: int, exercise: Exercise | 
     if item.declared.is_quantized:
         # Real values, so that another model can be given the same.
         limits = np.iinfo(item.dtype.to_numpy())
-        real = real_values(np.asarray(rng.integers(limits.min, limits.max + 1, shape)), item.declared)
-        return RandomInput(item.name, real, "uniform over its quantized range")
+        codes, how = rng.integers(limits.min, limits.max + 1, (4 if exercise else 1, *shape)), "uniform"
+        if exercise:  # Data seldom comes near the ends of its range, and later ranges count on that.
+            codes, how = codes.sum(axis=0, keepdims=True) // 4, "bell-shaped"
+        return RandomInput(
+            item.name, real_values(np.asarray(codes[0]), item.declared), f"{how} over its quantized range"
+        )
     if item.dtype.kind is Kind.STRING:
         values, how = _strings(item, shape, rng)
     elif item.dtype.kind is Kind.BOOL:

@@ -31,7 +31,7 @@ class Overview(NamedTuple):
     values: Values
     """As float64."""
     pool: tuple[int, int]
-    """The rows and columns that each stands for. If several, it is their largest magnitude, or NaN."""
+    """The rows and columns that each stands for. If several, it is that of the largest magnitude, or NaN."""
 
 
 @dataclass(frozen=True)
@@ -99,14 +99,15 @@ class Plane:
         down, across = pool or math.ceil(height / most[0]), pool or math.ceil(width / most[1])
         if down == across == 1:
             return Overview(as_floats(self.window(range(height), range(width)).values), (1, 1))
-        pooled = np.zeros((math.ceil(height / down), math.ceil(width / across)))
+        above, below = np.zeros((2, math.ceil(height / down), math.ceil(width / across)))
         for rows, columns, values in self._bands():
-            largest, top = _pooled(np.abs(as_floats(values)), rows, down)
-            largest, left = _pooled(largest.T, columns, across)
-            part = pooled[top : top + largest.shape[1], left : left + largest.shape[0]]
-            np.maximum(part, largest.T, out=part)
+            for pooled, sign in ((above, 1), (below, -1)):
+                largest, top = _pooled(as_floats(values) * sign, rows, down)
+                largest, left = _pooled(largest.T, columns, across)
+                part = pooled[top : top + largest.shape[1], left : left + largest.shape[0]]
+                np.maximum(part, largest.T, out=part)
             on_progress(rows.stop, height)
-        return Overview(pooled, (down, across))
+        return Overview(np.where(below > above, -below, above), (down, across))
 
     def _bands(self) -> Iterator[Window]:
         height, width = self.shape

@@ -59,6 +59,8 @@ def kernel_tiling(model: Model, tensor: Tensor) -> Tiling | None:
         return shape[each.height] != shape[each.width], shape[each.height] * shape[each.width]
 
     found = min(map(tiling, [known] if known else ["hwio", "oihw"]), key=unlikeliness)
+    if shape[found.tile] == 1 and found.other is not None:  # A depthwise kernel has a filter for each input.
+        found = found._replace(tile=found.other, other=found.tile)
     return found if max(shape[found.height], shape[found.width]) <= _MAX_KERNEL_SIDE else None
 
 

@@ -46,7 +46,7 @@ OPS = {
     "(Resource)?Gather(V2)?": op(Family.LOOKUP, "data indices axis"),
     "(Resource)?GatherNd": op(Family.LOOKUP),
     "OneHot": op(Family.ONE_HOT, "indices depth"),
-    "(Variable)?Shape|ShapeN|Size|Rank|(Zeros|Ones)Like": op(Family.SHAPE),
+    "(Variable)?Shape|ShapeN|(TensorArray)?Size(V[23])?|Rank|(Zeros|Ones)Like": op(Family.SHAPE),
     "(Batch|_Fused)?MatMul(V[23])?": op(Family.MATMUL, "data kernel", "oi", "io"),
     "Einsum": op(Family.MATMUL),
     "Conv[23]D": op(Family.CONV, "data kernel", "n*i", "*io"),

@@ -52,8 +52,8 @@ def outcome_cell(outcome: Pair | Outcome) -> Styled:
 
 def counts_cell(counts: Mapping[Outcome, int]) -> Styled:
     differing = sum(count for outcome, count in counts.items() if outcome not in HARMLESS)
-    worst = next(iter(counts), Status.IDENTICAL)
-    return coloured(f"{differing:,} of {sum(counts.values()):,}" if differing else "same", worst)
+    worst, total = next(iter(counts), Status.IDENTICAL), sum(counts.values()) - counts.get("left aside", 0)
+    return coloured(f"{differing:,} of {total:,}" if differing else "same" if total else "left aside", worst)
 
 
 def counts_lines(counts: Mapping[Outcome, int]) -> Iterator[Line]:

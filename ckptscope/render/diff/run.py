@@ -21,7 +21,7 @@ from ckptscope.render.layout.numbers import format_number, format_shape
 from ckptscope.render.layout.text import as_flags, listed, plural, unchecked_phrase
 from ckptscope.render.run.results import random_input_text
 
-_USE_DATA = "The inputs were random, and a quantized model is calibrated for real ones. Use --data."
+USE_DATA = "The inputs were random, and a quantized model is calibrated for real ones. Use --data."
 
 
 def run_diff_lines(diff: RunDiff, width: int = 80, *, show_all: bool = True) -> Iterator[Line]:
@@ -32,7 +32,7 @@ def run_diff_lines(diff: RunDiff, width: int = 80, *, show_all: bool = True) -> 
     if diff.simulated:
         models = fields([("A", diff.a.path), ("B", f"A, simulated in {diff.simulated}")])
     return sections(
-        [run_conclusion(diff), *[dim(_USE_DATA)] * bool(is_bounded and diff.random_inputs)],
+        [run_conclusion(diff), *[dim(USE_DATA)] * bool(is_bounded and diff.random_inputs)],
         culprit_lines(figures, width) if figures and has_culprits else (),
         models,
         side_by_side(diff.divergence) if diff.divergence and not (is_bounded and has_culprits) else (),
@@ -126,6 +126,8 @@ def _outputs(diff: RunDiff) -> Iterator[Line]:
         return accuracy_cells(found) if found else list(figures(each.distance))
 
     def remark(each: Compared) -> Line:
+        if diff.not_checked and diff.holds(each) and not each.agrees:
+            return warn("may differ too much")
         if diff.holds(each):
             return dim("agrees" if each.agrees else "within the bounds")
         return warn("differs" if each.distance else "has another shape")

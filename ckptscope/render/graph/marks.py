@@ -82,6 +82,8 @@ def error_marks(compared: ByLayer) -> Marks:
         )
         if not found:
             return ["", "", bad("◀ here" if is_first else "")]
+        if not all(each.so_far.signal or each.so_far.error for each in found):
+            return [warn("?"), warn("?"), bad("◀ here") if is_first else ""]  # Both are NaN, or all zeros.
         own = min(each.own.sqnr for each in found)
         picture = bad("◀ here") if is_first else accent(error_bar(own, _BAR_WIDTH).ljust(_BAR_WIDTH))
         return [figure(min(each.so_far.sqnr for each in found)), figure(own), picture]
@@ -105,6 +107,9 @@ class LayerTable:
         table = [
             [*cells[:2], cells[2] * self._has_ops, *cells[3 : None if has_costs else 4]] for cells in table
         ]
+        for row, cells in zip(rows, table, strict=True):
+            if row.is_heading and row.repeat and not self._has_ops:
+                cells[3] = row.cells[2].removesuffix(":")
         self._cells = fitted(table, room + 4 * (not self._has_ops))
         self._widths = [max(map(line_width, column)) for column in zip(*self._cells, HEADER, strict=False)]
 

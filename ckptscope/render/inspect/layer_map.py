@@ -14,7 +14,7 @@ from ckptscope.render.plots.pictures import Display, palette_of
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 _OCTAVES = 3
-_MAX_CELL_WIDTH, _MAX_LABEL_WIDTH = 4, 36
+_MAX_CELL_WIDTH, _MAX_LABEL_WIDTH = 10, 36
 
 
 class MapPicture:
@@ -38,7 +38,8 @@ class MapPicture:
         """The layers' numbers, as many as there is room for."""
         text = ""
         for place, column in enumerate(self._columns):
-            number = ".".join(re.findall("[0-9]+", self._grid.layers[column]))
+            name = self._grid.layers[column]
+            number = name[: self._cell - 1] if self._cell > 5 else ".".join(re.findall("[0-9]+", name))
             if number and len(text) <= place * self._cell:
                 text = text.ljust(place * self._cell) + number + " "
         more = "→" * (self._columns.stop < len(self._grid.layers))
@@ -77,7 +78,7 @@ def compared_text(measure: str, found: Compared | None) -> list[Piece]:
     if found is None:
         return [dim("not read")]
     if math.isnan(found.value):
-        return [bad("not comparable" if measure == "change" else "NaN or Inf")]
+        return [bad("not finite, misshapen or missing" if measure == "change" else "damaged, NaN or Inf")]
     figure = f"{measure} {format_number(float(found.value), 3)}"
     if not (found.usual and found.has_peers):
         return [figure, dim(", where most have 0" * found.has_peers * bool(found.value))]

@@ -20,7 +20,7 @@ from ckptscope.tui.dialogs.prompt import Form
 from ckptscope.tui.feeds import Feeds, as_typed
 from ckptscope.tui.widgets.path_box import PathBox
 
-_HINT = "Type a picture, a .wav, .csv, .json or .npy file, a number, or a list."
+_HINT = "Type a number, a list, or a picture, .wav, .csv, .json or .npy file."
 _OPTIONS = {
     "text": "a sentence to tokenize",
     "tokenizer": "the tokenizer.json near the model",
@@ -34,14 +34,29 @@ class FeedsForm(Form[Feeds]):
     def __init__(
         self, model: Model, fetches: Sequence[str], needed: Sequence[MissingFeed], earlier: Feeds
     ) -> None:
-        super().__init__(_HINT)
-        self._model, self._fetches = model, fetches
-        self._boxes = [(feed, PathBox(earlier.typed.get(feed.name, ""), "random")) for feed in needed]
+        takes_text = "text" in _offered(needed)
+        super().__init__(
+            "Type a sentence as the text, or else ids or a file for each input." if takes_text else _HINT
+        )
+        self._model, self._fetches, self._values = model, fetches, earlier.values
+        self._boxes = [
+            (
+                feed,
+                PathBox(
+                    earlier.typed.get(feed.name, ""), "as in the comparison" if earlier.values else "random"
+                ),
+            )
+            for feed in needed
+        ]
         choices: dict[str, Sequence[str]] = {"preprocess": list(PREPROCESSING), "text": ()}
         self._options = {
             key: PathBox(earlier.options.get(key, ""), _OPTIONS[key], choices.get(key))
             for key in _offered(needed)
         }
+
+    def on_mount(self) -> None:
+        if "text" in self._options:
+            self.set_focus(self._options["text"])
 
     def compose(self) -> ComposeResult:
         title = f"Feeds for {', '.join(self._fetches) or 'the whole model'}"
@@ -62,7 +77,11 @@ class FeedsForm(Form[Feeds]):
 
         def read(task: Task) -> Feeds:
             paths = {key: text if key == "text" else as_typed(text) for key, text in options.items()}
-            feeds = Feeds({name: as_typed(text) for name, text in typed.items()}, paths)
+            feeds = Feeds(
+                {name: as_typed(text) for name, text in typed.items()},
+                paths,
+                {} if typed or {"text", "file"} & paths.keys() else self._values,
+            )
             signature = self._model.signature(None)
             names = [self._model.address(each, signature).name for each in self._fetches]
             resolve_feeds(self._model, feeds.inputs(), names)

@@ -8,12 +8,14 @@ from textual.message import Message
 from textual.widget import Widget
 
 from ckptscope.errors import CkptscopeError
-from ckptscope.escaping import safe
-from ckptscope.render.layout.lines import Line
+from ckptscope.render.layout.lines import Line, to_plain
+from ckptscope.render.layout.rows import fitted_lines
 from ckptscope.render.layout.text import as_flags
 from ckptscope.tui.widgets.report import Report
 from ckptscope.tui.widgets.search import SearchBox
 from ckptscope.tui.workspace import Selected, Workspace
+
+_TOAST_WIDTH = 60
 
 
 class OpenCheckpoint(Message):
@@ -101,7 +103,12 @@ class View(Widget):
 
     def show_message(self, message: str | None) -> None:
         if message:
-            self.notify(safe(message), markup=False)
+            self.notify(self._for_toast(message), markup=False)
 
     def show_error(self, error: CkptscopeError) -> None:
-        self.notify(safe(as_flags(error.summary)), severity="error", markup=False)
+        self.notify(self._for_toast(as_flags(error.summary)), severity="error", markup=False)
+
+    def _for_toast(self, text: str) -> str:
+        """Broken at the separators of its paths. A toast takes up to half the screen."""
+        width = max(min(self.screen.size.width // 2, _TOAST_WIDTH) - 6, 10)
+        return "\n".join(map(to_plain, fitted_lines(text, width)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
 from functools import cache, partial
 from typing import ClassVar
@@ -10,9 +11,9 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from ckptscope.analysis.diff.overlay import shared_histograms
-from ckptscope.analysis.diff.pairs import Pair
+from ckptscope.analysis.diff.pairs import ALIKE, Pair
 from ckptscope.analysis.diff.subtraction import b_minus_a
-from ckptscope.analysis.diff.tree import HARMLESS, DiffTree
+from ckptscope.analysis.diff.tree import DiffTree
 from ckptscope.analysis.inspect.entries import Entry
 from ckptscope.analysis.inspect.scopes import Scope
 from ckptscope.analysis.inspect.search import Search
@@ -31,7 +32,7 @@ from ckptscope.render.diff.graph import graph_diff_lines
 from ckptscope.render.diff.weights import conclusion, model_lines
 from ckptscope.render.inspect.details import Item, distribution_lines, entry_heading, entry_of
 from ckptscope.render.layout.lines import Line, Styled, bold, dim, line_width, sections
-from ckptscope.render.layout.rows import spread, tensor_label
+from ckptscope.render.layout.rows import spread, tail, tensor_label
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.views.base import View
 from ckptscope.tui.widgets.report import GoTo, Link, Page, Report, failure_lines, link_section
@@ -99,9 +100,11 @@ class DiffView(View, ScopeTreeModel):
             return
         shows_all = self.shows_all
         search = cache(lambda: Search(compared.root if shows_all else Scope("", [*compared.ranked])))
-        alike = sum(n for outcome, n in compared.counts_in(compared.root).items() if outcome in HARMLESS)
-        self.pane.title = "All tensors, from A to B" if shows_all else "Changes from A to B, by size"
-        self.pane.border_subtitle = f"{alike:,} alike are hidden" if alike and not shows_all else ""
+        counts, b = compared.counts_in(compared.root), tail(os.path.normpath(compared.diff.b.path), 36)
+        hidden = {"alike": sum(counts.get(each, 0) for each in ALIKE), "left aside": counts.get("left aside")}
+        listed = ", ".join(f"{count:,} {word}" for word, count in hidden.items() if count and not shows_all)
+        self.pane.title = f"All tensors, from A to {b}" if shows_all else f"Changes by size, from A to {b}"
+        self.pane.border_subtitle = listed and f"not listed: {listed}"
 
         def roots(query: str) -> list[Item]:
             root = search().find(query)
@@ -142,6 +145,7 @@ class DiffView(View, ScopeTreeModel):
 
     def action_subtract(self) -> None:
         pair, selected = self._pair(), self.selected()
+        is_turned = pair is not None and pair.a.tensor.shape != pair.b.tensor.shape
 
         def show(tensor: Tensor | None) -> None:
             if tensor is None or selected is None:
@@ -149,7 +153,12 @@ class DiffView(View, ScopeTreeModel):
                     "The two cannot be subtracted, as their shapes differ or one cannot be read."
                 )
             elif self.display:
-                self.post_message(GoTo("values", replace(selected, tensor=tensor, origin="B - A")))
+                self.post_message(
+                    GoTo(
+                        "values",
+                        replace(selected, tensor=tensor, origin="B - A" + ", laid out as B" * is_turned),
+                    )
+                )
 
         if pair is not None:
             in_background(self, "tensor", lambda _: b_minus_a(pair), show, self.show_error)

@@ -19,7 +19,7 @@ from ckptscope.analysis.run.request import RunRequest
 from ckptscope.errors import CkptscopeError
 from ckptscope.render.graph.layers import LayerRow, layer_rows, totals_of
 from ckptscope.render.graph.marks import LayerTable, error_marks, value_marks
-from ckptscope.render.layout.lines import Line, bold, dim
+from ckptscope.render.layout.lines import Line, bold, dim, to_plain
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.feeds import Feeds
 from ckptscope.tui.views.base import View
@@ -33,6 +33,9 @@ from ckptscope.tui.workspace import FetchRequest, Selected, Workspace
 
 if TYPE_CHECKING:
     from ckptscope.analysis.diff.run.by_layer import ByLayer
+
+
+_VERDICTS = {"pass": "they agree", "fail": "they differ", "unknown": "could not tell"}
 
 
 class GraphView(View):
@@ -173,9 +176,10 @@ class GraphView(View):
     def _show_status(self) -> None:
         found = f": {len(self.rows):,} found" if self.search.value.strip() and self.flow else ""
         self.pane.border_title = f"Layers{found}"
+        verdict = [_VERDICTS[self.compared.diff.verdict]] if self.compared else []
         running = [f"{verb}: {task.fraction or 0:.0%}, Esc stops" for verb, task in self._tasks.items()]
         self.pane.border_subtitle = literal(
-            " · ".join(running or (totals_of(self.flow)[:3] if self.flow else ()))
+            " · ".join(running or ([*verdict, *totals_of(self.flow)][:3] if self.flow else ()))
         )
 
     def selected(self) -> Selected | None:
@@ -235,9 +239,14 @@ class GraphView(View):
 
     def action_next_fault(self) -> None:
         if (at := self._first_fault()) is None:
-            self.show_message("No layer gives a NaN or an Inf." if self.report else "No layer is at fault.")
+            self.show_message(to_plain(self._verdict()) or "No layer gives a NaN or an Inf.")
         if at is not None:
             self._go_to(at)
+
+    def _verdict(self) -> Line:
+        from ckptscope.render.diff.run import run_conclusion
+
+        return run_conclusion(self.compared.diff) if self.compared else ""
 
     def _first_fault(self) -> int | None:
         described, layers = (
@@ -246,7 +255,7 @@ class GraphView(View):
         )
         found = [(at, described[each.output]) for at, each in enumerate(layers) if each.output in described]
         places = [*(at for at, each in found if each.nan), self.compared and self.compared.first]
-        places += (at for at, each in found if each.inf)
+        places += (*(at for at, each in found if each.inf), self.compared and self.compared.costliest)
         return next((at for at in places if isinstance(at, int)), None)
 
     def _start(self, verb: str, work: Callable[[Task], Callable[[], None]]) -> None:
@@ -259,8 +268,8 @@ class GraphView(View):
 
         def fail(error: CkptscopeError) -> None:
             lines: list[Line] = [*failure_lines(error), "", dim("v runs it again, with other feeds.")]
+            self.workspace.has_good_feeds = False
             end(partial(self.details.show, lambda width: lines))
-            self.show_error(error)
 
         self._tasks[verb] = in_background(self, verb, work, end, fail)
         self._show_status()
@@ -302,6 +311,8 @@ class GraphView(View):
 
         def show(compared: ByLayer) -> None:
             self.compared, self.report = compared, None
+            if feeds is None and compared.diff.feeds:
+                self.workspace.feeds, self.workspace.has_good_feeds = Feeds(values=compared.diff.feeds), True
             self._redraw()
             if compared.first is not None:
                 self._go_to(compared.first)

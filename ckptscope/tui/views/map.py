@@ -136,7 +136,7 @@ class MapView(View):
         self.list.show(range(len(grid.kinds)), self.list.cursor)
 
     def _redraw(self) -> None:
-        width, entry = self.list.row_width, self.grid.cells.get(self.cell)
+        width, entry = max(self.screen.size.width - 5, 1), self.grid.cells.get(self.cell)
         self.pane.border_title = f"Map of the {_TITLES[self.measure]}"
         self.pane.border_subtitle = f"reading: {self._reading.fraction or 0:.0%}" if self._reading else ""
         name = bold(abridged(entry.name, width)) if entry else dim("This layer has no such tensor.")

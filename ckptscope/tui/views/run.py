@@ -148,6 +148,7 @@ class RunView(View):
         self._update(replace(row, task=task))
 
     def _fail(self, row: FetchRow, error: CkptscopeError) -> None:
+        self.workspace.has_good_feeds = False
         self._update(replace(row, error=error))
 
     def _update(self, row: FetchRow) -> None:

@@ -29,13 +29,13 @@ def ask_for_feeds(
 
     def remember(feeds: Feeds | None) -> None:
         if feeds is not None and workspace.model is model:
-            workspace.feeds = feeds
+            workspace.feeds, workspace.has_good_feeds = feeds, True
             start(feeds)
 
     def ask(needed: list[MissingFeed]) -> None:
         if not needed:
             start(Feeds())
-        elif reuses and workspace.feeds is not None:
+        elif reuses and workspace.has_good_feeds and workspace.feeds is not None:
             start(workspace.feeds)
         elif view.screen.is_current:
             view.app.push_screen(FeedsForm(model, fetches, needed, workspace.feeds or Feeds()), remember)

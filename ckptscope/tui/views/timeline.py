@@ -210,7 +210,7 @@ class TimelineView(View):
         timeline = self.whole = self.whole or timeline_of(model.path, scanner=task.scanner)
         self._notes = tensor_notes(timeline)
         self.call_later(self.pane.list.refresh)
-        return partial(_overview_lines, timeline, self.step)
+        return partial(_overview_lines, timeline, self.step, self.step != model.step)
 
 
 def _rows(model: Model, scalars: Mapping[str, Series]) -> list[TimelineRow]:
@@ -236,9 +236,16 @@ def _plot_height(width: int) -> int:
     return 6 if width < 60 else 10
 
 
-def _overview_lines(timeline: Timeline, step: int | None, width: int) -> Iterator[Line]:
+def _overview_lines(timeline: Timeline, step: int | None, is_moved: bool, width: int) -> Iterator[Line]:
+    """Once the cursor has moved, the first plot leads, so that it is seen."""
     plots = (
         scalar_plot(tag, timeline.scalars[tag], width, _plot_height(width), mark=step)
         for tag in main_tags_first(timeline.scalars)[:_MAX_PLOTS]
     )
-    return sections(conclusion(timeline, width), problem_lines(timeline.problems), *plots, [extent(timeline)])
+    return sections(
+        next(plots, ()) if is_moved else (),
+        conclusion(timeline, width),
+        problem_lines(timeline.problems),
+        *plots,
+        [extent(timeline)],
+    )

@@ -18,9 +18,10 @@ from ckptscope.analysis.values.tiles import Tiling, activation_tiling, kernel_ti
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Tensor
 from ckptscope.model.storage.indexing import selected_shape
-from ckptscope.render.layout.lines import Line, Piece, Styled, accent, bold, dim, pieces, to_rich
+from ckptscope.render.layout.columns import flowed
+from ckptscope.render.layout.lines import Line, Piece, Styled, accent, bold, dim, to_rich
 from ckptscope.render.layout.numbers import format_shape
-from ckptscope.render.layout.rows import cut, spread, tail
+from ckptscope.render.layout.rows import spread, tail
 from ckptscope.render.run.results import top_in_brief
 from ckptscope.render.tensor.cells import full_value
 from ckptscope.tui.background import Task, in_background
@@ -114,8 +115,13 @@ class ValuesView(View):
             return
         self.show_note()
         origin = "stored" if self._is_stored_form else self.workspace.origin_of(self.whole or tensor)
-        title = f"{tensor.name}  {tensor.dtype} {format_shape(tensor.shape)}"
-        self.pane.border_title = literal(f"{tail(origin, _ROOM_FOR_ORIGIN)}: {title}" if origin else title)
+        lead, facts = (
+            origin and f"{tail(origin, _ROOM_FOR_ORIGIN)}: ",
+            f"  {tensor.dtype} {format_shape(tensor.shape)}",
+        )
+        self.pane.border_title = literal(
+            lead + tail(tensor.name, self.screen.size.width - len(lead + facts) - 8) + facts
+        )
         self.pane.border_subtitle = "reading…"
         output, owner = self.workspace.output_of(tensor), self.workspace.owner_of(tensor)
 
@@ -199,8 +205,9 @@ class ValuesView(View):
         line: Line = spread(["[", *index, "] = ", bold(value)], legend, self.readout.size.width)
         output = self.shown and self.workspace.output_of(self.shown)
         top = output.top[canvas.position[0] % len(output.top)] if output and output.top else []
-        ranks = [piece for each in top_in_brief(top) for piece in (*pieces(each), "  ")]
-        self.readout.update(to_rich([line, cut(ranks, self.readout.size.width)]), layout=False)
+        ranks = list(flowed(top_in_brief(top), self.readout.size.width, " "))
+        self.readout.styles.height = 2 + len(ranks)
+        self.readout.update(to_rich([line, *ranks]), layout=False)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """Only the keys that would do something are offered. A mode can be chosen during the reading."""

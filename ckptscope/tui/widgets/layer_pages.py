@@ -79,7 +79,7 @@ def _heading(layer: Layer, name: str, count: int, width: int) -> Iterator[Line]:
     facts: list[Line] = [Styled(layer.op, OP_STYLE), format_shape(layer.shape)]
     facts += [plural(layer.parameters, "parameter")] * bool(layer.parameters)
     facts += [f"{format_macs(layer.macs)} MACs"] if layer.macs else []
-    facts += [dim(f"the first of {count}")] * (count > 1)
+    facts += [dim(f"the first of {count}, which its row covers")] * (count > 1)
     yield bold(name)
     yield from flowed(facts, width, " ")
 
@@ -92,13 +92,15 @@ def _model_lines(flow: Flow, report: RunReport | None, width: int) -> Iterator[L
 
 def _error_lines(compared: ByLayer, at: int, width: int) -> Iterator[Line]:
     from ckptscope.render.diff.accuracy import cause_of, decibels
-    from ckptscope.render.diff.run import run_conclusion, side_by_side
+    from ckptscope.render.diff.run import USE_DATA, run_conclusion, side_by_side
 
     diff = compared.diff
     is_bounded = diff.figures is not None and diff.figures.bounds.are_given
     if at == compared.first or (compared.first is None and not at):
         yield run_conclusion(diff)
-        yield from map(dim, map(as_flags, diff.notes))
+        yield from map(
+            dim, (*[USE_DATA] * bool(is_bounded and diff.random_inputs), *map(as_flags, diff.notes))
+        )
     for each in compared.errors.get(at, ()):
         yield [dim("SQNR so far "), decibels(each.so_far.sqnr), dim(", its own "), decibels(each.own.sqnr)]
         if each.cost and is_bounded:

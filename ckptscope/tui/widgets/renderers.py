@@ -168,7 +168,7 @@ class Heatmap(Renderer):
         self._cells = scale.cells(scale.paint(enlarged(values, *self._zoom)))
         self._legend = scale.legend()
         if self._pool != (1, 1):
-            self._legend.append(dim(f"  largest magnitude in each {compact_shape(self._pool)}"))
+            self._legend.append(dim(f"  furthest from 0 in each {compact_shape(self._pool)}"))
 
     def covers(self, position: Position) -> bool:
         return True

@@ -87,7 +87,9 @@ class Tiles(Renderer):
             for parts in zip(*self._tiles[first : first + self._across], strict=True):
                 lines.append([" ", *(piece for part in parts for piece in (*pieces(part), " " * _GAP))])
         at = current - self._page.start if current in self._page else 0
-        whose = dim("" if self._tiling.kind == "filters" else f"  the scale of {self._page[at]}")
+        whose = dim(
+            "" if self._tiling.kind == "filters" else f"  for tile {self._page[at]}; each has its own scale"
+        )
         return [*lines, [" ", *self._scales[at].legend(as_channels=self._is_rgb), whose], dim(self._about)]
 
     def _at_tile(self, position: Position, number: int) -> Position:

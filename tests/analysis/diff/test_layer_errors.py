@@ -45,3 +45,31 @@ def test_a_coarse_projection_is_blamed_and_a_moved_factor_is_not(tmp_path, layer
     result = ckptscope.diff_run(source, converted, {"x": normal(2, 16, 16)}, layers=True)
     assert result["worst_layer"]["a"] == layer
     assert [each["a"] for each in result["layers"] if float(each["own_sqnr"]) < 100] == [layer]
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_a_residual_stream_is_not_matched_a_step_early(tmp_path, form):
+    """Each sum is nearly its input, and each product nearly itself with its bias."""
+    from onnxruntime import quantization
+
+    nodes, weights = [], {}
+    for at in range(3):
+        x = f"sum{at - 1}" if at else "x"
+        nodes += [
+            ("MatMul", f"product{at}", f"{x} w{at}"),
+            ("Add", f"biased{at}", f"product{at} b{at}"),
+            ("Add", f"sum{at}", f"{x} biased{at}"),
+        ]
+        weights |= {f"w{at}": normal(16, 16) / 50, f"b{at}": normal(16) / 50}
+    source, samples = onnx_model(tmp_path / "a.onnx", nodes, [8, 16], **weights), normal(8, 16)
+
+    class Reader(quantization.CalibrationDataReader):
+        rest = iter([{"x": samples}])
+
+        def get_next(self):
+            return next(self.rest, None)
+
+    quantization.quantize_static(source.path, tmp_path / "b.onnx", Reader(), quantization.QuantFormat[form])
+    result = ckptscope.diff_run(source, tmp_path / "b.onnx", {"x": samples}, layers=True)
+    assert [each["a"] for each in result["layers"]] == [node[1] for node in nodes if "product" not in node[1]]
+    assert all(each["b"].startswith(each["a"]) for each in result["layers"])

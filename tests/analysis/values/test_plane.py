@@ -25,9 +25,8 @@ def test_an_overview_has_the_largest_magnitude_of_each_pool(axes, plane, band_si
     rows, columns = range(0, plane.shape[0], down), range(0, plane.shape[1], across)
     assert len(rows) <= 5
     assert len(columns) <= 6
-    np.testing.assert_array_equal(
-        values, [[abs(plane[r : r + down, c : c + across]).max() for c in columns] for r in rows]
-    )
+    pools = [[plane[r : r + down, c : c + across].ravel() for c in columns] for r in rows]
+    np.testing.assert_array_equal(values, [[each[np.abs(each).argmax()] for each in row] for row in pools])
 
 
 def test_two_histograms_share_their_bins_and_leave_out_nan():

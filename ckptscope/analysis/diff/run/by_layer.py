@@ -17,6 +17,8 @@ class ByLayer(NamedTuple):
     """By the layer's place in the flow, in the order of the run."""
     first: int | None
     """Where the models first differ or, if one is quantized, lose the most."""
+    costliest: int | None
+    """Also where they are close enough."""
 
 
 def by_layer(diff: RunDiff, flow: Flow) -> ByLayer:
@@ -32,4 +34,6 @@ def by_layer(diff: RunDiff, flow: Flow) -> ByLayer:
     for each in (diff.figures.layers if diff.figures else None) or ():
         if (at := place(each.at.a)) is not None:
             errors.setdefault(at, []).append(each)
-    return ByLayer(diff, errors, place(diff.divergence.node_a) if diff.divergence else None)
+    worst = diff.figures.costliest if diff.figures and diff.figures.bounds.are_given else ()
+    first = place(diff.divergence.node_a) if diff.divergence else None
+    return ByLayer(diff, errors, first, place(worst[0].at.a) if worst else None)

@@ -35,7 +35,8 @@ from ckptscope.runtime.backend import open_backend
 from ckptscope.runtime.observer import progress_observer
 from ckptscope.runtime.simulation import EPSILONS, Simulation
 
-_SLACK = 30
+_SLACK, _MISMATCH_DB, _CLIPPED = 30, 10, 0.001
+_UNCALIBRATED = "they are far apart, but the random inputs pass the ranges that B was calibrated for"
 _ELSEWHERE = "the layers that could be matched explain little of the outputs' error, so none is blamed"
 
 
@@ -224,22 +225,45 @@ class _Comparison:
         if not bounds.are_given:
             result = exact or self._searched(worst)
             has_failed = result.divergence is not None
-        if has_failed and layers is None and (self._is_lossy or options.simulate):
+        is_poor = has_failed or (
+            bounds != options.bounds and any(e.noise.sqnr < GOOD_SQNR for e in measuring.outputs.values())
+        )
+        if is_poor and layers is None and (self._is_lossy or options.simulate):
             layers = measuring.measure(by_layer=True)
-        ranked = layers.by_cost() if layers else []
+        # A layer that costs much more alone than all do together was matched with the wrong value.
+        least = min((each.worst_sqnr for each in measuring.outputs.values()), default=math.inf) - _MISMATCH_DB
+        ranked = (
+            [each for each in layers.by_cost() if each.cost and each.cost.sqnr >= least] if layers else []
+        )
+        if is_uncalibrated := has_failed and self._is_out_of_range(layers):
+            has_failed, bounds = False, Bounds(-math.inf)
         if is_elsewhere := bool(layers and ranked and not _explain(layers, measuring.outputs.values())):
             ranked = []
         if bounds.are_given:
             result = self._bounded(worst, has_failed, ranked[0].at if ranked else None)
         figures = Figures(len(labels), measuring.outputs, bounds, layers.layers if layers else None, ranked)
         result = replace(
-            result, figures=figures, shows_layers=options.layers, notes=[_ELSEWHERE] * is_elsewhere
+            result,
+            feeds=worst.a,
+            figures=figures,
+            shows_layers=options.layers,
+            notes=[_ELSEWHERE] * is_elsewhere,
         )
         if bounds.are_given:
-            result = replace(result, not_checked=list(self._doubts(figures)))
-        if has_failed and layers and self._b.simulation:
+            doubts = [NotChecked("the outputs", _UNCALIBRATED)] if is_uncalibrated else self._doubts(figures)
+            result = replace(result, not_checked=list(doubts))
+        if is_poor and layers and self._b.simulation:
             result = replace(result, keep=nodes_to_keep(self._a, self._b, worst, layers, options.bounds))
         return result
+
+    def _is_out_of_range(self, layers: LayerErrors | None) -> bool:
+        """Whether the loss may come from random inputs that are unlike those it was calibrated for."""
+        is_unasked = self._is_made_up and not (self._options.bounds.are_given or self._options.simulate)
+        return (
+            is_unasked
+            and layers is not None
+            and any((each.clipped or 0) > _CLIPPED for each in layers.layers)
+        )
 
     def _trial(self, at: int, layout: Layout, exercise: Exercise | None) -> Trial:
         a, b = self._a, self._b

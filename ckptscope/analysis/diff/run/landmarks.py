@@ -17,6 +17,7 @@ from ckptscope.analysis.diff.run.recording import Activation
 from ckptscope.analysis.diff.run.runner import Runner, Trace
 from ckptscope.analysis.pairing.axes import Permutation, identity, permuted, squeezed
 from ckptscope.model import Family, ValueType
+from ckptscope.model.walk import breadth_first
 from ckptscope.runtime.arrays import HostArray
 
 _LAYERS = (Family.MATMUL, Family.CONV, Family.RECURRENT)
@@ -34,6 +35,7 @@ _MAX_CANDIDATES, _SAMPLES, _FINALISTS, _OUT_OF_PLACE = 256, 4096, 3, 4
 _ATTENTION_LAYERS = 4
 _OPAQUE = 0.01
 """Counts for a node that may hold any number of layers, as attention does, so that no depth fits after it."""
+_LOOKAHEAD = 24
 _RELATED = 0.7
 """As a share of the energy, the error up to which two values still have something in common."""
 _NEAR, _FEW_BITS = 0.02**2, 0.15**2
@@ -63,6 +65,7 @@ class Landmark(NamedTuple):
 def find_landmarks(b: Runner, traces: Sequence[Trace], values: Mapping[str, HostArray]) -> list[Landmark]:
     """`values` are all of `a`'s in the run of its trace."""
     finder = _Finder(traces[0], traces[1], values)
+    b.visit(traces[1].feeds, finder.note)
     b.visit(traces[1].feeds, finder.match)
     return finder.found
 
@@ -70,6 +73,16 @@ def find_landmarks(b: Runner, traces: Sequence[Trace], values: Mapping[str, Host
 def _fits(found: Landmark, values: HostArray) -> bool:
     ours = squeezed(permuted(found.a.sketch.shape, found.way))
     return ours == squeezed(values.shape) or (len(ours) != len(squeezed(values.shape)) and len(ours) < 3)
+
+
+def _sample(values: HostArray) -> HostArray:
+    return values.flat[:: values.size // _SAMPLES | 1]
+
+
+def _errors(found: Landmark, ours: HostArray, theirs: HostArray) -> tuple[float, float]:
+    """With `a`'s values clipped as `b`'s must be, and as they are."""
+    plain = Noise.between(ours, theirs).ratio
+    return Noise.between(found.clipped(ours), theirs).ratio if found.limits else plain, plain
 
 
 def _layers_in(each: Activation) -> float:
@@ -92,9 +105,15 @@ class _Finder:
         self._origins: dict[Activation, tuple[frozenset[Activation], float]] = {}
         """For one of `b`, the last landmarks before it as `a`'s, and the layers since."""
         self._after_loop: set[Activation] = set()
+        self._free: dict[str, tuple[tuple[int, ...], HostArray]] = {}
+        """The shape and a sample of each value of `b`, when it runs by itself."""
         self._outputs = set(b.outputs)
         self._taken: set[Activation] = set()
         self.found: list[Landmark] = []
+
+    def note(self, name: str, values: HostArray, declared: ValueType) -> None:
+        if name in self._theirs and values.dtype.kind == "f":
+            self._free[name] = values.shape, _sample(values)
 
     def match(self, name: str, values: HostArray, declared: ValueType) -> HostArray | None:
         if (b := self._theirs.get(name)) is None:
@@ -115,6 +134,12 @@ class _Finder:
             or b.facts.family is Family.LOOKUP
         ):
             return None  # A mask.
+        if (
+            b.facts.family is Family.QUANTIZE
+            and not depth
+            and all(e.facts.family in _MOVING for e in b.parents)
+        ):
+            return None
         # A loop's steps are put in order, or its last one is taken, after it.
         later = {each.facts.family for each in self._readers.get(b, ())}
         is_early = not later.isdisjoint(_MOVING) if later else b not in self._outputs
@@ -126,9 +151,11 @@ class _Finder:
         if (nearest := self._nearest(b, values, limits, candidates, depth)) is None:
             return None
         best, least = nearest
+        if best.a in origins or (not is_twin and self._comes_nearer(best, values.shape)):
+            return None
         # A ruined layer has nothing in common with its partner, so only its place can tell.
         is_in_place = candidates[best.a] == depth == 1 and not is_after_loop and _fits(best, values)
-        bound = _RELATED if depth else _FEW_BITS if limits else _NEAR
+        bound = _RELATED if depth or self._feeds_a_layer(b) else _FEW_BITS if limits else _NEAR
         if not (is_twin or is_in_place or least < bound):
             return None
         is_inexact = not is_twin and least > _FEW_BITS / 10 and best.a.facts.family in _LAYERS
@@ -149,33 +176,52 @@ class _Finder:
         options = [
             found
             for a in candidates
-            if a.name in self._values and a not in self._taken and a.sketch.is_float and not a.is_looped
+            if a.name in self._values and a.sketch.is_float and not a.is_looped
+            if a not in self._taken or (not depth and a in self._origins[b][0])
             if math.prod(a.sketch.shape) == values.size
             for way in usual_ways(a.sketch.shape, may_turn=True)
             for found in [Landmark(a, b, way, limits, self._main_step(a))]
             if way == identity(len(way)) or _fits(found, values)
         ]
 
-        def rank(found: Landmark, ratio: float) -> float:
-            is_in_place = candidates[found.a] == depth and _fits(found, values)
-            return ratio if is_in_place else ratio * _OUT_OF_PLACE if ratio < _RELATED else math.inf
+        def rank(found: Landmark, clipped: float, plain: float) -> float:
+            if candidates[found.a] == depth and _fits(found, values):
+                return clipped
+            return plain * _OUT_OF_PLACE if plain < _RELATED else math.inf
 
-        step = values.size // _SAMPLES | 1
-        options.sort(key=lambda each: rank(each, self._errors(each, values, step)[0]))
-        errors = {each: self._errors(each, values, 1) for each in options[:_FINALISTS]}
-        ranks = {each: rank(each, error[0]) for each, error in errors.items()}
+        sample = _sample(values)
+        options.sort(key=lambda each: rank(each, *_errors(each, _sample(self._ours(each)), sample)))
+        errors = {each: _errors(each, self._ours(each), values) for each in options[:_FINALISTS]}
+        ranks = {each: rank(each, *error) for each, error in errors.items()}
         # Clipping at zero makes a layer equal its ReLU, which is the one that is meant.
         tied = [each for each in ranks if not ranks[each] > 1.02 * min(ranks.values())]
         best = min(tied, key=lambda each: errors[each][1], default=None)
-        return best and (best, errors[best][0])
+        return best and (best, ranks[best])
 
-    def _errors(self, found: Landmark, values: HostArray, step: int) -> tuple[float, float]:
-        """With `a`'s values clipped as `b`'s must be, and as they are."""
-        ours = found.for_b(self._values[found.a.name])
-        if step > 1:
-            ours, values = ours.flat[::step], values.flat[::step]
-        plain = Noise.between(ours, values)
-        return Noise.between(found.clipped(ours), values).ratio if found.limits else plain.ratio, plain.error
+    def _ours(self, found: Landmark) -> HostArray:
+        return found.for_b(self._values[found.a.name])
+
+    def _comes_nearer(self, found: Landmark, shape: tuple[int, ...]) -> bool:
+        """Whether `b`, by itself, is nearer still to that value before its next layer."""
+        ours, queue = _sample(self._ours(found)), [found.b]
+        for each in queue:
+            readers = self._readers.get(each, ()) if len(queue) < _LOOKAHEAD else ()
+            queue += (reader for reader in readers if not _layers_in(reader) and reader not in queue)
+        own, *later = (
+            Noise.between(ours, self._free[each.name][1]).ratio
+            if self._free.get(each.name, ((),))[0] == shape
+            else math.inf
+            for each in queue
+        )
+        least = min(later, default=math.inf)
+        return least < _RELATED / 2 and least < 0.95 * own
+
+    def _feeds_a_layer(self, b: Activation) -> bool:
+        """One with weights. What that reads, the other model has too."""
+        after = breadth_first(
+            [b], lambda each: self._readers.get(each, ()) if each is b or each.facts.family in _MOVING else ()
+        )
+        return any(each.facts.family in _LAYERS and len(each.parents) == 1 for each in after if each is not b)
 
     def _is_unfinished(self, b: Activation, is_quantized: bool) -> bool:
         """Whether it is yet to be quantized, scaled or given its bias."""
@@ -205,7 +251,9 @@ class _Finder:
                 if reader not in depths and own <= depth + (_ATTENTION_LAYERS if depth % 1 else 1):
                     depths[reader], outside = own, outside + (not reader.is_looped)
                     queue.append(reader)
-        return {each: own for each, own in depths.items() if each.number > starts[0].number}
+        return {
+            each: own for each, own in depths.items() if each.number > starts[0].number or each in origins
+        }
 
     def _main_step(self, a: Activation) -> Activation:
         each = a

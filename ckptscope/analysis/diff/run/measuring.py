@@ -79,6 +79,7 @@ class Measuring:
         trial, values = self._trial(0), dict[str, HostArray]()
         traces = self._a.trace(trial.a, None, sketches=False), self._b.trace(trial.b, None, sketches=False)
         self._a.visit(trial.a, lambda name, own, declared: values.__setitem__(name, own))
+        values |= {name: own for name, own in trial.a.items() if isinstance(own, np.ndarray)}
         return LayerErrors(self._a, self._b, find_landmarks(self._b, traces, values))
 
     def _add(self, label: str | int, trial: Trial, ours: list[Any], theirs: list[Any]) -> float:

@@ -112,6 +112,8 @@ class Recording:
         facts = self._dialect.facts(node)
         if facts.family is Family.SHAPE:
             return
+        if facts.family is Family.OTHER and (plain := self._dialect.unquantized(node)) is not node:
+            facts = facts._replace(family=self._dialect.op_facts(plain.op, plain.domain).family)
         names = [event.prefix + name for name in node.inputs]
         stated = {
             at: value

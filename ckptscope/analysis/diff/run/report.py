@@ -116,6 +116,8 @@ class RunDiff(Judged):
     shows_layers: bool = False
     simulated: str | None = None
     keep: Keep | None = None
+    feeds: Mapping[str, Any] = field(default_factory=dict)
+    """Where there are figures, those of `a` for the worst sample."""
 
     equal = Judged.passes
 
