@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import pairwise, product
 from typing import NamedTuple
 
@@ -34,9 +35,10 @@ _ORDERS = {
 def merge_axes(side: Weights, other: Weights) -> Found:
     """Attention's axis of heads, or a depthwise kernel's multiplier, which makes channel c * M + m."""
     index = SampleIndex(other, other.free())
-    for key in without_likes(side, other):
+    merges = cache(lambda shape: [each for each in _merges(shape) if shape_class(each) in index.classes])
+    for key in without_likes(side, other, (key for key in side.free() if merges(side.shape(key)))):
         tensor, shape = side.entries[key].tensor, side.shape(key)
-        options = [each for each in _merges(shape) if shape_class(each) in index.classes]
+        options = merges(shape)
         scored = [
             (found.apart, each)
             for each in options
@@ -69,6 +71,9 @@ class _Piece(NamedTuple):
 
 def split(side: Weights, other: Weights) -> Found:
     """Cut each tensor of which the other side has the pieces. Matrices go first, with their biases."""
+    index, shapes = SampleIndex(other, other.free()), set(map(side.shape, side.free()))
+    if not any(_sizes(shape, axis, index) for shape in shapes for axis in range(len(shape))):
+        return
     index, room = SampleIndex(other, without_likes(other, side)), _MAX_SAMPLES
     for key in (
         sorted(without_likes(side, other), key=lambda key: -len(side.shape(key))) if index.classes else ()

@@ -9,6 +9,7 @@ import numpy as np
 
 from ckptscope.analysis.pairing.axes import Dims, Permutation, shape_class, ways_to
 from ckptscope.analysis.pairing.engine import grouped
+from ckptscope.analysis.pairing.nearest import Sample, any_within
 from ckptscope.analysis.pairing.side import Weights
 from ckptscope.model.storage.base import Values
 
@@ -44,8 +45,7 @@ class SampleIndex:
 
     def nearest(self, shape: Dims, sample: Values) -> Likeness | None:
         """Among those that are not taken. None for a flat sample, which says nothing."""
-        values, found = sample.astype(np.float64), []
-        spread = np.linalg.norm(values - values.mean()) if values.size else 0
+        values, spread, found = sample.astype(np.float64), _spread(sample), []
         for own, keys, rows in self._groups(shape) if spread else ():
             is_taken = np.array([key in self._side.taken for key in keys])
             for way in ways_to(shape, own):
@@ -76,14 +76,24 @@ def _unit(rows: Values) -> Values:
     return unit
 
 
-def without_likes(side: Weights, other: Weights) -> list[str]:
-    """The free weights that look like none of the other side's."""
-    index = SampleIndex(other, other.free())
-    known = other.fingerprints()
-    return [
+def without_likes(side: Weights, other: Weights, keys: Iterable[str] | None = None) -> list[str]:
+    """The free weights, or those of the `keys`, that look like none of the other side's."""
+    known, classes = other.fingerprints(), SampleIndex(other, other.free()).classes
+    asked = [
         key
-        for key in side.free()
+        for key in (side.free() if keys is None else keys)
         if not (key in side.sketches and side.sketches[key].fingerprint in known)
-        if shape_class(side.shape(key)) not in index.classes
-        or not index.has_like(side.shape(key), side.sample(key))
     ]
+    alike = set[str]()
+    for kind, own in grouped(asked, lambda key: shape_class(side.shape(key))).items():
+        ours, theirs = (
+            {key: Sample(each.shape(key), each.sample(key)) for key in some}
+            for each, some in ((side, own if kind in classes else ()), (other, classes.get(kind, ())))
+        )
+        alike |= any_within(ours, theirs, {key: ALIKE * _spread(each.values) for key, each in ours.items()})
+    return [key for key in asked if key not in alike]
+
+
+def _spread(sample: Values) -> float:
+    values = sample.astype(np.float64)
+    return float(np.linalg.norm(values - values.mean())) if values.size else 0

@@ -15,6 +15,7 @@ from ckptscope.analysis.stats.moments import SAFE_EXPONENT, square_root, sum_of_
 from ckptscope.errors import UsageError
 from ckptscope.model.storage.base import Values
 
+_GLANCE = 64
 _LOW_BITS = 0x7FF
 """The bits of a 64-bit integer that a float64 may have no room for."""
 
@@ -114,7 +115,7 @@ class DistanceReducer(Reducer[Distance]):
             return Distance(len(a), changed, changed, changed)
         wide = np.complex128 if "c" in (a.dtype.kind, b.dtype.kind) else np.float64
         wide_a = converted("a", a, wide)
-        if a.dtype == b.dtype and np.array_equal(a, b) and (norm := _norm(wide_a)) is not None:
+        if _have_same_bits(a, b) and (norm := _norm(wide_a)) is not None:
             squares = norm.squares
             return Distance(len(a), finite=len(a), squares_a=squares, squares_b=squares, products=squares)
         wide_b = converted("b", b, wide)
@@ -125,16 +126,18 @@ class DistanceReducer(Reducer[Distance]):
         norm_apart = _norm(apart)
         # Only values near the largest float64 are further apart than it.
         halved = _norm(wide_b / 2 - wide_a / 2) if norm_apart is None else None
-        sizes = np.abs(apart, out=scratch("sizes", len(a), np.float64))
-        changed, at = int(np.count_nonzero(sizes != 0)), int(sizes.argmax())
-        is_tolerant = changed and (self.rtol or self.atol)
+        is_tolerant = bool(self.rtol or self.atol)
+        needs_sizes = is_tolerant or self.rounding is not None or wide is np.complex128
+        sizes = np.abs(apart, out=scratch("sizes", len(a), np.float64)) if needs_sizes else apart
+        changed = int(np.count_nonzero(sizes != 0))
+        at = max(sorted((int(sizes.argmax()), int(sizes.argmin()))), key=lambda each: abs(sizes[each]))
         return Distance(
             len(a),
             changed,
             int(np.count_nonzero(sizes > self.atol + self.rtol * np.abs(wide_a))) if is_tolerant else changed,
             changed and self._beyond_cast(a, b, changed, sizes, wide_a),
             finite=len(a),
-            largest=float(sizes[at]),
+            largest=abs(float(sizes[at])),
             largest_at=start + at if changed else None,
             squares_a=norm_a.squares,
             squares_b=norm_b.squares,
@@ -164,6 +167,14 @@ class DistanceReducer(Reducer[Distance]):
             Distance(len(a) - len(kept), changed, changed, changed, became_nan, became_inf, became_finite)
         )
         return distance
+
+
+def _have_same_bits(a: Values, b: Values) -> bool:
+    """Blocks that differ mostly do so from the start."""
+    if a.dtype != b.dtype or a[:_GLANCE].tobytes() != b[:_GLANCE].tobytes():
+        return False
+    bits = f"u{a.itemsize}" if a.itemsize <= 8 else a.dtype
+    return np.array_equal(a.view(bits), b.view(bits))
 
 
 class _Norm(NamedTuple):

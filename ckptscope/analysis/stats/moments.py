@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from ckptscope.analysis.scan.scratch import converted, scratch
+from ckptscope.analysis.scan.scratch import converted, name_of, scratch
 from ckptscope.model.storage.base import Values
 
 SAFE_EXPONENT = 400
@@ -76,7 +76,7 @@ def real_values(block: Values) -> Values:
         return block.view(np.uint8)
     if kind in "iu" or block.itemsize >= 4:
         return block
-    return converted("real", block, np.float32 if "float" in block.dtype.name else np.int8)
+    return converted("real", block, np.float32 if "float" in name_of(block.dtype) else np.int8)
 
 
 def measure(values: Values, start: int) -> tuple[Moments, Values]:
