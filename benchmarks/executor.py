@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -39,7 +40,7 @@ def cpu() -> Iterator[Row]:
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = threads
             peer = onnxruntime.InferenceSession(onnx_file(), options, ["CPUExecutionProvider"])
-            with threadpool_limits(threads):
+            with threadpool_limits(threads), patch.dict(os.environ, OMP_NUM_THREADS=str(threads)):
                 runners = _ours(onnx_file(), "cpu"), lambda feeds, peer=peer: peer.run(None, feeds)[0]
                 ours, theirs = _race(title, runners, make_feeds, batch)
             yield within(f"{title}, {threads} thread{'s' * (threads > 1)}", ours, "onnxruntime", theirs, most)

@@ -1,7 +1,8 @@
 """A stand-in for CuPy on a machine with no GPU.
 
 It computes with numpy, but refuses what CuPy refuses: mixing with host arrays, silent conversion to
-them, strings and ml_dtypes' types, and the functions and arguments that CuPy lacks.
+them, strings and ml_dtypes' types but bfloat16, and the functions and arguments that CuPy lacks. It also
+refuses what CuPy computes differently.
 """
 
 import math
@@ -77,6 +78,9 @@ def _strict(function, name):
             raise TypeError(f"CuPy's {name} has no argument {key!r}")
         if name in _TAKES_SHAPE_SECOND and any(isinstance(arg, StrictArray) for arg in args[1:2]):
             raise TypeError(f"CuPy's {name} takes Python numbers, not a device array")
+        kinds = {arg.dtype.kind for arg in args if isinstance(arg, StrictArray)}
+        if (name == "fmod" and kinds <= {*"iu"}) or (name in ("remainder", "mod") and "f" in kinds):
+            raise TypeError(f"CuPy's {name} is inexact for these types")
         host_ok = name in _TAKES_HOST_DATA
         result = function(*_unwrap(args, host_ok=host_ok), **{k: _unwrap(v) for k, v in kwargs.items()})
         if host_ok and isinstance(args[0], np.ndarray):
@@ -91,7 +95,7 @@ class StrictArray:
     __hash__ = None
 
     def __init__(self, host):
-        if host.dtype.kind not in "biufc" or host.dtype.isbuiltin == 2:
+        if (host.dtype.kind not in "biufc" or host.dtype.isbuiltin == 2) and host.dtype.name != "bfloat16":
             raise TypeError(f"the device has no type {host.dtype}")
         self._host = host
 
@@ -172,11 +176,14 @@ class _ElementwiseKernel:
 
     def __call__(self, *arrays):
         (dtype,) = {array.dtype for array in arrays}
-        names = dict(zip(self._names, _unwrap(arrays), strict=True))
+        names = dict(zip(self._names, _unwrap(arrays), strict=False))
         erf = np.vectorize(math.erf, [dtype])
-        return _wrap(
+        result = _wrap(
             eval(self._formula, {"T": dtype.type, "exp": np.exp, "sqrt": np.sqrt, "erf": erf}, names)
         )
+        for out in arrays[len(names) :]:
+            out[...] = result
+        return result
 
 
 class StrictModule:

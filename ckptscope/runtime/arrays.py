@@ -1,8 +1,8 @@
 """What flows along a graph's edges.
 
 A value is an array, a list of values (a sequence), a dict (a map), None (an empty optional or an
-omitted input), a `Handle`, or `DEAD`. Strings are object arrays of `bytes`. No op ever writes to an
-array that it was given.
+omitted input), a `Handle`, or `DEAD`. Strings are object arrays of `bytes`. No op writes to an
+array that it was given, unless `ctx.spare` allows it.
 """
 
 from functools import cache

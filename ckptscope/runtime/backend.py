@@ -7,13 +7,16 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 import numpy as np
 
 from ckptscope.errors import LimitError, UnsupportedError, UsageError
 from ckptscope.model import Tensor
 from ckptscope.runtime.arrays import Array, ArrayModule, Value, is_array
+from ckptscope.runtime.memory import free_nbytes
 
+_INSTALL = 'In ckptscope\'s folder run: pip install ".[cuda12]" (or cuda13), or use the CPU.'
 _HOST_SIZE = 64
 """Vectors up to this long stay on the host: they are mostly shapes, which the host has to read."""
 
@@ -30,6 +33,12 @@ class Backend:
     def load(self, tensor: Tensor) -> Array:
         """A stored tensor's values, on the host."""
         return tensor.numpy()
+
+    def holds(self, dtype: np.dtype[Any]) -> bool:
+        return True
+
+    def free_nbytes(self) -> int:
+        return free_nbytes()
 
     def to_host(self, value: Value) -> Value:
         return value
@@ -72,6 +81,10 @@ class DeviceBackend(Backend):
         self._host_size = host_size
         self._small_constants: dict[int, tuple[Array, Array | None]] = {}
 
+    def holds(self, dtype: np.dtype[Any]) -> bool:
+        """CuPy has no strings, and of ml_dtypes' types, which numpy counts as user-defined, only bfloat16."""
+        return (dtype.kind in "biufc" and dtype.isbuiltin != 2) or dtype.type.__name__ == "bfloat16"
+
     def to_host(self, value: Value) -> Value:
         return _map(lambda array: array if isinstance(array, np.ndarray) else array.get(), value)
 
@@ -92,10 +105,10 @@ class DeviceBackend(Backend):
     def choose(self, values: list[Value]) -> ArrayModule:
         arrays = list(_arrays(values))
         on_device = any(not isinstance(array, np.ndarray) for array in arrays)
-        return self.xp if on_device and all(map(_fits_device, arrays)) else np
+        return self.xp if on_device and all(self.holds(each.dtype) for each in arrays) else np
 
     def _upload(self, array: Array) -> Array:
-        if not isinstance(array, np.ndarray) or not _fits_device(array):
+        if not isinstance(array, np.ndarray) or not self.holds(array.dtype):
             return array
         if id(array) not in self._small_constants:
             return self.xp.asarray(array)
@@ -111,10 +124,9 @@ class CudaBackend(DeviceBackend):
         try:
             import cupy
         except ImportError as error:
-            reason = str(error).strip().partition("\n")[0]
             raise UnsupportedError(
-                f"the device 'cuda' needs CuPy, which cannot be imported ({reason})",
-                hint='In ckptscope\'s folder run: pip install ".[cuda12]" (or cuda13), or use the CPU.',
+                f"the device 'cuda' needs CuPy, which cannot be imported ({_first_line(error)})",
+                hint=_INSTALL,
             ) from None
         try:
             count = cupy.cuda.runtime.getDeviceCount()
@@ -134,6 +146,22 @@ class CudaBackend(DeviceBackend):
         if memory_limit is not None:
             with self._device:
                 self._pool.set_limit(size=memory_limit)
+        self._try_out()
+
+    def _try_out(self) -> None:
+        """CuPy imports, and finds the GPU, even where it can compile nothing and has no cuBLAS."""
+        try:
+            with self._device:
+                ones = self.xp.asarray(np.ones((2, 2), np.float32))
+                ((ones + ones) @ ones).get()
+        except Exception as error:  # noqa: BLE001  Its compiler, driver and loader each have their own.
+            reason = f"{type(error).__name__}: {_first_line(error)}"
+            raise UnsupportedError(f"CuPy cannot compute on {self.name} ({reason})", hint=_INSTALL) from None
+
+    def free_nbytes(self) -> int:
+        limit = self._pool.get_limit()
+        free = self._device.mem_info[0] + self._pool.free_bytes()
+        return int(min(free, limit - self._pool.used_bytes()) if limit else free)
 
     def synchronize(self) -> None:
         self._device.synchronize()
@@ -161,9 +189,8 @@ def open_backend(device: str, *, memory_limit: int | None = None) -> Backend:
     raise UsageError(f"unknown device {device!r}", hint="Use cpu, cuda, cuda:N or auto.")
 
 
-def _fits_device(array: Array) -> bool:
-    """CuPy has neither strings nor ml_dtypes' types, which numpy counts as user-defined."""
-    return array.dtype.kind in "biufc" and array.dtype.isbuiltin != 2
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
 
 
 def _map(function: Callable[[Array], Array], value: Value) -> Value:

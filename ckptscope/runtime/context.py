@@ -14,6 +14,7 @@ from ckptscope.runtime.observer import Stage
 from ckptscope.runtime.plan import DISCARD, Step
 from ckptscope.runtime.state import Cell, SessionState
 
+_WORTH_REUSING = 1 << 14
 Body: TypeAlias = Callable[..., tuple[Value, ...]]
 """What an attribute that is a graph or a function arrives as: arguments to a tuple of results."""
 
@@ -90,6 +91,15 @@ class OpContext:
     def constant(self, tensor: Tensor) -> Array:
         """A tensor attribute's values, on whichever side they are kept."""
         return self.state.constant(tensor)
+
+    def spare(self, *inputs: Array) -> Array | None:
+        """The one of its first inputs, if any, that their elementwise result may be written into."""
+        for at in self._step.spare if self.stages is None else ():
+            if at < len(inputs) and type(own := inputs[at]) is np.ndarray and own.size >= _WORTH_REUSING:
+                shape = np.broadcast_shapes(*(each.shape for each in inputs))
+                if own.dtype.kind == "f" and own.shape == shape and all(e.dtype == own.dtype for e in inputs):
+                    return own
+        return None
 
     def host(self, value: Value) -> Value:
         """Any value or variable as numpy arrays. On a GPU this waits for the device."""

@@ -39,6 +39,9 @@ class Step:
     """The outputs that are fetched: each one's position and full name."""
     release: tuple[int, ...] = ()
     """The slots that no later step reads."""
+    spare: tuple[int, ...] = ()
+    """The inputs whose memory nothing else will read."""
+    streamed: tuple[int, ...] = ()
     is_node: bool = True
     """False for a step that only loads a stored tensor."""
     cache: dict[Any, Any] = field(default_factory=dict)

@@ -16,6 +16,7 @@ from ckptscope.runtime.dispatch import CALL, LOAD, STOP, Dispatch
 from ckptscope.runtime.ordering import arrange, mark_releases, steps_in
 from ckptscope.runtime.plan import DISCARD, NOTHING, Findings, Frame, MissingFeed, Plan, Step, UnsupportedNode
 from ckptscope.runtime.regions import is_in_loop, nodes_in_branches
+from ckptscope.runtime.reuse import mark_reuse
 
 _FRAME_EDGES = {Family.ENTER, Family.EXIT}
 _MAY_BE_DEAD = {*_FRAME_EDGES, Family.SWITCH, Family.MERGE, Family.NEXT_ITERATION}
@@ -96,6 +97,7 @@ class _GraphPlanner:
         result_slots = tuple(self.slots[value] if value else NOTHING for value in results)
         arguments = tuple(map(self._output_slot, self.arguments))
         mark_releases(items, set(result_slots), arguments)
+        mark_reuse(items, steps, result_slots, in_loop=self.setting.in_loop)
         self._note(steps, items)
         if self.faults:
             self._note_unsupported(wanted, control_outputs, items)

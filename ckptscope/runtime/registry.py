@@ -67,6 +67,7 @@ class Traits(TypedDict, total=False):
     must_feed: bool
     typed: bool
     decodes: bool
+    streamed: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,8 @@ class Op:
     """Its outputs are cast, or quantized, to the types that the graph states."""
     decodes: bool = False
     """Quantized inputs arrive as their real values."""
+    streamed: tuple[str, ...] = ()
+    """Inputs that may arrive as `Stored`, for the kernels `gather` and `matmul`."""
     dialect: Dialect | None = None
     name: str = ""
     """As the adapter knows it, which may be in another dialect than the node's."""
@@ -115,6 +118,14 @@ class Op:
     @cached_property
     def names_arguments(self) -> bool:
         return self.dialect is not None and self.dialect.names_arguments
+
+    @cached_property
+    def is_fresh(self) -> bool:
+        return self.adapter in _FRESH
+
+    @cached_property
+    def overwrites(self) -> bool:
+        return _FRESH.get(self.adapter, False)
 
     @cached_property
     def _spec(self) -> inspect.FullArgSpec:
@@ -181,6 +192,16 @@ class Op:
 
 _OPS: dict[tuple[Dialect, str, str], dict[int, tuple[Adapter, Traits]]] = {}
 _KNOWN_AS: dict[tuple[Dialect, str, str], str] = {}
+_FRESH: dict[Adapter, bool] = {}
+
+
+def fresh(adapter: _A, *, overwrites: bool = False) -> _A:
+    """Mark an adapter whose first output shares no memory with a value that lives on.
+
+    One that `overwrites` asks `ctx.spare` for an input to put it in.
+    """
+    _FRESH[adapter] = overwrites
+    return adapter
 
 
 def _register(

@@ -15,6 +15,8 @@ from ckptscope.errors import RunError
 from ckptscope.model import Model, Node, Tensor, Variable
 from ckptscope.runtime.arrays import Array, Handle, Value
 from ckptscope.runtime.backend import Backend
+from ckptscope.runtime.kept import Kept
+from ckptscope.runtime.memory import free_nbytes
 
 if TYPE_CHECKING:
     from ckptscope.runtime.simulation import Simulation
@@ -27,14 +29,21 @@ class Cell(Handle):
     TensorFlow passes on the buffer, so a node that is ordered after an update sees the new value.
     """
 
-    def __init__(self, name: str, backend: Backend, variable: Variable | None = None) -> None:
+    def __init__(
+        self, name: str, backend: Backend, variable: Variable | None = None, kept: Kept | None = None
+    ) -> None:
         self.name = name
         self.variable = variable
         self.locked = False
         """While true, writes are dropped."""
         self._backend = backend
         self._value: Value = None
-        self._is_stored = True
+        self._is_stored, self._kept = True, kept
+
+    @property
+    def unread(self) -> Tensor | None:
+        """Its stored values, for as long as it holds no others."""
+        return self.variable.tensor if self._value is None and self.variable is not None else None
 
     @property
     def has_value(self) -> bool:
@@ -53,6 +62,8 @@ class Cell(Handle):
                 )
             self.write(self._backend.load(self.variable.tensor), owned=True)
             self._is_stored = True
+            if self._kept is not None:
+                self._kept.add(self._value)
         return self._value
 
     def write(self, value: Value, *, owned: bool = False) -> None:
@@ -63,6 +74,8 @@ class Cell(Handle):
             # A view or a read-only array may be a feed, which its owner can still change.
             mine = owned or (value.flags.owndata and value.flags.writeable)
             value = _frozen(np.asarray(value) if mine else np.array(value))
+        if self._kept is not None:
+            self._kept.discard(self._value)
         self._value, self._is_stored = self._backend.place(value), False
 
     def revert(self, *, keeps_stored: bool) -> None:
@@ -91,6 +104,7 @@ class SessionState:
         """Whatever ops keep between runs, such as tables, under keys of their choosing."""
         self._constants: dict[Tensor, Array] = {}
         self._cells: dict[str, Cell] = {}
+        self.kept = Kept(self.backend)
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -118,13 +132,22 @@ class SessionState:
             return self.backend.place(_frozen(self.backend.load(tensor)))
         if tensor not in self._constants:
             self._constants[tensor] = self.backend.keep(_frozen(self.backend.load(tensor)))
+            if self.keep_constants:
+                self.kept.add(self._constants[tensor])
         return self._constants[tensor]
+
+    def streams(self, tensor: Tensor) -> bool:
+        """Whether a large weight stays in its file: it is not to be kept, or would fill the memory."""
+        if self.backend.is_device or self.simulation is not None or tensor in self._constants:
+            return False
+        return not self.keep_constants or tensor.nbytes > free_nbytes() // 2
 
     def cell(self, node: Node) -> Cell:
         """The cell of a variable's node. Nodes with the same `shared_name` have the same one."""
         key = sharing_key(node)
         if key not in self._cells:
-            self._cells[key] = Cell(node.name, self.backend, self._shared_variables.get(key))
+            kept = self.kept if self.keep_constants else None
+            self._cells[key] = Cell(node.name, self.backend, self._shared_variables.get(key), kept)
         return self._cells[key]
 
     @cached_property

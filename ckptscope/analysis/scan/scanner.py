@@ -20,10 +20,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from ckptscope.errors import AccessError, CkptscopeError, FileChangedError, NotFoundError
 from ckptscope.model import Kind, Tensor
 from ckptscope.model.storage.base import Values
-from ckptscope.model.tensor import BLOCK_SIZE
 from ckptscope.progress import OnProgress
 from ckptscope.sources.checksum import Digest
 
+BLOCK_SIZE = 1 << 19
+"""Elements at a time: the passes over them stay in the cache, and are long enough for threads to overlap."""
 TASK_SIZE = 1 << 22
 """Elements in a task: enough to hide the cost of sending it, few enough to cancel promptly."""
 _MIN_COST = TASK_SIZE // 256

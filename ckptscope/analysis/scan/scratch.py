@@ -13,7 +13,8 @@ from numpy.typing import DTypeLike
 
 from ckptscope.model.storage.base import Values
 
-_WORTH_SHIFTING, _HALF_INFINITY = 4096, 0x7C00
+WORTH_SIMD = 4096
+"""Fewer values than this are left to numpy."""
 _buffers = threading.local()
 
 
@@ -30,39 +31,20 @@ def scratch(purpose: str, count: int, dtype: DTypeLike) -> Values:
 def converted(purpose: str, values: Values, dtype: DTypeLike) -> Values:
     """`values.astype(dtype)`, in a scratch array."""
     result = scratch(purpose, len(values), dtype)
-    if values.itemsize == 2 and result.dtype.char in "fd" and len(values) >= _WORTH_SHIFTING:
+    name = name_of(values.dtype) if len(values) >= WORTH_SIMD and result.dtype.char in "fd" else ""
+    if name in ("bfloat16", "float16"):  # numpy's own casts of these take 3 to 18 times as long.
         single = result if result.itemsize == 4 else scratch("single", len(values), np.float32)
-        if _widened(values, single):
-            values = single
+        if name == "bfloat16":
+            np.copyto(bits := single.view(np.uint32), values.view(np.uint16))
+            bits <<= 16
+        else:
+            import numkong
+
+            numkong.astype(values, "f32", out=single)
+        values = single
     if values is not result:
         np.copyto(result, values, casting="unsafe")
     return result
-
-
-def _widened(values: Values, out: Values) -> bool:
-    """Fill `out` with 16-bit floats by integer arithmetic, which is several times as fast as a cast."""
-    bits, kind = out.view(np.int32), name_of(values.dtype)
-    if kind == "bfloat16":
-        np.copyto(bits, values.view(np.int16))
-        bits <<= 16
-        return True
-    if kind != "float16":
-        return False
-    magnitudes = np.bitwise_and(values.view(np.int16), 0x7FFF, out=scratch("halves", len(out), np.int16))
-    if magnitudes.max() >= _HALF_INFINITY:
-        return False
-    np.copyto(bits, magnitudes)
-    bits <<= 13
-    bits += (127 - 15) << 23
-    # That took a subnormal for 2**-15 * (1 + fraction). For all others, this is no smaller.
-    other = np.multiply(out, 2, out=scratch("subnormals", len(out), np.float32))
-    other -= 2.0**-14
-    np.minimum(out, other, out=out)
-    signs = other.view(np.int32)
-    np.copyto(signs, values.view(np.int16))
-    signs &= -(1 << 31)
-    bits |= signs
-    return True
 
 
 @cache

@@ -10,11 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ckptscope.analysis.scan.scanner import Blocks, Reducer
-from ckptscope.analysis.scan.scratch import converted, scratch
-from ckptscope.analysis.stats.moments import SAFE_EXPONENT, square_root, sum_of_products
+from ckptscope.analysis.scan.scratch import WORTH_SIMD, converted, name_of, scratch
+from ckptscope.analysis.stats.moments import SAFE_EXPONENT, single_sums, square_root, sum_of_products
 from ckptscope.errors import UsageError
 from ckptscope.model.storage.base import Values
 
+_SINGLES = ("float32", "float16", "bfloat16")
+_ALIKE = 4
+"""Between norms this near, their product follows from the distance with no loss of digits."""
 _GLANCE = 64
 _LOW_BITS = 0x7FF
 """The bits of a 64-bit integer that a float64 may have no room for."""
@@ -102,7 +105,9 @@ class DistanceReducer(Reducer[Distance]):
         total = Distance()
         with np.errstate(all="ignore"):
             for a, b in blocks:
-                total.extend(self._measure(a, b, start + total.count))
+                at, is_plain = start + total.count, not (self.rtol or self.atol or self.rounding)
+                found = _in_single_precision(a, b, at, total.largest) if is_plain else None
+                total.extend(found or self._measure(a, b, at))
         return total
 
     def merge(self, earlier: Distance, later: Distance) -> Distance:
@@ -167,6 +172,45 @@ class DistanceReducer(Reducer[Distance]):
             Distance(len(a) - len(kept), changed, changed, changed, became_nan, became_inf, became_finite)
         )
         return distance
+
+
+def _in_single_precision(a: Values, b: Values, start: int, so_far: float) -> Distance | None:
+    """The same figures with no float64 copies, for finite blocks of one type whose norms are alike.
+
+    The largest change is left out if it is under that `so_far`.
+    """
+    if a.dtype != b.dtype or name_of(a.dtype) not in _SINGLES or len(a) < WORTH_SIMD:
+        return None
+    x = a if a.itemsize == 4 else converted("a", a, np.float32)
+    if (sums_a := single_sums(x)) is None or not math.isfinite(sums_a[1]):
+        return None
+    ours = Fraction(sums_a[1])
+    if _have_same_bits(a, b):
+        return Distance(len(a), finite=len(a), squares_a=ours, squares_b=ours, products=ours)
+    y = b if b.itemsize == 4 else converted("b", b, np.float32)
+    if (sums_b := single_sums(y)) is None or not sums_a[1] / _ALIKE < sums_b[1] < sums_a[1] * _ALIKE:
+        return None
+    import numkong
+
+    theirs, apart = Fraction(sums_b[1]), Fraction(float(numkong.sqeuclidean(x, y)))  # type: ignore[arg-type]
+    sizes = np.subtract(y, x, out=scratch("apart", len(a), np.float32))
+    changed = int(np.count_nonzero(sizes != 0))
+    # Rounding keeps their order, so the largest is among those that round to the largest.
+    peak, largest, largest_at = max(sizes.max(), -sizes.min()), 0.0, None
+    if changed and peak >= np.float32(so_far):
+        places = np.flatnonzero(np.abs(sizes, out=sizes) == peak)
+        exact = np.abs(y[places].astype(np.float64) - x[places])
+        largest, largest_at = float(exact.max()), start + int(places[exact.argmax()])
+    return Distance(
+        *(len(a), changed, changed, changed),
+        finite=len(a),
+        largest=largest,
+        largest_at=largest_at,
+        squares_a=ours,
+        squares_b=theirs,
+        squares_apart=apart,
+        products=(ours + theirs - apart) / 2,
+    )
 
 
 def _have_same_bits(a: Values, b: Values) -> bool:

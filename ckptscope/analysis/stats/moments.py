@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from ckptscope.analysis.scan.scratch import converted, name_of, scratch
+from ckptscope.analysis.scan.scratch import WORTH_SIMD, converted, name_of, scratch
 from ckptscope.model.storage.base import Values
 
 SAFE_EXPONENT = 400
@@ -117,6 +117,8 @@ def _sums(values: Values, low: float, high: float) -> tuple[Fraction, Fraction]:
     is_clustered = high - low < magnitude / 2  # Which also makes each subtraction exact.
     if is_clustered:
         values = np.subtract(values, low, out=scratch("distances", len(values), values.dtype))
+    if not is_clustered and (sums := single_sums(values)) is not None:
+        return Fraction(sums[0]), Fraction(sums[1])
     wide = converted("wide", values, np.float64)
     exponent = math.frexp(magnitude)[1]
     is_extreme = abs(exponent) > SAFE_EXPONENT
@@ -129,6 +131,19 @@ def _sums(values: Values, low: float, high: float) -> tuple[Fraction, Fraction]:
         return total, squares
     origin, count = Fraction(low), len(values)
     return total + count * origin, squares + origin * (2 * total + count * origin)
+
+
+def single_sums(values: Values) -> tuple[float, float] | None:
+    """The sum and the sum of squares of many float32 values, in one pass and in float64.
+
+    numkong's kernels for 16-bit floats are not used: they add in float32, and keep only five digits.
+    """
+    if values.dtype != np.float32 or len(values) < WORTH_SIMD or not values.flags.c_contiguous:
+        return None
+    import numkong
+
+    total, squares = numkong.moments(values)
+    return float(total), float(squares)
 
 
 def sum_of_products(a: Values, b: Values) -> float:

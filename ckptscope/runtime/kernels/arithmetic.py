@@ -20,10 +20,10 @@ def _check_divisor(x: Array, y: Array) -> None:
         raise OpError("integer division by zero")
 
 
-def divide(xp: ArrayModule, x: Array, y: Array) -> Array:
+def divide(xp: ArrayModule, x: Array, y: Array, *, out: Array | None = None) -> Array:
     """Division as in C: integers round toward zero."""
     if not is_integer(x):
-        return xp.true_divide(x, y)
+        return xp.true_divide(x, y) if out is None else xp.true_divide(x, y, out=out)
     return (x - truncated_remainder(xp, x, y)) // y
 
 
@@ -36,13 +36,19 @@ def floor_divide(xp: ArrayModule, x: Array, y: Array) -> Array:
 def truncated_remainder(xp: ArrayModule, x: Array, y: Array) -> Array:
     """The remainder with the sign of `x`."""
     _check_divisor(x, y)
-    return xp.fmod(x, y)
+    if xp is np or not (is_integer(x) and is_integer(y)):
+        return xp.fmod(x, y)
+    rest = xp.remainder(x, y)  # CuPy's fmod takes integers through float64.
+    return xp.where((rest != 0) & ((x < 0) != (y < 0)), rest - y, rest)
 
 
 def floor_remainder(xp: ArrayModule, x: Array, y: Array) -> Array:
     """The remainder with the sign of `y`."""
     _check_divisor(x, y)
-    return xp.remainder(x, y)
+    if xp is np or (is_integer(x) and is_integer(y)):
+        return xp.remainder(x, y)
+    rest = xp.fmod(x, y)  # CuPy's remainder of floats is x - floor(x / y) * y, which loses a large quotient.
+    return xp.where(rest == 0, xp.copysign(rest, y), xp.where((rest < 0) != (y < 0), rest + y, rest))
 
 
 def reciprocal(xp: ArrayModule, x: Array) -> Array:

@@ -15,7 +15,7 @@ def hue_value_chroma(xp: ArrayModule, x: Array) -> tuple[Array, Array, Array]:
     chroma = value - x.min(axis=-1)
     later = xp.where(green == value, (blue - red) / chroma + 2, (red - green) / chroma + 4)
     sixths = xp.where(red == value, (green - blue) / chroma, later)
-    return xp.where(chroma > 0, sixths / 6 % 1, 0), value, chroma
+    return xp.where(chroma > 0, sixths / 6 - xp.floor(sixths / 6), 0), value, chroma
 
 
 def to_rgb(xp: ArrayModule, hue: Array, value: Array, chroma: Array) -> Array:

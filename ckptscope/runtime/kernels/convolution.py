@@ -11,6 +11,7 @@ import numpy as np
 
 from ckptscope.runtime.arrays import Array, ArrayModule, OpError
 from ckptscope.runtime.hollow import Hollow, product
+from ckptscope.runtime.kernels.depthwise import depthwise
 from ckptscope.runtime.kernels.normalization import per_channel
 from ckptscope.runtime.kernels.windows import (
     Index,
@@ -44,13 +45,18 @@ def convolve(
     shape = (len(x), len(weights), *count_positions(window, x.shape))
     if isinstance(x, Hollow) or isinstance(weights, Hollow):
         return product(shape, x.dtype, math.prod(shape) * math.prod(weights.shape[1:]))
-    # A depthwise convolution gains more from adjacent channels than it costs to bring them together.
-    channels_last = channels_last or (
-        len(weights) == groups == x.shape[1] >= _MANY_CHANNELS and window[-1].stride == 1
+    # A depthwise convolution gains more from adjacent channels than it costs to bring them together,
+    # and a pointwise one, which is as quick either way, leaves them so for the next.
+    is_depthwise, is_adjacent = groups == x.shape[1] > 1, x.shape[1] > 1 and x.strides[1] == x.itemsize
+    channels_last |= (is_depthwise and groups >= _MANY_CHANNELS) or (
+        is_adjacent and weights[:1].size == x.shape[1]
     )
     y = allocate(xp, shape, x.dtype, channels_last=channels_last)
     if not (y.size and weights.size):
         y.fill(0)
+        return _add_bias(y, bias)
+    if is_depthwise and (channels_last or xp is not np):
+        depthwise(xp, patches(xp, x, window, channels_last=channels_last), weights, y)
         return _add_bias(y, bias)
     multiply = _multiply_channels_last if channels_last else _multiply_channels_first
     row_nbytes = x.shape[1] * math.prod((*weights.shape[2:], *shape[3:])) * x.itemsize
@@ -81,24 +87,10 @@ def _multiply_channels_last(xp: ArrayModule, cells: Array, weights: Array, group
     y = y.transpose(0, *taps, 1)
     if groups == 1:
         xp.matmul(cells.reshape(-1, depth), weights.reshape(depth, -1), out=y.reshape(-1, y.shape[-1]))
-    elif weights.shape[-2] == 1:
-        _multiply_depthwise(xp, cells, weights, y)
     else:
         grouped = xp.moveaxis(cells.reshape(*cells.shape[:-1], groups, -1), -2, 0).reshape(groups, -1, depth)
         sums = xp.matmul(grouped, weights.reshape(depth, groups, -1).transpose(1, 0, 2))
         y[...] = sums.transpose(1, 0, 2).reshape(y.shape)
-
-
-def _multiply_depthwise(xp: ArrayModule, cells: Array, weights: Array, y: Array) -> None:
-    """All three have channels last. These products would be too thin for BLAS."""
-    multiplier, taps = y.shape[-1] // cells.shape[-1], "ijklmnopqr"[: y.ndim - 2]
-    rows = xp.moveaxis(cells, y.ndim - 2, -2)
-    if rows.strides[-2] == rows.shape[-1] * rows.strides[-1]:
-        # With stride 1, a row of the image is one run in memory, which makes einsum's inner loop long.
-        cells, weights = rows.reshape(*rows.shape[:-2], -1), xp.tile(weights, y.shape[-2])
-    for at in range(multiplier):
-        part, kernel = y[..., at::multiplier], xp.ascontiguousarray(weights[..., 0, at::multiplier])
-        part[...] = xp.einsum(f"...{taps}c,{taps}c->...c", cells, kernel).reshape(part.shape)
 
 
 def convolve_transposed(

@@ -18,9 +18,9 @@ def can_fuse(xp: ArrayModule, *arrays: Array | None) -> bool:
     return dtypes in ({"float32"}, {"float64"})
 
 
-def fused(xp: ArrayModule, formula: str, **arrays: Array) -> Array:
+def fused(xp: ArrayModule, formula: str, *, out: Array | None = None, **arrays: Array) -> Array:
     """The formula's value over arrays that broadcast together."""
-    return _kernel(xp, formula, tuple(arrays))(*arrays.values())
+    return _kernel(xp, formula, tuple(arrays))(*arrays.values(), *([] if out is None else [out]))
 
 
 @cache

@@ -12,6 +12,7 @@ import numpy as np
 from ckptscope.runtime.arrays import Array, ArrayModule, OpError
 from ckptscope.runtime.kernels.arithmetic import floor_divide, is_integer
 from ckptscope.runtime.kernels.axes import along, normalize_axis
+from ckptscope.runtime.stored import Stored
 
 Reduction: TypeAlias = Literal["none", "add", "sub", "mul", "div", "max", "min", "mean"]
 
@@ -45,6 +46,10 @@ def gather(
     axis = normalize_axis(axis, x.ndim)
     indices = checked_indices(xp, indices, x.shape[axis], wrap=wrap)
     shape = (*x.shape[:axis], *indices.shape[batch_dims:], *x.shape[axis + 1 :])
+    if isinstance(x, Stored):
+        if axis == batch_dims == 0:
+            return x.rows(indices.reshape(-1)).reshape(shape)
+        x = np.asarray(x)
     if batch_dims == 0:
         # take() is the faster, but first copies an array that is not contiguous.
         flat = indices.reshape(-1)
@@ -190,18 +195,28 @@ def _scatter(xp: ArrayModule, table: Array, rows: Array, updates: Array, reducti
         positions = (rows[:, None] * width + xp.arange(width)).reshape(-1)
         getattr(xp, _UFUNCS[reduction]).at(result.reshape(-1), positions, updates.reshape(-1))
     else:
-        _scatter_in_rounds(xp, result, rows, updates, reduction)
+        _scatter_sorted(xp, result, rows, updates, reduction)
     return result
 
 
-def _scatter_in_rounds(xp: ArrayModule, result: Array, rows: Array, updates: Array, reduction: str) -> None:
-    """CuPy's at() covers few ops and types, and its writes to one row race. So no round has a row twice."""
-    while rows.size:
-        targets, first = xp.unique(rows, return_index=True)
-        values = updates[first]
-        if reduction != "none":
-            values = getattr(xp, _UFUNCS[reduction])(result[targets], values)
-        result[targets] = values
-        later = xp.ones(rows.size, bool)
-        later[first] = False
-        rows, updates = rows[later], updates[later]
+def _scatter_sorted(xp: ArrayModule, result: Array, rows: Array, updates: Array, reduction: str) -> None:
+    """CuPy's at() covers few ops and types, and its writes to one row race. So each row is written once.
+
+    Its updates are brought together first, and combined in rounds that each reach twice as far.
+    """
+    if not rows.size:
+        return
+    order = xp.argsort(rows, kind="stable")
+    rows, updates = rows[order], updates[order]
+    if reduction == "div":  # A product of divisors may overflow where no quotient does.
+        updates = updates.astype(np.result_type(updates.dtype, np.float64))
+    reach = 1
+    while reduction != "none" and reach < len(rows) and (is_same := rows[reach:] == rows[:-reach]).any():
+        combine = getattr(xp, _UFUNCS[{"sub": "add", "div": "mul"}.get(reduction, reduction)])
+        updates[reach:] = xp.where(
+            is_same[:, None], combine(updates[:-reach], updates[reach:]), updates[reach:]
+        )
+        reach *= 2
+    last = xp.flatnonzero(xp.concatenate([rows[1:] != rows[:-1], xp.ones(1, bool)]))
+    rows, updates = rows[last], updates[last]
+    result[rows] = updates if reduction == "none" else getattr(xp, _UFUNCS[reduction])(result[rows], updates)

@@ -7,6 +7,7 @@ import numpy as np
 
 from ckptscope.runtime.arrays import Array, ArrayModule, OpError
 from ckptscope.runtime.kernels.creation import zeros
+from ckptscope.runtime.stored import Stored
 
 
 def matmul(xp: ArrayModule, a: Array, b: Array) -> Array:
@@ -16,6 +17,10 @@ def matmul(xp: ArrayModule, a: Array, b: Array) -> Array:
     if a.ndim > 2 and b.ndim == 2:  # One large product is much faster than many small ones.
         rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
         return matmul(xp, rows, b).reshape(*a.shape[:-1], b.shape[1])
+    if isinstance(b, Stored):
+        if b.ndim == 2:
+            return b.multiplied(a.reshape(-1, a.shape[-1])).reshape(*a.shape[:-1], b.shape[1])
+        b = np.asarray(b)
     return np.matmul(_for_blas(a), _for_blas(b)) if xp is np else xp.matmul(a, b)
 
 

@@ -63,7 +63,7 @@ def reflect(xp: ArrayModule, points: Array, low: float, high: float) -> Array:
     if high <= low:
         return xp.full_like(points, low)
     span = high - low
-    mirrored = high - xp.abs((points - low) % (2 * span) - span)
+    mirrored = high - xp.abs(xp.fmod(xp.abs(points - low), 2 * span) - span)
     return xp.where((points >= low) & (points <= high), points, mirrored)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ckptscope.runtime.arrays import Array, ArrayModule, HostArray
 from ckptscope.runtime.kernels.fusion import can_fuse, fused
+from ckptscope.runtime.kernels.threads import in_parts
 
 _BLOCK_SIZE = 1 << 16
 """Elements at a time, so that a polynomial's many passes stay in the CPU's cache."""
@@ -24,11 +25,11 @@ _MAX_ARGUMENT = 28
 """Beyond this, erf and erfc are constant in float64."""
 
 
-def erf(xp: ArrayModule, x: Array) -> Array:
+def erf(xp: ArrayModule, x: Array, *, out: Array | None = None) -> Array:
     if can_fuse(xp, x):
         return fused(xp, "erf(x)", x=x)
     if x.dtype == np.float32:
-        return _in_blocks(xp, _erf_float32, x)
+        return _in_blocks(xp, _erf_float32, x, out)
     return _from_table(xp, x, math.erf, terms=7)
 
 
@@ -78,11 +79,18 @@ def _taylor_table(function: Callable[[float], float], terms: int) -> HostArray:
     return np.array(rows)
 
 
-def _in_blocks(xp: ArrayModule, function: Callable[[Array], Array], x: Array) -> Array:
+def _in_blocks(
+    xp: ArrayModule, function: Callable[[Array], Array], x: Array, out: Array | None = None
+) -> Array:
     flat = x.reshape(-1)
     if xp is not np or flat.size <= _BLOCK_SIZE:
         return function(flat).reshape(x.shape)
-    result = np.empty_like(flat)
-    for start in range(0, flat.size, _BLOCK_SIZE):
-        result[start : start + _BLOCK_SIZE] = function(flat[start : start + _BLOCK_SIZE])
+    result = np.empty_like(flat) if out is None or not out.flags.c_contiguous else out.reshape(-1)
+
+    def fill(part: slice) -> None:
+        for start in range(part.start, part.stop, _BLOCK_SIZE):
+            block = slice(start, min(start + _BLOCK_SIZE, part.stop))
+            result[block] = function(flat[block])
+
+    in_parts(fill, flat.size, flat.size)
     return result.reshape(x.shape)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ckptscope.runtime.arrays import Array
 from ckptscope.runtime.context import OpContext
-from ckptscope.runtime.registry import Adapter
+from ckptscope.runtime.registry import Adapter, fresh
 
 # The ops that ONNX and TensorFlow name alike, with their numpy functions.
 UNARY_UFUNCS = {
@@ -43,19 +43,40 @@ BINARY_UFUNCS = {
 }
 
 
+_KEEP_THEIR_TYPE = ("add", "subtract", "multiply", "maximum", "minimum", "exp", "sqrt", "tanh", "negative")
+
+
+def _takes_out(function: str | Callable[..., Array]) -> bool:
+    if isinstance(function, str):
+        return function in _KEEP_THEIR_TYPE
+    return "out" in (getattr(function, "__kwdefaults__", None) or ())
+
+
+def _apply(function: str | Callable[..., Array], ctx: OpContext, out: Array | None, *inputs: Array) -> Array:
+    more = {} if out is None else {"out": out}
+    return (
+        getattr(ctx.xp, function)(*inputs, **more)
+        if isinstance(function, str)
+        else function(ctx.xp, *inputs, **more)
+    )
+
+
 def unary(function: str | Callable[..., Array]) -> Adapter:
-    """An op that is the numpy function of this name, or a kernel `function(xp, x)`."""
+    """An op that is the numpy function of this name, or a kernel `function(xp, x)`.
+
+    A kernel with the keyword `out` gives a new array without it.
+    """
 
     def adapter(ctx: OpContext, x: Array) -> Array:
-        return getattr(ctx.xp, function)(x) if isinstance(function, str) else function(ctx.xp, x)
+        return _apply(function, ctx, ctx.spare(x), x)
 
-    return adapter
+    return fresh(adapter, overwrites=True) if _takes_out(function) else adapter
 
 
 def binary(function: str | Callable[..., Array]) -> Adapter:
-    """An op that is the numpy function of this name, or a kernel `function(xp, x, y)`."""
+    """As `unary`, for `function(xp, x, y)`."""
 
     def adapter(ctx: OpContext, x: Array, y: Array) -> Array:
-        return getattr(ctx.xp, function)(x, y) if isinstance(function, str) else function(ctx.xp, x, y)
+        return _apply(function, ctx, ctx.spare(x, y), x, y)
 
-    return adapter
+    return fresh(adapter, overwrites=True) if _takes_out(function) else adapter

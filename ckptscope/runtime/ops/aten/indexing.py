@@ -16,7 +16,9 @@ _REDUCTIONS: dict[str | None, indexing.Reduction] = {None: "none", "add": "add",
 _REDUCTIONS |= {"multiply": "mul", "prod": "mul", "amax": "max", "amin": "min"}
 
 
-@aten_op("embedding", widen=False, ignore=("padding_idx", "scale_grad_by_freq", "sparse"))
+@aten_op(
+    "embedding", streamed=("weight",), widen=False, ignore=("padding_idx", "scale_grad_by_freq", "sparse")
+)
 def embedding(ctx: OpContext, weight: Array, indices: Array) -> Array:
     return indexing.gather(ctx.xp, weight, indices)
 

@@ -12,7 +12,7 @@ from ckptscope.runtime.kernels.recurrent import Cell, State
 from ckptscope.runtime.registry import aten_op
 
 
-@aten_op("linear")
+@aten_op("linear", streamed=("weight",))
 def linear(ctx: OpContext, x: Array, weight: Array, bias: Array | None = None) -> Array:
     y = linalg.matmul(ctx.xp, x, weight.T)
     return y if bias is None else y + bias

@@ -33,7 +33,7 @@ def finished(ctx: OpContext, y: Array, bias: Array | None, activation: str | Non
     return activate(ctx, y if bias is None else y + bias, activation)
 
 
-@keras_op("Dense", ignore=("units", "use_bias"), check=known_activations)
+@keras_op("Dense", streamed=("kernel",), ignore=("units", "use_bias"), check=known_activations)
 def dense(
     ctx: OpContext, x: Array, *, kernel: Array, bias: Array | None = None, activation: str | None = None
 ) -> Array:
@@ -53,7 +53,7 @@ def einsum_dense(
     return finished(ctx, linalg.einsum(ctx.xp, equation, [as_float(x), kernel]), bias, activation)
 
 
-@keras_op("Embedding", widen=False, ignore=("input_dim", "output_dim", "mask_zero"))
+@keras_op("Embedding", streamed=("embeddings",), widen=False, ignore=("input_dim", "output_dim", "mask_zero"))
 def embedding(ctx: OpContext, x: Array, *, embeddings: Array) -> Array:
     return indexing.gather(ctx.xp, embeddings, x.astype(np.int64))
 

@@ -7,10 +7,11 @@ from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import convolution
 from ckptscope.runtime.kernels.windows import Shape, count_positions, fold
 from ckptscope.runtime.ops.onnx.windows import AutoPad, onnx_window, per_axis
-from ckptscope.runtime.registry import onnx_op
+from ckptscope.runtime.registry import fresh, onnx_op
 
 
 @onnx_op("Conv")
+@fresh
 def conv(
     ctx: OpContext,
     x: Array,

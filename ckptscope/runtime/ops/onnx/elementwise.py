@@ -11,7 +11,7 @@ from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import arithmetic, special
 from ckptscope.runtime.kernels.axes import normalize_axis
 from ckptscope.runtime.ops.direct import BINARY_UFUNCS, UNARY_UFUNCS, binary, unary
-from ckptscope.runtime.registry import onnx_op
+from ckptscope.runtime.registry import fresh, onnx_op
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -96,7 +96,13 @@ def clip_v1(ctx: OpContext, x: Array, *, min: float = -_FLOAT32_MAX, max: float 
 @onnx_op("Clip", since=11)
 def clip_v11(ctx: OpContext, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
     low, high = (None if bound is None else bound.reshape(()) for bound in (low, high))
-    return arithmetic.clip(ctx.xp, x, low, high)
+    if low is not None and high is not None and ctx.spare(x, low, high) is x:
+        return ctx.xp.clip(x, low, high, out=x)
+    clipped = arithmetic.clip(ctx.xp, x, low, high)
+    return x.copy() if clipped is x else clipped
+
+
+fresh(clip_v11, overwrites=True)
 
 
 @onnx_op("Where", widen=False)

@@ -11,7 +11,7 @@ from ckptscope.runtime.kernels.axes import normalize_axis
 from ckptscope.runtime.registry import onnx_op
 
 
-@onnx_op("Gather", widen=False)
+@onnx_op("Gather", widen=False, streamed=("x",))
 def gather(ctx: OpContext, x: Array, indices: Array, *, axis: int = 0) -> Array:
     return indexing.gather(ctx.xp, x, indices, axis, wrap=True)
 

@@ -7,13 +7,14 @@ from ckptscope.runtime.context import OpContext
 from ckptscope.runtime.kernels import linalg
 from ckptscope.runtime.kernels.axes import scalar
 from ckptscope.runtime.ops.direct import binary
-from ckptscope.runtime.registry import onnx_op
+from ckptscope.runtime.registry import fresh, onnx_op
 
-onnx_op("MatMul")(binary(linalg.matmul))
+onnx_op("MatMul", streamed=("y",))(fresh(binary(linalg.matmul)))
 
 
 # Before opset 7, `broadcast` only permitted what is now always permitted.
-@onnx_op("Gemm", ignore=("broadcast",))
+@onnx_op("Gemm", ignore=("broadcast",), streamed=("b",))
+@fresh
 def gemm(
     ctx: OpContext,
     a: Array,

@@ -30,7 +30,8 @@ def hsv_to_rgb(ctx: OpContext, x: Array) -> Array:
 @tf_op("AdjustHue", host=("delta",))
 def adjust_hue(ctx: OpContext, x: Array, delta: HostArray) -> Array:
     hue, value, chroma = colors.hue_value_chroma(ctx.xp, x)
-    return colors.to_rgb(ctx.xp, (hue + scalar(delta, "delta")) % 1, value, chroma)
+    turned = hue + scalar(delta, "delta")
+    return colors.to_rgb(ctx.xp, turned - ctx.xp.floor(turned), value, chroma)
 
 
 @tf_op("AdjustSaturation", host=("scale",))

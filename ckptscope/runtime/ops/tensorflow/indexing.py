@@ -16,12 +16,12 @@ Policy = Literal["", "DEFAULT", "ERROR"]
 """What to do about an index that is out of range. On a CPU, TensorFlow's default is an error too."""
 
 
-@tf_op("Gather", widen=False, ignore=("validate_indices",))
+@tf_op("Gather", widen=False, streamed=("x",), ignore=("validate_indices",))
 def gather(ctx: OpContext, x: Array, indices: Array) -> Array:
     return indexing.gather(ctx.xp, x, indices)
 
 
-@tf_op("GatherV2", host=("axis",), widen=False)
+@tf_op("GatherV2", streamed=("x",), host=("axis",), widen=False)
 def gather_v2(ctx: OpContext, x: Array, indices: Array, axis: HostArray, *, batch_dims: int = 0) -> Array:
     if batch_dims < 0:
         batch_dims += indices.ndim

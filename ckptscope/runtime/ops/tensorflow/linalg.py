@@ -15,7 +15,7 @@ def _adjoint(x: Array, wanted: bool = True) -> Array:
     return conjugate(x).swapaxes(-1, -2) if wanted else x
 
 
-@tf_op("MatMul", ignore=("grad_a", "grad_b"))
+@tf_op("MatMul", streamed=("b",), ignore=("grad_a", "grad_b"))
 @tf_op("SparseMatMul", ignore=("a_is_sparse", "b_is_sparse", "Ta", "Tb"), wide_outputs=(0,))
 def mat_mul(
     ctx: OpContext, a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool = False

@@ -12,7 +12,7 @@ from ckptscope.runtime.state import Cell
 tf_op("ResourceGatherNd", widen=False, ignore=("dtype",))(gather_nd)
 
 
-@tf_op("ResourceGather", widen=False, ignore=("dtype", "validate_indices"))
+@tf_op("ResourceGather", widen=False, streamed=("resource",), ignore=("dtype", "validate_indices"))
 def gather(ctx: OpContext, resource: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     axis = batch_dims + indices.ndim if batch_dims < 0 else batch_dims
     return indexing.gather(ctx.xp, resource, indices, axis, batch_dims=axis)

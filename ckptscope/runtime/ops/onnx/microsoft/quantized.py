@@ -1,6 +1,6 @@
 """Products with quantized weights, and ops from codes to codes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -19,7 +19,7 @@ from ckptscope.runtime.registry import onnx_op
 
 _DOMAIN = "com.microsoft"
 _POOLING = ("auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides")
-_MAX_BLOCK_WEIGHTS = 1 << 22
+_MAX_BLOCK_WEIGHTS = 1 << 19
 """Unpacked weights are up to 16 times their stored size, so only so many exist at a time."""
 
 
@@ -40,20 +40,43 @@ def matmul_n_bits(
     weight_prepacked: Literal[0] = 0,
 ) -> Array:
     """`accuracy_level` allows less precision than this has, but does not ask for it."""
-    xp, blocks = ctx.xp, -(-K // block_size)
-    packed, scales = packed.reshape(N, blocks * block_size * bits // 8), scales.reshape(N, blocks)
-    if zeros is None:
-        zeros = xp.full((N, blocks), 2 ** (bits - 1), np.uint8)
-    elif zeros.dtype == np.uint8:
-        zeros = unpack_bits(xp, zeros.reshape(N, -(-blocks * bits // 8)), bits)[:, :blocks]
-    zeros = zeros.reshape(N, blocks).astype(np.float32)
-    block_of = xp.arange(K) // block_size if groups is None else checked_indices(xp, groups[:K], blocks)
-    parts, step = [], max(1, _MAX_BLOCK_WEIGHTS // K)
-    for rows in (slice(start, start + step) for start in range(0, N, step)):
-        codes = unpack_bits(xp, packed[rows], bits)[:, :K]
-        weights = dequantize(codes, scales[rows].take(block_of, 1), zeros[rows].take(block_of, 1))
-        parts.append(matmul(xp, a, weights.T))
-    return _plus(xp.concatenate(parts, -1), bias)
+    xp, step = ctx.xp, max(1, _MAX_BLOCK_WEIGHTS // K)
+
+    def bands() -> Iterator[tuple[slice, Array]]:
+        blocks = -(-K // block_size)
+        codes, factors = packed.reshape(N, blocks * block_size * bits // 8), scales.reshape(N, blocks)
+        middles = xp.full((N, blocks), 2 ** (bits - 1), np.uint8) if zeros is None else zeros
+        if zeros is not None and zeros.dtype == np.uint8:
+            middles = unpack_bits(xp, zeros.reshape(N, -(-blocks * bits // 8)), bits)[:, :blocks]
+        middles = middles.reshape(N, blocks).astype(np.float32)
+        block_of = None if groups is None else checked_indices(xp, groups[:K], blocks)
+        for rows in (slice(start, start + step) for start in range(0, N, step)):
+            own = unpack_bits(xp, codes[rows], bits)
+            if block_of is None:
+                own = dequantize(
+                    own.reshape(len(own), blocks, -1), factors[rows, :, None], middles[rows, :, None]
+                )
+                yield rows, own.reshape(len(own), -1)[:, :K].T
+            else:
+                yield (
+                    rows,
+                    dequantize(
+                        own[:, :K], factors[rows].take(block_of, 1), middles[rows].take(block_of, 1)
+                    ).T,
+                )
+
+    def unpacked() -> Array:
+        whole = xp.empty((K, N), np.float32)
+        for columns, weights in bands():
+            whole[:, columns] = weights
+        return whole
+
+    key = ("unpacked", K, N, block_size, bits, xp is np)
+    if (
+        kept := ctx.state.kept.derived(key, [packed, scales, zeros, groups], 4 * K * N, unpacked)
+    ) is not None:
+        return _plus(matmul(xp, a, kept), bias)
+    return _plus(xp.concatenate([matmul(xp, a, weights) for _, weights in bands()], -1), bias)
 
 
 @onnx_op("GatherBlockQuantized", domain=_DOMAIN)

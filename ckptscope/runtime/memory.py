@@ -1,0 +1,39 @@
+"""How much memory this process can still take."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+
+def free_nbytes() -> int:
+    """The least that the machine, a container and the process's own limits leave. Swap is not counted."""
+    return max(min(_bounds(), default=sys.maxsize), 0)
+
+
+def _bounds() -> Iterator[int]:
+    with suppress(AttributeError, ValueError, OSError):
+        yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, LookupError):
+        yield _figures("/proc/meminfo")["MemAvailable"] << 10
+    with suppress(OSError, LookupError, ValueError):  # Without a limit, it says "max".
+        yield (
+            int(Path("/sys/fs/cgroup/memory.max").read_bytes())
+            - _figures("/sys/fs/cgroup/memory.stat")["anon"]
+        )
+    with suppress(ImportError, OSError, LookupError):
+        import resource
+
+        used = _figures("/proc/self/status")
+        for kind, name in ((resource.RLIMIT_AS, "VmSize"), (resource.RLIMIT_DATA, "VmData")):
+            if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+                yield limit - (used[name] << 10)
+
+
+def _figures(path: str) -> dict[str, int]:
+    found = re.findall(rb"(?m)^(\w+):?\s+([0-9]+)", Path(path).read_bytes())
+    return {name.decode(): int(number) for name, number in found}
