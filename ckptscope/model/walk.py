@@ -79,6 +79,8 @@ def in_order(earlier: Edges, late: Container[int] = ()) -> list[int]:
 
     The `late` ones wait for as long as they can. Nodes in or after a cycle are left out.
     """
+    if not late and all(max(others) < at for at, others in enumerate(earlier) if others):
+        return list(range(len(earlier)))
     later, waiting = reverse(earlier), [len(others) for others in earlier]
     ready, order = [(False, at) for at, count in enumerate(waiting) if not count], []
     while ready:

@@ -93,7 +93,7 @@ def _adapted(base: Model, path: str, options: OpenOptions) -> Model:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """A long listing makes many objects and no garbage; searching them for it takes a fifth of the time."""
+    """A long listing or plan makes many objects and no garbage, and searching them for it is slow."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -13,6 +13,7 @@ from ckptscope.runtime.declared import has_scales_by_axis, real_values
 from ckptscope.runtime.observer import Stage
 from ckptscope.runtime.plan import DISCARD, Step
 from ckptscope.runtime.state import Cell, SessionState
+from ckptscope.runtime.stored import Stored
 
 _WORTH_REUSING = 1 << 14
 Body: TypeAlias = Callable[..., tuple[Value, ...]]
@@ -88,8 +89,11 @@ class OpContext:
         """This node's own storage between runs, for what follows from its attributes."""
         return self._step.cache
 
-    def constant(self, tensor: Tensor) -> Array:
-        """A tensor attribute's values, on whichever side they are kept."""
+    def constant(self, tensor: Tensor) -> Any:
+        """A tensor attribute's values, on whichever side they are kept, or `Stored` if every reader takes that."""
+        step = self._step
+        if step.may_stream and not (step.is_node and self.stages is not None) and self.state.streams(tensor):
+            return Stored.of(tensor)
         return self.state.constant(tensor)
 
     def spare(self, *inputs: Array) -> Array | None:

@@ -10,7 +10,6 @@ from ckptscope.model import Family, Graph, Node, Tensor
 from ckptscope.runtime.arrays import Value
 from ckptscope.runtime.refusal import UnsupportedNodeReached
 from ckptscope.runtime.registry import NEWEST_OPSETS, Op, find_op
-from ckptscope.runtime.stored import Stored
 
 _NEWEST = 1 << 62
 
@@ -19,8 +18,8 @@ def _call(ctx: Any, *arguments: Value, body: Any, **attributes: Any) -> tuple[Va
     return body(*arguments)
 
 
-def _load(ctx: Any, *, tensor: Tensor, may_stream: bool = False) -> Value:
-    return Stored.of(tensor) if may_stream and ctx.state.streams(tensor) else ctx.constant(tensor)
+def _load(ctx: Any, *, tensor: Tensor) -> Value:
+    return ctx.constant(tensor)
 
 
 def _stop(ctx: Any, *arguments: Value, **attributes: Any) -> NoReturn:

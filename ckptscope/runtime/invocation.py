@@ -18,6 +18,7 @@ from ckptscope.runtime.state import Cell
 from ckptscope.runtime.stored import Stored, can_stream
 
 _UNPACKING = (Family.DEQUANTIZE, Family.CAST)
+_SCALARS = (np.generic, bytes)
 _WORTH_KEEPING = 64
 
 
@@ -68,13 +69,14 @@ def _invoke(step: Step, ctx: OpContext, inputs: list[Value], attributes: Mapping
     else:
         result = op.adapter(ctx, *arguments, **attributes)
 
-    outputs = list(result[: len(step.outputs)]) if type(result) is tuple else [result][: len(step.outputs)]
-    if len(outputs) < len(step.outputs):
+    outputs = list(result) if type(result) is tuple else [result]
+    if len(outputs) != len(step.outputs):
+        del outputs[len(step.outputs) :]
         if any(slot != DISCARD for slot in step.outputs[len(outputs) :]):
             raise OpError(f"it has {len(step.outputs)} outputs, but only {len(outputs)} can be computed")
         outputs += [None] * (len(step.outputs) - len(outputs))
     for at, value in enumerate(outputs):
-        if isinstance(value, np.generic | bytes):  # What numpy makes of a result with no axes.
+        if isinstance(value, _SCALARS):  # What numpy makes of a result with no axes.
             value = np.asarray(value, object if isinstance(value, bytes) else None)
         if op.typed:
             value = as_declared(value, ctx.output_type(at), backend)

@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from ckptscope.model import Family, Node, ValueType
 from ckptscope.progress import OnProgress
-from ckptscope.runtime.arrays import HostArray, Value, is_array
+from ckptscope.runtime.arrays import Array, HostArray, Value, is_array
 from ckptscope.runtime.backend import Backend
-from ckptscope.runtime.declared import real_values
+from ckptscope.runtime.declared import has_scales_by_axis, real_values
 from ckptscope.runtime.state import Cell
+from ckptscope.runtime.stored import Stored
 
 
 class Stage(NamedTuple):
@@ -55,19 +58,28 @@ class NodeEvent:
     def output_arrays(self) -> Iterator[tuple[str, HostArray]]:
         return self._arrays(self.node.outputs, self.outputs)
 
+    def placed_outputs(self) -> Iterator[tuple[str, Array]]:
+        """As `output_arrays`, but what is on a GPU stays there."""
+        return self._arrays(self.node.outputs, self.outputs, moves=False)
+
     def updated_arrays(self) -> Iterator[tuple[str, HostArray]]:
         """By the variables' own names, as a body knows them only as arguments."""
         return ((f"{cell.name}:0", self.backend.to_host(cell.read())) for cell in self.updated)
 
-    def _arrays(self, names: Sequence[str], values: Sequence[Value]) -> Iterator[tuple[str, HostArray]]:
+    def _arrays(
+        self, names: Sequence[str], values: Sequence[Value], *, moves: bool = True
+    ) -> Iterator[tuple[str, Array]]:
         for name, value in zip(names, values, strict=False):
             if isinstance(value, Cell) and value.has_value:
                 value = value.read()
             if name and is_array(value):
-                yield self.prefix + name, self.real(name, value)
+                declared = self.types.get(name) or ValueType()
+                stays = not (moves or has_scales_by_axis(declared))
+                yield self.prefix + name, real_values(value, declared) if stays else self.real(name, value)
 
     def real(self, name: str, value: Value) -> HostArray:
         """One of the node's arrays, on the host and not quantized."""
+        value = np.asarray(value) if isinstance(value, Stored) else value
         values: HostArray = real_values(self.backend.to_host(value), self.types.get(name) or ValueType())
         return values
 

@@ -113,10 +113,11 @@ def mark_releases(items: list[Item], keep: Container[int], given: tuple[int, ...
         if isinstance(item, Frame):
             mark_releases(item.items, {staged for staged, _ in (*item.carried, *item.exits)})
             owned.update(slot for _, slot in item.exits)
+            last.update((slot, item) for step in steps_in(item.items) for slot in _reads(step))
         else:
             owned.update(item.outputs)
-        for step in steps_in([item]):
-            last.update(dict.fromkeys(_reads(step), item))
+            for slot in _reads(item):
+                last[slot] = item
     released: dict[Item, list[int]] = defaultdict(list)
     for slot, item in last.items():
         if slot in owned and slot not in keep and slot not in (NOTHING, DISCARD):

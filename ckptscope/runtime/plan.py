@@ -42,6 +42,10 @@ class Step:
     spare: tuple[int, ...] = ()
     """The inputs whose memory nothing else will read."""
     streamed: tuple[int, ...] = ()
+    may_stream: bool = False
+    """Whether every reader of this constant can take it from its file."""
+    forwards: bool = False
+    """Whether it only hands its input on, so that its adapter need not be called."""
     is_node: bool = True
     """False for a step that only loads a stored tensor."""
     cache: dict[Any, Any] = field(default_factory=dict)

@@ -20,6 +20,7 @@ from ckptscope.runtime.reuse import mark_reuse
 
 _FRAME_EDGES = {Family.ENTER, Family.EXIT}
 _MAY_BE_DEAD = {*_FRAME_EDGES, Family.SWITCH, Family.MERGE, Family.NEXT_ITERATION}
+_BODIES = (Graph, FunctionRef)
 _MAX_STEPS = 5_000_000
 """Each call of a function is planned on its own, so a small file could ask for endless steps."""
 
@@ -185,6 +186,8 @@ class _GraphPlanner:
         self.run.findings.missing_feeds.append(missing)
 
     def _records(self, node: Node) -> tuple[tuple[int, str], ...]:
+        if self.fetched.keys().isdisjoint(node.outputs):
+            return ()
         fetched = (pair for pair in enumerate(node.outputs) if pair[1] in self.fetched)
         return tuple((at, self.prefix + value) for at, value in fetched if value not in self.fed)
 
@@ -206,8 +209,9 @@ class _GraphPlanner:
         if faults := self._bind(step) if op else [self.dispatch.why_unsupported(node)]:
             self.faults[node.name] = "; ".join(faults)
             step.op = replace(STOP, family=step.op.family)
-        step.controls = tuple(done[name] for name in node.control_inputs if name in done)
-        step.done = DISCARD if step.op.family in _FRAME_EDGES else done.get(node.name, DISCARD)
+        if done:
+            step.controls = tuple(done[name] for name in node.control_inputs if name in done)
+            step.done = DISCARD if step.op.family in _FRAME_EDGES else done.get(node.name, DISCARD)
         step.records = self._records(node)
         return step
 
@@ -242,7 +246,7 @@ class _GraphPlanner:
         plans: list[Any] = []
         for name, value in list(step.attributes.items()):
             items = value if isinstance(value, tuple) else (value,)
-            if not items or not isinstance(items[0], Graph | FunctionRef):
+            if not items or not isinstance(items[0], _BODIES):
                 continue
             inners = inner_graphs(step.node._replace(attributes={name: value}), functions)
             if len(inners) < len(items):
@@ -253,7 +257,7 @@ class _GraphPlanner:
             step.bodies[name] = tuple(planned) if isinstance(value, tuple) else planned[0]
             del step.attributes[name]
             plans += planned
-        return self._capture(step, plans)
+        return self._capture(step, plans) if plans else []
 
     def _plan_body(self, step: Step, inner: Inner, given: Mapping[str, Any]) -> Plan:
         scope = self.setting.scope.enter(step.node, inner)

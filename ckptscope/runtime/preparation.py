@@ -10,6 +10,7 @@ from ckptscope.errors import UsageError
 from ckptscope.model import Graph, ValueType
 from ckptscope.model.names import resolve, spellings
 from ckptscope.model.nesting import Address
+from ckptscope.readers.opening import collector_paused
 from ckptscope.runtime.arrays import Value
 from ckptscope.runtime.fed_types import fed_type
 from ckptscope.runtime.feeds import FeedError, convert_feed
@@ -49,7 +50,8 @@ def plan_run(state: SessionState, fetches: Sequence[str], feeds: Sequence[str]) 
             raise UsageError(f"{name!r} and {seen[address.name]!r} are the same tensor", hint="Feed it once.")
     addresses = tuple(_fetch_address(graph, name) for name in fetches)
     planner = Planner(graph, addresses, fed.values())
-    plan = planner.plan()
+    with collector_paused():
+        plan = planner.plan()
     cells = (state.cell(n) for n in planner.findings.nodes if n.outputs and n.outputs[0] in state.variables)
     return Prepared(plan, planner.findings, addresses, fed, tuple(dict.fromkeys(cells)))
 

@@ -60,6 +60,7 @@ class Traits(TypedDict, total=False):
     widen: bool
     wide_outputs: tuple[int, ...]
     passes_inputs_through: bool
+    forwards: bool
     initializes: bool
     uses_tables: bool
     carries: tuple[int, int]
@@ -92,6 +93,8 @@ class Op:
     """Outputs that are not rounded back."""
     passes_inputs_through: bool = False
     """Inputs other than `host` ones are only passed on, so they arrive just as they are."""
+    forwards: bool = False
+    """Its one output is its one input."""
     writes: bool = False
     """It changes a variable, so it runs as late as it can: reads that are not ordered after it come first."""
     initializes: bool = False

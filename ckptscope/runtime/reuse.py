@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 
+from ckptscope.model import Family, Tensor
 from ckptscope.runtime.dispatch import LOAD
 from ckptscope.runtime.plan import Frame, Step
 from ckptscope.runtime.stored import can_stream
@@ -15,6 +16,8 @@ def mark_reuse(
     """`items` are the `steps` in order, with their releases. The `kept` slots are results."""
     readers: dict[int, list[Step]] = {}
     for step in steps:
+        if step.op.forwards:
+            step.forwards = len(step.inputs) == len(step.outputs) == 1 and not step.records
         for slot in (*step.inputs, *step.captures.values()) if step.captures else step.inputs:
             readers.setdefault(slot, []).append(step)
     fresh = set[int]()
@@ -30,7 +33,7 @@ def mark_reuse(
             fresh.add(step.outputs[0])
         if op.streamed and not in_loop:  # A loop would read it again for each iteration.
             step.streamed = op.positions(op.streamed, len(step.inputs), step.attributes)
-    for step in (each for each in outside if each.op is LOAD and not each.records):
+    for step in (each for each in outside if not each.inputs and not each.records and _is_large(each)):
         (slot,) = step.outputs
         uses = (
             at in each.streamed
@@ -39,5 +42,11 @@ def mark_reuse(
             if own == slot
         )
         is_private = slot not in kept and not any(each.captures for each in readers.get(slot, ()))
-        if can_stream(step.attributes["tensor"]) and is_private and all(uses):
-            step.attributes["may_stream"] = True
+        step.may_stream = is_private and all(uses)
+
+
+def _is_large(step: Step) -> bool:
+    is_constant = (step.op is LOAD or step.op.family is Family.CONSTANT) and len(step.outputs) == 1
+    return is_constant and any(
+        isinstance(each, Tensor) and can_stream(each) for each in step.attributes.values()
+    )

@@ -19,8 +19,6 @@ from ckptscope.runtime.plan import DISCARD, Frame, Plan, Step
 from ckptscope.runtime.planner import Planner
 from ckptscope.runtime.state import Cell, SessionState
 
-_NEVER_DEAD = (Family.MERGE, Family.CONTROL_TRIGGER)
-
 
 @dataclass
 class Run:
@@ -66,12 +64,15 @@ class Run:
             )
 
     def _run_items(self, items: Sequence[Step | Frame], slots: list[Value], may_be_dead: bool) -> None:
+        is_watched = self.observer is not None or self.state.simulation is not None
         for item in items:
             if isinstance(item, Frame):
                 self._run_frame(item, slots)
             elif may_be_dead and _is_dead(item, slots):
                 for slot in (*item.outputs, item.done):
                     slots[slot] = DEAD
+            elif item.forwards and not is_watched:
+                slots[item.done], slots[item.outputs[0]] = None, slots[item.inputs[0]]
             else:
                 self._run_step(item, slots)
             slots[DISCARD] = None
@@ -100,9 +101,9 @@ class Run:
         inputs = [slots[slot] for slot in step.inputs]
         attributes = self._with_bodies(step, slots) if step.bodies else step.attributes
         before = _variables_now(step, inputs) if step.cells and self.observer is not None else {}
-        started, simulation = perf_counter(), self.state.simulation
-        context = OpContext(self, step)
-        context.stages = None if self.observer is None else []
+        started, simulation, context = 0.0, self.state.simulation, OpContext(self, step)
+        if self.observer is not None:
+            started, context.stages = perf_counter(), []
         try:
             inputs = inputs if simulation is None else simulation.inputs(step, inputs)
             outputs = invoke(step, context, inputs, attributes)
@@ -174,6 +175,12 @@ def _variables_now(step: Step, inputs: list[Value]) -> dict[int, Value]:
 
 
 def _is_dead(step: Step, slots: list[Value]) -> bool:
-    if step.op.family in _NEVER_DEAD:
-        return step.op.family is Family.MERGE and all(slots[slot] is DEAD for slot in step.inputs)
-    return any(slots[slot] is DEAD for slot in step.inputs + step.controls)
+    for slot in step.inputs + step.controls:  # Most of a loop's steps take less time than a generator does.
+        if slots[slot] is DEAD:
+            break
+    else:
+        return False
+    family = step.op.family
+    if family is Family.MERGE:
+        return all(slots[slot] is DEAD for slot in step.inputs)
+    return family is not Family.CONTROL_TRIGGER

@@ -10,6 +10,7 @@ import ckptscope
 from ckptscope.analysis.inspect.entries import Totals, entries_of
 from ckptscope.errors import CorruptFileError, LimitError
 from ckptscope.model import Quantization, Role
+from ckptscope.readers.pytorch import opcodes
 from tests.support import expected, path_of, sha256
 
 _STORAGE = b"(Vstorage\nctorch\nFloatStorage\nV0\nVcpu\nI2\ntQ"
@@ -95,7 +96,31 @@ def test_cycles_and_huge_memo_indices_are_harmless(tmp_path):
 
 def test_exponential_sharing_is_refused(tmp_path):
     with pytest.raises(LimitError, match="unfolded contents"):
-        opened(tmp_path, b"N" + b"2\x86" * 60 + b".")
+        opened(tmp_path, view() + b"2\x86" * 60 + b".")
+
+
+def test_shared_plain_values_do_not_cost_a_file_its_tensors(tmp_path):
+    model = opened(tmp_path, b"}Vlog\nN" + b"2\x86" * 60 + b"sVw\n%bs." % view())
+    assert model.tensors["w"].numpy().tolist() == [1, 2]
+    assert "<the same as log." in repr(model.metadata)
+
+
+def test_long_lists_of_numbers_are_read_in_runs(tmp_path):
+    lists = {
+        "loss": [n / 7 for n in range(30_000)],
+        "steps": [*range(-300, 70_000, 7)],
+        "mixed": [1, 2.5, "x"] * 9,
+    }
+    assert opened(tmp_path, pickle.dumps(lists, 2)).metadata == lists
+
+
+@pytest.mark.parametrize("piece", [b"N0", b"X\x02\0\0\0hi0", b"(K\x011", b"ca\nb\n0"])
+def test_too_long_a_pickle_is_refused_before_it_is_built(tmp_path, monkeypatch, piece):
+    monkeypatch.setattr(opcodes, "_BEFORE_COUNTING", 10)
+    monkeypatch.setattr(opcodes, "MAX_PICKLE_STEPS", 3100)
+    assert opened(tmp_path, piece * 1000 + b"K\x07.").metadata == {"value": 7}
+    with pytest.raises(LimitError, match="opcodes"):
+        opened(tmp_path, piece * 10 + b"000" + piece * 2000 + b"N.")  # The pops would fail.
 
 
 def test_deep_nesting_is_left_out_even_as_a_key(tmp_path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,11 @@ import numpy as np
 from ckptscope.analysis.stats.describe import stats
 from ckptscope.analysis.stats.moments import Moments, measure, real_values
 from ckptscope.model import Tensor, ValueType
-from ckptscope.runtime.arrays import HostArray
+from ckptscope.runtime.arrays import Array, is_float
+from ckptscope.runtime.backend import Backend
 from ckptscope.runtime.observer import NodeEvent
+
+_DEVICE_BLOCK_SIZE = 1 << 22
 
 
 @dataclass
@@ -53,17 +57,42 @@ class Tracer:
         node = self.nodes.setdefault(event.name, TracedNode(event.name, event.node.op, event.runs_bodies))
         node.calls += 1
         node.seconds += event.seconds
-        for name, array in event.output_arrays():
-            self._add(node, name, array, event.types.get(name.removeprefix(event.prefix)) or ValueType())
+        for name, array in event.placed_outputs():
+            # A quantized value has its own type, and the figures of its real values.
+            declared = event.types.get(name.removeprefix(event.prefix)) or ValueType()
+            kind = Tensor.from_array(name, np.empty(0, array.dtype)).dtype
+            kind = declared.dtype if declared.dtype and declared.is_quantized else kind
+            value = node.outputs.setdefault(name, TracedValue(name, kind.name, array.shape))
+            value.shape = array.shape
+            _extend(value.moments, array, event.backend)
 
-    def _add(self, node: TracedNode, name: str, array: HostArray, declared: ValueType) -> None:
-        """A quantized value has its own type, and the figures of its real values."""
-        tensor = Tensor.from_array(name, array)
-        dtype = declared.dtype if declared.dtype and declared.is_quantized else tensor.dtype
-        value = node.outputs.setdefault(name, TracedValue(name, dtype.name, tensor.shape))
-        value.shape = tensor.shape
-        for block in tensor.blocks():
-            value.moments.extend(measure(real_values(block), value.moments.count)[0])
+
+def _extend(moments: Moments, array: Array, backend: Backend) -> None:
+    if isinstance(array, np.ndarray) or array.itemsize > 4:  # Whose squares float64 may not hold.
+        for block in Tensor.from_array("", backend.to_host(array)).blocks():
+            moments.extend(measure(real_values(block), moments.count)[0])
+        return
+    flat = array.reshape(-1)
+    for start in range(0, flat.size, _DEVICE_BLOCK_SIZE):
+        moments.extend(_measure_on_device(flat[start : start + _DEVICE_BLOCK_SIZE], backend))
+
+
+def _measure_on_device(block: Array, backend: Backend) -> Moments:
+    """Eight numbers come to the host. The sums are taken about the mean, to keep the variance precise."""
+    xp = backend.xp
+    wide = block.astype(np.float32 if is_float(block.dtype) else block.dtype, copy=False).astype(np.float64)
+    is_finite = xp.isfinite(wide)
+    counts = [mask.sum(dtype=np.float64) for mask in (is_finite, xp.isnan(wide), wide == 0)]
+    extremes = [xp.where(is_finite, wide, np.inf).min(), xp.where(is_finite, wide, -np.inf).max()]
+    centre = xp.where(is_finite, wide, 0).sum() / xp.maximum(counts[0], 1)
+    offsets = xp.where(is_finite, wide - centre, 0)
+    figures = xp.stack([*counts, *extremes, centre, offsets.sum(), (offsets * offsets).sum()])
+    finite, nan, zeros, low, high, *sums = backend.to_host(figures).tolist()
+    count, (origin, total, squares) = int(finite), map(Fraction, sums)
+    moments = Moments(block.size, int(nan), block.size - count - int(nan), int(zeros))
+    moments.low, moments.high = (low, high) if is_float(block.dtype) else (int(low), int(high))
+    moments.total, moments.squares = total + count * origin, squares + origin * (2 * total + count * origin)
+    return moments
 
 
 class Describer:

@@ -12,7 +12,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ckptscope.limits import MAX_PICKLE_STEPS, check_limit
+from ckptscope.limits import check_limit
+from ckptscope.readers.pytorch.opcodes import LENGTH_NBYTES, OPCODES, StepLimit, numbers_ahead
 from ckptscope.readers.pytorch.pickles import Global, Instance, Persistent
 from ckptscope.sources import Source, Span
 from ckptscope.sources.stream import SourceStream
@@ -24,13 +25,6 @@ _MAX_NAME_LENGTH = 1000
 _MAX_HELD_NBYTES = 1 << 16
 """Longer texts and bytes stay in the file."""
 _MAX_LINE_NBYTES = 64 << 20
-_LENGTH_NBYTES = {
-    pickletools.TAKEN_FROM_ARGUMENT1: 1,
-    pickletools.TAKEN_FROM_ARGUMENT4: 4,
-    pickletools.TAKEN_FROM_ARGUMENT4U: 4,
-    pickletools.TAKEN_FROM_ARGUMENT8U: 8,
-}
-_OPCODES = {each.code.encode("latin-1"): each for each in pickletools.opcodes}
 _OLD_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 
 
@@ -57,15 +51,17 @@ class Trace:
 def trace_pickle(source: Source, start: int, trace: Trace) -> None:
     """Fill `trace`, up to the pickle's end or to the first opcode that no unpickler would get past."""
     stream = io.BufferedReader(SourceStream(source, start), 1 << 16)
-    machine = _Machine(trace)
+    machine, limit = _Machine(trace), StepLimit(source, stream)
     try:
-        for _ in range(MAX_PICKLE_STEPS):
-            opcode = _OPCODES[stream.read(1)]
-            machine.step(opcode, _argument(opcode, stream, source))
-            if opcode.name == "STOP":
-                trace.is_whole = True
-                return
-        check_limit("the count of its steps", MAX_PICKLE_STEPS + 1, MAX_PICKLE_STEPS, where=source.path)
+        while not trace.is_whole:
+            limit.count(1)
+            opcode = OPCODES[stream.read(1)]
+            if opcode.name == "MARK":
+                limit.count(len(numbers := numbers_ahead(stream)))
+                machine.step(opcode, numbers)
+            else:
+                machine.step(opcode, _argument(opcode, stream, source))
+            trace.is_whole = opcode.name == "STOP"
     except (LookupError, ValueError, DeprecationWarning):
         return
     finally:
@@ -79,7 +75,7 @@ def _argument(opcode: pickletools.OpcodeInfo, stream: io.BufferedReader[Any], so
         return opcode.arg.reader(stream)
     if opcode.arg.n == pickletools.UP_TO_NEWLINE:
         return _from_lines(opcode.name, lambda: _line(stream, source))
-    nbytes = int.from_bytes(stream.read(_LENGTH_NBYTES[opcode.arg.n]), "little")
+    nbytes = int.from_bytes(stream.read(LENGTH_NBYTES[opcode.arg.n]), "little")
     if nbytes > source.size - stream.tell():
         raise ValueError("it is cut short")
     is_text = "UNICODE" in opcode.name or "STRING" in opcode.name
@@ -131,7 +127,7 @@ class _Machine:
             self._stack.append(self._memo[argument])
         elif op == "MARK":
             self._below_marks.append(self._stack)
-            self._stack = []
+            self._stack = argument
         elif op == "DUP":
             self._stack.append(self._stack[-1])
         elif op == "POP" and not self._stack:

@@ -28,6 +28,8 @@ _NOTHING = object()
 _MAX_PLAIN_ARRAY = 1024
 """Beside PyTorch's tensors, numpy arrays up to this size are settings, such as a generator's state."""
 _BASE_WORK, _WORK_PER_BYTE = 1 << 18, 4
+_MAX_KEY_LENGTH = 100
+_SMALL = {float, bool, type(None)}
 _MEMBERS = ("_parameters", "_buffers", "_modules")
 _RECURRENT_CACHE = "_flat_weights"
 """Where a recurrent layer lists its parameters a second time."""
@@ -35,7 +37,10 @@ _SEQUENCES = ("set", "frozenset", "list", "tuple", "deque", "Size", "restore_typ
 
 
 class Contents:
-    """A value that several keys share is listed under each, within a budget that the pickle's size sets."""
+    """A value that several keys share is listed under each, within a budget that the pickle's size sets.
+
+    Once half of that is spent, one that has no tensor in it is named instead.
+    """
 
     def __init__(self, container: Container, path: str, root: str = "") -> None:
         self.tensors: dict[str, Rebuilt] = {}
@@ -48,6 +53,8 @@ class Contents:
         self._work, self._budget = 0, _BASE_WORK + _WORK_PER_BYTE * container.pickle.nbytes
         self._open: set[int] = set()
         self._seen: set[int] = set()
+        self._plain: dict[int, tuple[Any, str]] = {}
+        """The values that have no tensor in them, each with the key where it was first found."""
         plain = self._visit(root, container.pickle.value)
         self.metadata: dict[str, Any] = {}
         if plain is not _NOTHING:
@@ -60,6 +67,17 @@ class Contents:
     def _visit(self, name: str, value: Any) -> Any:
         """Collect the tensors in `value`, and give the rest of it as plain data."""
         self._count_work(len(name))
+        if type(value) in _SMALL or (type(value) is str and len(value) < 32):
+            return value
+        if id(value) in self._plain and 2 * self._work > self._budget:
+            return f"<the same as {self._plain[id(value)][1][-_MAX_KEY_LENGTH:]}>"
+        count = len(self.tensors)
+        plain = self._visit_anew(name, value)
+        if len(self.tensors) == count and plain is not _NOTHING and type(value) is not int:
+            self._plain.setdefault(id(value), (value, name))
+        return plain
+
+    def _visit_anew(self, name: str, value: Any) -> Any:
         if isinstance(value, Tensor):
             return self._add(Rebuilt(replace(value, name=self._free_name(name))))
         if isinstance(value, Span) or not isinstance(value, dict | list | tuple | Instance | Persistent):
@@ -97,6 +115,9 @@ class Contents:
     def _visit_all(self, name: str, value: Any) -> Any:
         if isinstance(value, Persistent):
             return "<stored elsewhere>"
+        if type(value) is list and len(value) > 8 and _are_numbers(value):
+            self._count_work(32 * len(value))
+            return value
         pairs: Iterable[tuple[Any, Any]] = value.items() if isinstance(value, dict) else enumerate(value)
         found = {}
         for position, (key, item) in enumerate(pairs):
@@ -168,6 +189,11 @@ class Contents:
                 if rebuilt is not None:
                     self._add(rebuilt)
                     self.transient.add(rebuilt.tensor.name)
+
+
+def _are_numbers(values: list[Any]) -> bool:
+    kinds = set(map(type, values))
+    return kinds <= _SMALL or (kinds == {int} and max(map(int.bit_length, values)) <= 64)
 
 
 def _module_attributes(value: Instance) -> dict[Any, Any] | None:

@@ -7,13 +7,13 @@ hashes keys of any depth.
 from __future__ import annotations
 
 import io
-import pickletools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ckptscope.errors import AGAIN, CorruptFileError
-from ckptscope.limits import MAX_HEADER_NBYTES, MAX_PICKLE_STEPS, check_limit
+from ckptscope.limits import MAX_HEADER_NBYTES
+from ckptscope.readers.pytorch.opcodes import OPCODES, StepLimit, numbers_ahead
 from ckptscope.sources import MemorySource, Source, Span
 from ckptscope.sources.stream import SourceStream
 
@@ -21,7 +21,6 @@ _LITERALS = frozenset(
     """INT BININT BININT1 BININT2 LONG LONG1 LONG4 FLOAT BINFLOAT UNICODE BINUNICODE SHORT_BINUNICODE
     BINUNICODE8 BINBYTES SHORT_BINBYTES BINBYTES8 BYTEARRAY8 NONE""".split()  # noqa: SIM905
 )
-_OPCODES = {opcode.code.encode("latin-1"): opcode for opcode in pickletools.opcodes}
 _SIZE_NBYTES = {"BINBYTES": 4, "BINBYTES8": 8, "BYTEARRAY8": 8}
 _TUPLE_SIZES = {"EMPTY_TUPLE": 0, "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 _MAX_KEY_BITS = 60
@@ -86,9 +85,14 @@ class _Stream(io.BufferedReader):
 
 
 def _opcodes(source: Source, stream: _Stream, leaves_bytes: bool) -> Iterator[tuple[str, Any]]:
+    limit = StepLimit(source, stream)
     while True:
-        opcode = _OPCODES[stream.read(1)]
-        if leaves_bytes and opcode.name in _SIZE_NBYTES:
+        limit.count(1)
+        opcode = OPCODES[stream.read(1)]
+        if opcode.name == "MARK":
+            limit.count(len(numbers := numbers_ahead(stream)))
+            yield "MARK", numbers
+        elif leaves_bytes and opcode.name in _SIZE_NBYTES:
             nbytes, at = int.from_bytes(stream.read(_SIZE_NBYTES[opcode.name]), "little"), stream.tell()
             if stream.seek(min(at + nbytes, source.size)) < at + nbytes:
                 raise ValueError("the bytes are cut short")
@@ -108,9 +112,7 @@ def read_pickle(
     """
     machine, stream = _Machine(objects), _Stream(source, start)
     try:
-        for steps, (opcode, argument) in enumerate(_opcodes(source, stream, leaves_bytes)):
-            if steps > MAX_PICKLE_STEPS:
-                check_limit("the count of its pickle's steps", steps, MAX_PICKLE_STEPS, where=source.path)
+        for opcode, argument in _opcodes(source, stream, leaves_bytes):
             machine.step(opcode, argument)
         return Pickle(machine.stack.pop(), machine.references, stream.tell() - start, stream.tell())
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, DeprecationWarning):
@@ -138,7 +140,7 @@ class _Machine:
             stack.append(self._memo[argument])
         elif op == "MARK":
             self._below_marks.append(stack)
-            self.stack = []
+            self.stack = argument
         elif op not in ("PROTO", "FRAME", "STOP", "READONLY_BUFFER") and not self._change(op):
             value = self._make(op, argument)
             self.stack.append(value)

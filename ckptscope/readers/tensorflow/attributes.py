@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ckptscope.model import AttributeRef, FunctionRef, Shape, Tensor
@@ -25,6 +26,11 @@ class Origin(NamedTuple):
         return tensor_from_proto(name, proto, where=f"{self.path}, node {name!r}", left=left)
 
 
+@dataclass(slots=True)
+class _Unread:
+    key: Any
+
+
 class Attributes(Mapping[str, Any]):
     """The `attr` of a NodeDef or NameAttrList. A tensor among them takes the name `owner`."""
 
@@ -36,27 +42,30 @@ class Attributes(Mapping[str, Any]):
         self._origin = origin
         self._decoded: dict[str, Any] | None = None
 
-    def _all(self) -> dict[str, Any]:
+    def _known(self) -> dict[str, Any]:
         if self._decoded is None:
-            decoded = {}
-            for key, value in self.message.attr.items():
-                if value.WhichOneof("value"):
-                    decoded[text(key)] = decode_attribute(value, self._owner, self._origin)
+            attr = self.message.attr
             # A protobuf map's order changes from one process to the next.
-            self._decoded = dict(sorted(decoded.items()))
+            self._decoded = {text(key): _Unread(key) for key in sorted(attr) if attr[key].WhichOneof("value")}
         return self._decoded
 
     def __getitem__(self, key: str) -> Any:
-        return self._all()[key]
+        known = self._known()
+        if type(value := known[key]) is _Unread:
+            value = known[key] = decode_attribute(self.message.attr[value.key], self._owner, self._origin)
+        return value
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._known()
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._all())
+        return iter(self._known())
 
     def __len__(self) -> int:
-        return len(self._all())
+        return len(self._known())
 
     def __repr__(self) -> str:
-        return repr(self._all())
+        return repr(dict(self))
 
 
 def decode_attribute(value: Message, owner: str, origin: Origin) -> Any:

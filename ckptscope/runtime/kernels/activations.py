@@ -2,12 +2,9 @@
 
 import math
 
-import numpy as np
-
 from ckptscope.runtime.arrays import Array, ArrayModule
 from ckptscope.runtime.kernels.fusion import can_fuse, fused
 from ckptscope.runtime.kernels.special import erf
-from ckptscope.runtime.kernels.threads import in_parts
 
 SELU_ALPHA = 1.6732632423543772
 SELU_SCALE = 1.0507009873554805
@@ -70,25 +67,11 @@ def gelu(xp: ArrayModule, x: Array, *, approximate: bool = False) -> Array:
 def softmax(xp: ArrayModule, x: Array, *, axes: tuple[int, ...]) -> Array:
     if can_fuse(xp, x) and x.size:
         y = fused(xp, "exp(x - peak)", x=x, peak=x.max(axis=axes, keepdims=True))
-    elif type(x) is np.ndarray and x.size and axes == (x.ndim - 1,) and x.flags.c_contiguous:
-        return _softmax_of_rows(x.reshape(-1, x.shape[-1])).reshape(x.shape)
     else:
         y = _below_maximum(x, axes)
         xp.exp(y, out=y)
     y /= y.sum(axis=axes, keepdims=True)
     return y
-
-
-def _softmax_of_rows(x: Array) -> Array:
-    result = np.empty_like(x)
-
-    def fill(rows: slice) -> None:
-        y = np.subtract(x[rows], x[rows].max(axis=1, keepdims=True), out=result[rows])
-        np.exp(y, out=y)
-        y /= y.sum(axis=1, keepdims=True)
-
-    in_parts(fill, len(x), x.size)
-    return result
 
 
 def log_softmax(xp: ArrayModule, x: Array, *, axes: tuple[int, ...]) -> Array:

@@ -6,7 +6,6 @@ import numpy as np
 
 from ckptscope.runtime.arrays import Array, ArrayModule
 from ckptscope.runtime.kernels.fusion import can_fuse, fused
-from ckptscope.runtime.kernels.threads import in_parts
 
 _LONG_ROW = 128
 """With fewer channels, einsum's inner loop is too short."""
@@ -35,13 +34,7 @@ def _on_host(cells: Array, kernel: Array, y: Array) -> None:
         # With stride 1, a row of the image is one run in memory, and counts as so many more channels.
         kernel = np.tile(kernel, y.shape[-2])
         cells, y = cells.reshape(*y.shape[:-2], -1, *kernel.shape[:-1]), y.reshape(*y.shape[:-2], -1)
-    axis = int(len(y) == 1 and y.ndim > 2)
-
-    def fill(part: slice) -> None:
-        index = (*[slice(None)] * axis, part)
-        np.einsum(f"...c{taps},{taps}c->...c", cells[index], kernel, out=y[index], casting="same_kind")
-
-    in_parts(fill, y.shape[axis], y.size)
+    np.einsum(f"...c{taps},{taps}c->...c", cells, kernel, out=y, casting="same_kind")
 
 
 def _on_device(xp: ArrayModule, cells: Array, kernel: Array, y: Array) -> None:

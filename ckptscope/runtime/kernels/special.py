@@ -8,7 +8,6 @@ import numpy as np
 
 from ckptscope.runtime.arrays import Array, ArrayModule, HostArray
 from ckptscope.runtime.kernels.fusion import can_fuse, fused
-from ckptscope.runtime.kernels.threads import in_parts
 
 _BLOCK_SIZE = 1 << 16
 """Elements at a time, so that a polynomial's many passes stay in the CPU's cache."""
@@ -86,11 +85,6 @@ def _in_blocks(
     if xp is not np or flat.size <= _BLOCK_SIZE:
         return function(flat).reshape(x.shape)
     result = np.empty_like(flat) if out is None or not out.flags.c_contiguous else out.reshape(-1)
-
-    def fill(part: slice) -> None:
-        for start in range(part.start, part.stop, _BLOCK_SIZE):
-            block = slice(start, min(start + _BLOCK_SIZE, part.stop))
-            result[block] = function(flat[block])
-
-    in_parts(fill, flat.size, flat.size)
+    for start in range(0, flat.size, _BLOCK_SIZE):
+        result[start : start + _BLOCK_SIZE] = function(flat[start : start + _BLOCK_SIZE])
     return result.reshape(x.shape)

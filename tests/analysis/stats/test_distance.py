@@ -82,3 +82,14 @@ def test_a_cast_is_told_from_a_change(narrow):
     for found in (distance(a, b), distance(b, a)):
         assert found.changed > 40
         assert found.beyond_cast == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize(("noise", "scale"), [(1, 1), (1e-2, 1), (1e-6, 1), (1, 1e-30), (1, 1e30), (-2, 1)])
+def test_long_blocks_keep_double_precision(dtype, noise, scale):
+    a, other = np.random.default_rng(0).standard_normal((2, 100_000)) * (1 if dtype is np.float16 else scale)
+    a, b = a.astype(dtype), (a + noise * other).astype(dtype)
+    found, x, y = distance(a, b), a.astype(float), b.astype(float)
+    assert found.max_abs == np.abs(x - y).max()
+    assert found.rel_l2 == pytest.approx(np.linalg.norm(x - y) / np.linalg.norm(x), rel=1e-9)
+    assert found.cosine == pytest.approx(x @ y / np.linalg.norm(x) / np.linalg.norm(y), rel=1e-9)

@@ -26,11 +26,19 @@ def const(ctx: OpContext, *, value: Tensor) -> Array:
     return ctx.constant(value)
 
 
-@tf_op("Identity", "RefIdentity", "StopGradient", passes_inputs_through=True)
+@tf_op("Identity", "RefIdentity", "StopGradient", passes_inputs_through=True, forwards=True)
 @tf_op("Snapshot", "DeepCopy", "GuaranteeConst", "DebugGradientIdentity", widen=False)
 @tf_op("PreventGradient", passes_inputs_through=True, ignore=("message",))
 @tf_op("PlaceholderWithDefault", passes_inputs_through=True, ignore=("dtype", "shape"))
-@tf_op("LoopCond", "Exit", "RefExit", "NextIteration", "RefNextIteration", passes_inputs_through=True)
+@tf_op(
+    "LoopCond",
+    "Exit",
+    "RefExit",
+    "NextIteration",
+    "RefNextIteration",
+    passes_inputs_through=True,
+    forwards=True,
+)
 def identity(ctx: OpContext, x: Value) -> Value:
     return x
 
@@ -58,7 +66,7 @@ def switch(ctx: OpContext, x: Value, pred: HostArray) -> tuple[Value, Value]:
 
 @tf_op("Merge", "RefMerge", passes_inputs_through=True)
 def merge(ctx: OpContext, *xs: Value) -> tuple[Value, HostArray]:
-    index, *others = (at for at, x in enumerate(xs) if x is not DEAD)
+    index, *others = [at for at, x in enumerate(xs) if x is not DEAD]
     if others:
         raise OpError("both of its branches have a value, as happens when a tensor inside one is fed")
     return xs[index], np.array(index, np.int32)
