@@ -1,6 +1,8 @@
 """Names and strings from files, made safe to show and to paste into a shell."""
 
+import re
 import shlex
+import sys
 from collections.abc import Iterable
 from itertools import islice
 
@@ -34,11 +36,21 @@ def text_of(stored: bytes) -> str:
 
 def shell_word(word: str) -> str:
     """`word`, quoted so that a shell passes it on unchanged."""
+    if sys.platform == "win32":
+        return _windows_word(safe(word))
     if word.isprintable():
         return shlex.quote(word)
     stored = word.encode("utf-8", "surrogateescape")
     spelt = (chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\x{byte:02x}" for byte in stored)
     return f"$'{''.join(spelt)}'"
+
+
+def _windows_word(word: str) -> str:
+    """cmd.exe keeps single quotes. Within double ones it still expands `%NAME%`, so each % goes outside."""
+    if re.fullmatch(r"[\w+=:./\\-]+", word):
+        return word
+    parts = (re.sub(r'(\\*)("|\Z)', r"\1\1\2\2", part) for part in word.split("%"))
+    return "^%".join(f'"{part}"' for part in parts)
 
 
 def command_line(*words: str) -> str:

@@ -8,6 +8,10 @@ MAX_NESTING = 64
 """Subgraphs in subgraphs, calls in calls, containers in containers."""
 MAX_RANK = 32
 MAX_ELEMENTS = 1 << 48
+"""A tensor past either is listed, but not read."""
+MAX_LISTED_RANK = 255
+MAX_LISTED_ELEMENTS = (1 << 63) - 1
+"""No framework writes a tensor past either, so its file is refused."""
 MAX_EXPANDED_NBYTES = 4 << 30
 """Values made from far fewer stored bytes, such as a constant that repeats one value."""
 MAX_CALLED_NODES = 1_000_000
@@ -36,5 +40,5 @@ def check_limit(what: str, found: int, limit: int, *, where: str | None = None) 
         raise LimitError(
             f"{what} is {found:,}, above the limit of {limit:,}",
             where=where,
-            hint="Real models stay far below this limit, so the file is probably damaged.",
+            hint="That is a limit of ckptscope, far above what models need. If yours does, please report it.",
         )

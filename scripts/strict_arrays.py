@@ -1,7 +1,7 @@
 """A stand-in for CuPy on a machine with no GPU.
 
 It computes with numpy, but refuses what CuPy refuses: mixing with host arrays, silent conversion to
-them, strings and ml_dtypes' types but bfloat16, and the functions and arguments that CuPy lacks. It also
+them, strings and ml_dtypes' types, and the functions and arguments that CuPy lacks. It also
 refuses what CuPy computes differently.
 """
 
@@ -95,7 +95,7 @@ class StrictArray:
     __hash__ = None
 
     def __init__(self, host):
-        if (host.dtype.kind not in "biufc" or host.dtype.isbuiltin == 2) and host.dtype.name != "bfloat16":
+        if host.dtype.kind not in "biufc" or host.dtype.isbuiltin == 2:
             raise TypeError(f"the device has no type {host.dtype}")
         self._host = host
 

@@ -32,6 +32,7 @@ from ckptscope.cli.run_options import (
     TokenizerOption,
     advising_on_feeds,
     chosen_inputs,
+    memory_bound,
     note_choices,
 )
 from ckptscope.errors import UsageError
@@ -193,7 +194,7 @@ def diff(
                     each.require_graph()
                 browse(RunOptions(inputs, options, more))
                 return
-            with progress_bar("Running") as on_progress, advising_on_feeds():
+            with progress_bar("Running") as on_progress, advising_on_feeds(), memory_bound(device):
                 other = None if b is None else theirs
                 result = diff_run(ours, other, inputs, options=options, on_progress=on_progress, **more)
             note_choices(result.notes, () if result.tried else result.random_inputs)

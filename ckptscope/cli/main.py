@@ -52,7 +52,7 @@ def main(args: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if args is None else args)
     report = partial(print_error, as_json="--json" in words)
     try:
-        with _clean_exit_on_sigterm():
+        with _clean_exit_on_signals():
             return _run(words)
     except CkptscopeError as error:
         report(error)
@@ -146,13 +146,23 @@ def _ckptscope(
 
 
 @contextmanager
-def _clean_exit_on_sigterm() -> Iterator[None]:
-    """Unwind on `kill`, so that a half-written output is removed."""
+def _clean_exit_on_signals() -> Iterator[None]:
+    """Unwind on `kill` or a dropped terminal, so that a half-written output is removed."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(ExitCode.TERMINATED))
+    numbers = (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name))
+    previous = {each: signal.getsignal(each) for each in numbers}
+
+    def leave(number: int, frame: object) -> None:
+        for each in previous:  # A hang-up comes twice, from the shell and from the terminal.
+            signal.signal(each, signal.SIG_IGN)
+        sys.exit(128 + number)
+
+    for each, handler in previous.items():
+        signal.signal(each, handler if handler is signal.SIG_IGN else leave)  # As under nohup.
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for each, handler in previous.items():
+            signal.signal(each, handler)

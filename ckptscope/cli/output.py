@@ -28,10 +28,9 @@ class ExitCode(IntEnum):
     OK = 0
     FINDING = 1
     FAILED = 2
-    # As a shell reports a program that SIGINT, SIGPIPE or SIGTERM ended.
+    # As a shell reports a program that SIGINT or SIGPIPE ended.
     INTERRUPTED = 130
     PIPE_CLOSED = 141
-    TERMINATED = 143
 
 
 def exit_with(verdict: Verdict) -> NoReturn:
@@ -41,8 +40,15 @@ def exit_with(verdict: Verdict) -> NoReturn:
 
 
 def prepare_streams() -> None:
-    """Make every character printable, whatever the locale."""
+    """Make every character printable, whatever the locale, and turn on colour in Windows' console."""
     codecs.register_error("ckptscope", _stand_in)
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # It was closed, as by `>&-`.
+            setattr(sys, name, open(os.devnull, "w", encoding="utf-8"))  # noqa: SIM115
+    if sys.platform == "win32":
+        from colorama import just_fix_windows_console
+
+        just_fix_windows_console()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="ckptscope")

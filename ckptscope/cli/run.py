@@ -38,6 +38,7 @@ from ckptscope.cli.run_options import (
     TokenizerOption,
     advising_on_feeds,
     chosen_inputs,
+    memory_bound,
     note_choices,
     parse_size,
 )
@@ -163,7 +164,7 @@ def run(
         if save is not None:
             _checkpoint_plan(opened, save).target.check(force=force)
         warn_of_problems(opened)
-        with progress_bar("Running") as on_progress, advising_on_feeds():
+        with progress_bar("Running") as on_progress, advising_on_feeds(), memory_bound(device):
             if fetch_all and output is not None:
                 report = _run_saving(opened, request, on_progress, output, force=force, inputs=inputs)
             else:

@@ -17,7 +17,7 @@ from ckptscope.errors import (
     UsageError,
 )
 from ckptscope.escaping import html_table
-from ckptscope.limits import MAX_ELEMENTS, MAX_RANK, check_limit
+from ckptscope.limits import MAX_ELEMENTS, MAX_LISTED_ELEMENTS, MAX_LISTED_RANK, MAX_RANK, check_limit
 from ckptscope.model.dtypes import DTYPES, DType, Kind, from_numpy
 from ckptscope.model.storage.base import ArrayStorage, MissingStorage, Storage, Values
 from ckptscope.model.storage.strided import (
@@ -157,11 +157,11 @@ class Tensor:
         """A part, by any numpy index. Of a large or remote tensor, only that part is read."""
         from ckptscope.model.storage.indexing import selected_shape, touched_box
 
+        self.check_readable()
         selected_shape(self.name, self.shape, index)
         picks, rest = touched_box(self.shape, index)
         if self.slices_are_read_whole or tuple(map(len, picks)) == self.shape:
             return self.numpy()[index]
-        self.check_readable()
         elements, offset, axes = self._layout()
         try:
             return elements.gather(offset, list(map(Axis.taking, axes, picks)))[rest]
@@ -326,6 +326,9 @@ class Tensor:
         """Raise if the values are known to be unreadable."""
         if (fault := self.storage.fault) is not None:
             raise fault
+        if len(self.shape) > MAX_RANK or (count := math.prod(filter(None, self.shape))) > MAX_ELEMENTS:
+            check_limit("its rank", len(self.shape), MAX_RANK, where=f"tensor {self.name!r}")
+            check_limit("its element count", count, MAX_ELEMENTS, where=f"tensor {self.name!r}")
         if self.dtype.kind is Kind.OPAQUE:
             raise UnsupportedError(
                 f"values of type {self.dtype} cannot be read",
@@ -335,12 +338,12 @@ class Tensor:
 
 
 def checked_shape(dims: Iterable[int], *, where: str) -> tuple[int, ...]:
-    """A shape that a file declares, refused if it is impossible or past the limits."""
+    """A shape that a file declares, refused if no framework could hold it."""
     shape = tuple(dims)
-    check_limit("the rank", len(shape), MAX_RANK, where=where)
+    check_limit("the rank", len(shape), MAX_LISTED_RANK, where=where)
     if shape and min(shape) < 0:
         raise CorruptFileError(
             f"the shape {list(shape)} has a negative size", where=where, hint="The file is damaged."
         )
-    check_limit("the element count", math.prod(filter(None, shape)), MAX_ELEMENTS, where=where)
+    check_limit("the element count", math.prod(filter(None, shape)), MAX_LISTED_ELEMENTS, where=where)
     return shape

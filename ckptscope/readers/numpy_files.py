@@ -141,12 +141,17 @@ def _read_npy(name: str, source: Source) -> Model:
     end = start + layout.nbytes
     # Arrays that were saved to one open file follow each other.
     follows = Span(source, end, min(source.size - end, len(NPY_MAGIC))).read() if end < source.size else b""
-    if layout.itemsize and end != source.size and follows != NPY_MAGIC:
-        fault = wrong_size(source, end)
+    fault = (
+        wrong_size(source, end) if layout.itemsize and end != source.size and follows != NPY_MAGIC else None
+    )
+    if fault and fault.kind != "long-file":
         tensor = Tensor(name, layout.dtype, layout.shape, lost_storage(fault, source.path, name))
         return Model(source.path, "npy", TensorMap([tensor]), problems=(fault.problem(source.path, [name]),))
     tensor = Tensor(name, layout.dtype, layout.shape, layout.storage(Span(source, start, layout.nbytes)))
     warning = zero_tail_warning(source, [tensor])
+    if fault:
+        hint = "numpy ignores what follows the values. If bytes were added among them, they are wrong."
+        warning = replace(replace(fault, hint=hint).problem(source.path), is_warning=True)
     notes = ("more arrays follow the first in this file, and are not shown",) if follows == NPY_MAGIC else ()
     return Model(source.path, "npy", TensorMap([tensor]), problems=(warning,) if warning else (), notes=notes)
 

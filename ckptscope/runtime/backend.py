@@ -82,8 +82,8 @@ class DeviceBackend(Backend):
         self._small_constants: dict[int, tuple[Array, Array | None]] = {}
 
     def holds(self, dtype: np.dtype[Any]) -> bool:
-        """CuPy has no strings, and of ml_dtypes' types, which numpy counts as user-defined, only bfloat16."""
-        return (dtype.kind in "biufc" and dtype.isbuiltin != 2) or dtype.type.__name__ == "bfloat16"
+        """Not strings, nor ml_dtypes' types, which numpy counts as user-defined: those go there widened."""
+        return dtype.kind in "biufc" and dtype.isbuiltin != 2
 
     def to_host(self, value: Value) -> Value:
         return _map(lambda array: array if isinstance(array, np.ndarray) else array.get(), value)

@@ -90,7 +90,7 @@ class OpContext:
         return self._step.cache
 
     def constant(self, tensor: Tensor) -> Any:
-        """A tensor attribute's values, on whichever side they are kept, or `Stored` if every reader takes that."""
+        """A tensor attribute's values, wherever they are kept; `Stored` if every reader takes that."""
         step = self._step
         if step.may_stream and not (step.is_node and self.stages is not None) and self.state.streams(tensor):
             return Stored.of(tensor)

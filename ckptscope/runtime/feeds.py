@@ -64,6 +64,8 @@ def _convert(value: Any, dtype: DType | None) -> HostArray:
         array = np.asarray(value, object if is_text else None)
     except (ValueError, TypeError):
         raise FeedError("is not an array: its rows differ in length") from None
+    if dtype is not None and dtype.kind in (Kind.INT, Kind.UINT) and _may_be_rounded(value, array):
+        return _exactly(np.asarray(value, object), dtype.to_numpy())
     if is_text or array.dtype.kind in "OSUT":
         if not all(isinstance(item, str | bytes) for item in array.flat):
             raise FeedError("must be strings" if is_text else "must be numbers that fit its type")
@@ -77,6 +79,23 @@ def _convert(value: Any, dtype: DType | None) -> HostArray:
         plain_floats = array.dtype == np.float64 and not isinstance(value, np.ndarray | np.generic)
         return _cast(array, np.dtype(np.float32) if plain_floats else array.dtype.newbyteorder("="))
     return _cast(array, dtype.to_numpy())
+
+
+def _may_be_rounded(value: Any, array: HostArray) -> bool:
+    """numpy makes floats of a list that has a float too, or integers of both 64-bit types."""
+    is_listed = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object)
+    is_mixed = array.dtype == object and all(type(item) in (int, float) for item in array.flat)
+    return is_listed and (is_mixed or (array.dtype == np.float64 and bool((abs(array) >= 2**53).any())))
+
+
+def _exactly(numbers: HostArray, target: np.dtype[Any]) -> HostArray:
+    import ml_dtypes
+
+    bounds = ml_dtypes.iinfo(target)  # type: ignore[no-untyped-call]
+    for number in numbers.flat:
+        if not (bounds.min <= number <= bounds.max and number == int(number)):
+            raise FeedError(f"holds {number}, which {target} cannot represent")
+    return np.array([int(number) for number in numbers.flat], target).reshape(numbers.shape)
 
 
 def _cast(array: HostArray, target: np.dtype[Any]) -> HostArray:

@@ -6,13 +6,37 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+_RESERVED_PER_CORE = 16 << 20
+"""Threads' stacks count against the limit, though little of them is ever used."""
 
 
 def free_nbytes() -> int:
     """The least that the machine, a container and the process's own limits leave. Swap is not counted."""
     return max(min(_bounds(), default=sys.maxsize), 0)
+
+
+@contextmanager
+def within_free_memory() -> Iterator[None]:
+    """On Linux, make an allocation beyond the free memory fail at once, and not when it has been filled.
+
+    It binds the whole process, so it is for commands and not for the library.
+    """
+    if sys.platform != "linux" or not Path("/proc/self/status").exists():
+        yield
+        return
+    import resource
+
+    before = soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    unused = _RESERVED_PER_CORE * (os.cpu_count() or 1)
+    limit = (_figures("/proc/self/status").get("VmData", 1 << 32) << 10) + free_nbytes() + unused
+    resource.setrlimit(resource.RLIMIT_DATA, (limit if soft == resource.RLIM_INFINITY else soft, hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
 
 
 def _bounds() -> Iterator[int]:

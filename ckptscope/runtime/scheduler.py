@@ -159,7 +159,8 @@ class Run:
         where = f"node {step.name!r} ({step.node.qualified_op})"
         given = ", ".join(describe(value) for value in inputs[:12] if value is not DEAD) or "none"
         if isinstance(error, MemoryError):
-            return self.state.backend.out_of_memory(f"; its inputs are {given}", where)
+            asked = f" ({str(error).strip()})" if str(error) else ""  # It has the size, shape and type.
+            return self.state.backend.out_of_memory(f"{asked}; its inputs are {given}", where)
         reason = str(error).strip() or type(error).__name__
         return NodeError(
             f"{reason}; its inputs are {given}",

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from ckptscope.errors import AccessError, CorruptFileError
+from ckptscope.errors import AccessError, CkptscopeError, CorruptFileError
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
 
 HEAD_NBYTES = 4096
+_REQUESTS_AT_ONCE = 8
 _NOT_A_RELATIVE_PATH = re.compile(r"^[/\\]|(^|[/\\])[A-Za-z]:|[\0\ud800-\udc7f\udd00-\udfff]")
 """A root, a drive (with which Windows starts a path afresh), or a character that no file's name has."""
 
@@ -21,6 +26,8 @@ class Source(ABC):
     """Where the bytes are, as shown to users."""
     size: int
     is_remote = False
+    may_be_dropped = False
+    """Whether it is a download of no stated length, whose end may be only that of its connection."""
 
     @abstractmethod
     def read_into(self, offset: int, buffer: memoryview) -> None:
@@ -115,6 +122,27 @@ class Location(ABC):
     def is_remote(self) -> bool:
         """Whether each question about it may cost a request."""
         return False
+
+    def side_by_side(self, read: Callable[[_T], _R], files: Iterable[_T]) -> list[_R | CkptscopeError]:
+        """What `read` gives or raises for each of the files beside this; several at once over a network."""
+
+        def outcome(file: _T) -> _R | CkptscopeError:
+            try:
+                return read(file)
+            except CkptscopeError as error:
+                return error
+
+        if not self.is_remote:
+            return list(map(outcome, files))
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE, "open") as pool:
+            return list(pool.map(outcome, files))
+
+    def open_ahead(self, names: Iterable[str]) -> None:
+        """Ask for these siblings at once, so that opening them in turn does not wait for each."""
+        if self.is_remote:
+            self.side_by_side(lambda name: self.inside(name).open(), names)
 
     def real(self) -> Location:
         """This place with its links followed."""

@@ -8,6 +8,7 @@ import threading
 from dataclasses import dataclass
 from io import FileIO
 from typing import Any
+from weakref import WeakValueDictionary
 
 from ckptscope.errors import AccessError, CkptscopeError, FileChangedError, NotFoundError, UsageError
 from ckptscope.sources.base import Location, Source
@@ -15,92 +16,107 @@ from ckptscope.sources.base import Location, Source
 _HAS_PREADV = hasattr(os, "preadv")
 _PART_NBYTES = 16 << 20
 _MAX_THREADS = 4
+_MAX_OPEN_FILES = 1024
+
+
+class _File(FileIO):
+    """It closes once no source and no read holds it."""
+
+    def __del__(self) -> None:
+        self.close()
+
+
+class _OpenFiles:
+    """Keeps a quarter of the process's limit open. A source that lost its file opens it again."""
+
+    def __init__(self) -> None:
+        self._sources: WeakValueDictionary[int, FileSource] = WeakValueDictionary()
+        self._lock = threading.Lock()
+        if hasattr(os, "register_at_fork"):
+            release = self._lock.release
+            os.register_at_fork(before=self._lock.acquire, after_in_parent=release, after_in_child=release)
+
+    def add(self, source: FileSource) -> None:
+        allowed = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
+        most = min(allowed // 4, _MAX_OPEN_FILES) if allowed > 0 else _MAX_OPEN_FILES
+        with self._lock:
+            while len(self._sources) >= most and (oldest := next(self._sources.values(), None)):
+                self._sources.pop(id(oldest))._file = None
+            self._sources[id(source)] = source
+
+
+_open_files = _OpenFiles()
 
 
 class FileSource(Source):
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, version: tuple[int, int] | None = None) -> None:
+        """Given the `version` that another process saw, it opens on first read, which can report an error."""
         self.path = path
         self._absolute = os.path.abspath(path)
         self._lock = threading.Lock()
-        try:
-            if not stat.S_ISREG(os.stat(path).st_mode):  # Opening a pipe would wait for ever.
-                raise AccessError(
-                    "is not a regular file", where=path, hint="Name a model file or its folder."
-                )
-            self._file = FileIO(path)
-        except (OSError, ValueError) as error:
-            raise _describe(error, path) from error
-        self._version = self._current_version()
+        self._file: _File | None = None
+        self._is_closed = False
+        self._version = version or _version_of(self._open())
         self.size = self._version[0]
 
+    def _open(self) -> _File:
+        try:
+            if not stat.S_ISREG(os.stat(self._absolute).st_mode):  # Opening a pipe would wait for ever.
+                hint = "Name a model file or its folder."
+                raise AccessError("is not a regular file", where=self.path, hint=hint)
+            file = self._file = _File(self._absolute)
+        except (OSError, ValueError) as error:
+            raise _describe(error, self.path) from error
+        _open_files.add(self)
+        return file
+
     def read_into(self, offset: int, buffer: memoryview) -> None:
-        if self._file.closed:
+        if self._is_closed:
             raise UsageError("the model is closed", where=self.path, hint="Open it again.")
+        file = self._file or self._open()
         try:
             fill = self._fill_in_parts if _HAS_PREADV and len(buffer) > 2 * _PART_NBYTES else self._fill
             # Checked after the read, so that a write during it is noticed too.
-            changed = not fill(offset, buffer) or self._current_version() != self._version
+            changed = not fill(file, offset, buffer) or _version_of(file) != self._version
         except (OSError, ValueError) as error:
             raise _describe(error, self.path) from error
         if changed:
             raise _changed(self.path)
 
-    def _fill(self, offset: int, buffer: memoryview) -> bool:
+    def _fill(self, file: FileIO, offset: int, buffer: memoryview) -> bool:
         """Whether the file had all the bytes."""
         done = 0
-        while done < len(buffer) and (count := self._read_some(offset + done, buffer[done:])):
+        while done < len(buffer) and (count := self._read_some(file, offset + done, buffer[done:])):
             done += count
         return done == len(buffer)
 
-    def _fill_in_parts(self, offset: int, buffer: memoryview) -> bool:
+    def _fill_in_parts(self, file: FileIO, offset: int, buffer: memoryview) -> bool:
         """A large buffer is new memory, and faulting it in takes most of the time; threads share that."""
         from concurrent.futures import ThreadPoolExecutor
 
         starts = range(0, len(buffer), _PART_NBYTES)
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
-            return all(pool.map(lambda at: self._fill(offset + at, buffer[at : at + _PART_NBYTES]), starts))
+            return all(
+                pool.map(lambda at: self._fill(file, offset + at, buffer[at : at + _PART_NBYTES]), starts)
+            )
 
-    def _read_some(self, offset: int, buffer: memoryview) -> int:
+    def _read_some(self, file: FileIO, offset: int, buffer: memoryview) -> int:
         if _HAS_PREADV:
-            return os.preadv(self._file.fileno(), [buffer], offset)
+            return os.preadv(file.fileno(), [buffer], offset)
         with self._lock:
-            self._file.seek(offset)
-            return self._file.readinto(buffer) or 0
-
-    def _current_version(self) -> tuple[int, int]:
-        status = os.fstat(self._file.fileno())
-        return status.st_size, status.st_mtime_ns
+            file.seek(offset)
+            return file.readinto(buffer) or 0
 
     def close(self) -> None:
-        self._file.close()
-
-    def __del__(self) -> None:
-        if hasattr(self, "_file"):
-            self.close()
+        self._is_closed, self._file = True, None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _ReopenedFile, (self._absolute, self._version)
+        return FileSource, (self._absolute, self._version)
 
 
-class _ReopenedFile(Source):
-    """A file that another process opened. It opens on first read, where an error can be reported."""
-
-    def __init__(self, path: str, version: tuple[int, int]) -> None:
-        self.path = path
-        self.size = version[0]
-        self._version = version
-        self._file: FileSource | None = None
-
-    def read_into(self, offset: int, buffer: memoryview) -> None:
-        if self._file is None:
-            file = FileSource(self.path)
-            if file._version != self._version:
-                raise _changed(self.path)
-            self._file = file
-        self._file.read_into(offset, buffer)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _ReopenedFile, (self.path, self._version)
+def _version_of(file: FileIO) -> tuple[int, int]:
+    status = os.fstat(file.fileno())
+    return status.st_size, status.st_mtime_ns
 
 
 @dataclass(frozen=True)
@@ -110,8 +126,7 @@ class LocalPath(Location):
     @classmethod
     def from_user(cls, typed: str) -> LocalPath:
         path = os.path.expanduser(typed) if typed.startswith("~") and not os.path.exists(typed) else typed
-        bare = path.rstrip(os.sep + (os.altsep or "")).removesuffix("/.")
-        return cls(bare or path or os.curdir)
+        return cls(without_last_slash(path))
 
     def __str__(self) -> str:
         return self.path
@@ -148,6 +163,14 @@ class LocalPath(Location):
 
     def real(self) -> LocalPath:
         return LocalPath(os.path.realpath(self.path))
+
+
+def without_last_slash(path: str, rules: Any = os.path) -> str:
+    """A root keeps it: on Windows, `E:` is that drive's current folder."""
+    drive, rest = rules.splitdrive(path)
+    return (
+        str(drive + (rest.rstrip(rules.sep + (rules.altsep or "")).removesuffix("/.") or rest)) or os.curdir
+    )
 
 
 def _changed(path: str) -> FileChangedError:

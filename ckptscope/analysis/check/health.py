@@ -75,7 +75,7 @@ def check_model(
             *_unrestored(model),
             *map(_as_finding, objections),
         ],
-        tensors=len(model.tensors),
+        tensors=max(len(model.tensors), len(checked)),
         read=len(read),
         verified=sum(tensor.storage.has_checksum for tensor in read),
         nbytes=sum(tensor.nbytes for tensor in read),

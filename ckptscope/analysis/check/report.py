@@ -19,7 +19,7 @@ class Health(Judged):
     path: str
     findings: Sequence[Finding]
     tensors: int
-    """How many are stored."""
+    """How many are stored, with the constants in the graph's nodes."""
     read: int
     """How many of them were read to the end, with no checksum failing."""
     verified: int

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ckptscope.analysis.scan.scanner import Blocks, Reducer
+from ckptscope.analysis.scan.scanner import Blocks, SparseReducer
 from ckptscope.analysis.stats.moments import count_and_first, measure, real_values
 from ckptscope.model.storage.base import Values
 
@@ -47,7 +47,7 @@ class Screening:
 
 
 @dataclass(frozen=True, slots=True)
-class Screen(Reducer[Screening]):
+class Screen(SparseReducer[Screening]):
     counts_negatives: bool = False
 
     def map(self, blocks: Blocks, start: int) -> Screening:
@@ -57,6 +57,12 @@ class Screen(Reducer[Screening]):
                 if block.dtype.kind not in "Ob":  # Strings and truth values are read for their checksum.
                     self._add(found, block, start)
                 start += len(block)
+        return found
+
+    def map_entries(self, values: tuple[Values, ...], places: Values, zeros: int) -> Screening:
+        found = self.map(iter([values]), 0)
+        for each in (found.nan, found.inf, found.negative):
+            each.first = None if each.first is None else int(places[each.first])
         return found
 
     def _add(self, found: Screening, block: Values, start: int) -> None:

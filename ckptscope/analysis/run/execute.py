@@ -264,7 +264,7 @@ class _Runner:
             saved = [
                 pair
                 for pair in self.expected
-                if (pair[0].tensor, pair[0].index) == (fetch.tensor, fetch.index)
+                if (pair[0].tensor, pair[0].indices) == (fetch.tensor, fetch.indices)
             ]
             output = next((each for each in report.outputs if each.tensor.name == fetch.label), None)
             for named, array in saved:

@@ -25,24 +25,35 @@ FILE_KINDS = {
 }
 _PADDING = " \t\r\n\ufeff\xa0"
 _SPELLINGS = {"true": "true", "false": "false", "nan": "NaN", "inf": "Infinity", "infinity": "Infinity"}
+_GAP = re.compile(r"(?<=[\w.\]])\s++(?=[-+\w.[])")
 _WORD_OR_NUMBER = re.compile(r"(?i)\b(?:true|false|nan|inf|infinity)\b|\+?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?")
 
 
 def parse_feed(name: str, text: str, declared: ValueType) -> Any:
-    """A number, a JSON list or, for a string tensor, any text."""
+    """A number, a list as JSON or numpy writes it or, for a string tensor, any text."""
     trimmed = text.strip(_PADDING)
     is_text = declared.dtype is not None and declared.dtype.kind is Kind.STRING
     if is_text and not trimmed.startswith(("[", '"')):
         return text
+    if not is_text and trimmed.startswith("[") and ("..." in trimmed or "…" in trimmed):
+        hint = "Save the array with numpy.save, and feed the .npy file."
+        raise UsageError(
+            f"the feed for {name!r} has `...`, where values were left out in printing", hint=hint
+        )
     try:
-        return json.loads(trimmed if '"' in trimmed else _WORD_OR_NUMBER.sub(_as_json, trimmed))
+        return json.loads(trimmed if '"' in trimmed else _WORD_OR_NUMBER.sub(_as_json, _with_commas(trimmed)))
     except (ValueError, RecursionError):
         example = '["a", "b"]' if is_text else "[1, 2.5]"
         raise UsageError(
             f"the feed for {name!r} is not a number, a JSON list or a file that can be fed: {text[:60]!r}",
-            hint=f"Write a list in brackets with commas, such as '{example}', and decimals with a point."
+            hint=f"Write a list in brackets, such as '{example}', and decimals with a point."
             f" Files are {', '.join(FILE_KINDS)}.",
         ) from None
+
+
+def _with_commas(text: str) -> str:
+    """A list as numpy prints it. Beside commas, a space is left: `[1,5 2,5]` may have decimal commas."""
+    return text if "," in text or not text.startswith("[") else _GAP.sub(",", text)
 
 
 def _as_json(match: re.Match[str]) -> str:

@@ -46,8 +46,8 @@ def outputs_of(fetch: Fetch, value: Any, declared: ValueType | None = None) -> I
     """One output, or one for each item of a list whose shapes differ; none for an empty list or optional."""
     for name, array, note in _arrays(fetch.label, value):
         tensor = Tensor.from_array(name, array)
-        if fetch.index is not None:
-            tensor = select_part(tensor, fetch.index, name).tensor
+        for index in fetch.indices:
+            tensor = select_part(tensor, index, name).tensor
         output = Output(tensor, fetch.tensor, stats(tensor), note)
         if declared is not None and declared.is_quantized and not (note and has_scales_by_axis(declared)):
             real = next(outputs_of(replace(fetch, label=name), real_values(array, declared)))

@@ -162,7 +162,7 @@ def _chosen_sizes(
         elif key == _BATCH:
             meant = _batch_dims(inputs)
         elif match := re.fullmatch(r"(.+)\[(\d{1,2})\]", key):
-            tensor, axis = model.address(match[1]).name, int(match[2])
+            tensor, axis = _input_named(model, match[1], inputs), int(match[2])
             at_axis = (dim for item in inputs if item.name == tensor for dim in item.dims[axis : axis + 1])
             meant = [dim for dim in at_axis if isinstance(dim, str)]
         else:
@@ -171,6 +171,13 @@ def _chosen_sizes(
             raise unknown_name("free dimension", key, names, where="`dim=`")
         sizes.update(dict.fromkeys(meant, size))
     return sizes
+
+
+def _input_named(model: Model, name: str, inputs: list[_Input]) -> str:
+    """By its key in whichever signature feeds it, or by the tensor's name."""
+    keyed = (each.inputs.get(name) for each in model.signatures.values())
+    names = [item.name for item in inputs]
+    return next((each for each in keyed if each in names), None) or model.address(name).name
 
 
 def _batch_dims(inputs: list[_Input]) -> list[str]:

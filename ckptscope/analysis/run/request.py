@@ -83,16 +83,14 @@ class Fetch:
     """As a session knows it."""
     tensor: str
     """In full."""
-    index: tuple[Any, ...] | None = None
+    indices: tuple[tuple[Any, ...], ...] = ()
 
 
 def resolve_fetch(model: Model, signature: Signature | None, text: str) -> Fetch:
-    """A tensor, an operation or an output's key, with an optional numpy index."""
-    address, name, index = find_indexed(text, lambda name: model.address(name, signature))
+    """A tensor, an operation or an output's key, with any numpy indices."""
+    address, name, indices = find_indexed(text, lambda name: model.address(name, signature))
     is_key = signature is not None and (name in signature.outputs or name in signature.inputs)
-    return Fetch(
-        text, address.name if is_key else name, address.name, None if index is None else parse_index(index)
-    )
+    return Fetch(text, address.name if is_key else name, address.name, tuple(map(parse_index, indices)))
 
 
 def default_fetches(model: Model, signature: Signature | None) -> list[str]:

@@ -18,6 +18,7 @@ from ckptscope.errors import AccessError, CkptscopeError, UsageError, missing_ex
 _ANSWER_SECONDS = 10.0
 _WORKER_WAIT_SECONDS = 15.0
 """For a worker to join a cluster that has none, as when its last one is restarted."""
+_SILENCE_SECONDS = 20.0
 _POLL_SECONDS, _FETCH_SECONDS = 0.25, 10.0
 _ADDRESS = re.compile(r"((tcp|tls)://)?(\[[0-9a-f:.]+\]|[\w.-]+):[0-9]{1,5}", re.I)
 
@@ -63,8 +64,10 @@ class Cluster(Executor):
 
     def _result_of(self, task: Any) -> Any:
         with self._failing_clearly():
+            heard: dict[tuple[str, float], float] = {}
             while (answer := _answer_if_ready(task)) is None:
                 self.threads()  # Dask gives a lost worker's tasks to another, or waits for ever for one.
+                heard = self._heartbeats(heard)
         if isinstance(answer, str):
             hint = "Install the same ckptscope, with the same extras, on every worker."
             raise self._error(f"a worker has {answer}, where ckptscope {self._version} is needed", hint)
@@ -73,6 +76,17 @@ class Cluster(Executor):
             hint = "Every worker needs the same files at the same path, or credentials for the URL."
             raise self._error(f"a worker failed: {result.summary}", f"{hint} {result.hint or ''}".strip())
         return result
+
+    def _heartbeats(self, heard: dict[tuple[str, float], float]) -> dict[tuple[str, float], float]:
+        """Since when each worker's latest heartbeat has been known. A frozen worker keeps its tasks."""
+        workers = self._client.scheduler_info(n_workers=-1)["workers"]
+        beats, now = ((name, each["last_seen"]) for name, each in workers.items()), time.monotonic()
+        heard = {beat: heard.get(beat, now) for beat in beats}
+        for (name, _), since in heard.items():
+            if now - since > _SILENCE_SECONDS:
+                message = f"the worker {name} has not answered for {_SILENCE_SECONDS:.0f} seconds"
+                raise self._error(message, "Restart it or stop it, and try again.")
+        return heard
 
     @contextmanager
     def _failing_clearly(self) -> Iterator[None]:
@@ -101,7 +115,8 @@ class _Submitted(Future[Any]):
         return self._result_of(self._task)
 
     def cancel(self) -> bool:
-        self._task.release()
+        with suppress(Exception):  # With the scheduler gone, there is nothing to release.
+            self._task.release()
         return True
 
 
@@ -119,7 +134,8 @@ def connect(address: str) -> Iterator[Cluster]:
         from distributed import Client
     except ImportError:
         raise missing_extra("`scheduler=`", "cluster") from None
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # It logs tracebacks of what it raises.
+    for name in ("distributed", "tornado.application"):  # They log tracebacks of what they raise.
+        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
     try:
         client = Client(address, timeout=_ANSWER_SECONDS, set_as_default=False, name="ckptscope")
     except Exception as error:
@@ -128,5 +144,5 @@ def connect(address: str) -> Iterator[Cluster]:
     try:
         yield Cluster(client, address)
     finally:
-        with suppress(OSError):
-            client.close()
+        with suppress(Exception):  # It must not hide why the scan ended.
+            client.close(timeout=_ANSWER_SECONDS)

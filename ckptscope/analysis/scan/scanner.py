@@ -20,6 +20,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from ckptscope.errors import AccessError, CkptscopeError, FileChangedError, NotFoundError
 from ckptscope.model import Kind, Tensor
 from ckptscope.model.storage.base import Values
+from ckptscope.model.storage.sparse import SparseStorage, aligned
 from ckptscope.progress import OnProgress
 from ckptscope.sources.checksum import Digest
 
@@ -47,6 +48,17 @@ class Reducer(ABC, Generic[Partial]):
     @abstractmethod
     def merge(self, earlier: Partial, later: Partial) -> Partial:
         """The summary of two neighbouring ranges. It may reuse `earlier`."""
+
+
+class SparseReducer(Reducer[Partial]):
+    """One that need not go through the zeros that sparse tensors leave out."""
+
+    @abstractmethod
+    def map_entries(self, values: tuple[Values, ...], places: Values, zeros: int) -> Partial:
+        """The summary of whole tensors that have these values at these flat indices, and so many more zeros.
+
+        The first of the zeros that are left out is among the values.
+        """
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,7 +194,7 @@ def _tasks(jobs: Iterable[Job[Any]], failed: Container[int]) -> Iterator[_Task]:
     for job in jobs:
         size = _readable_size(job)
         granule = math.lcm(*(tensor.storage.granule for tensor in job.tensors))
-        step = max(TASK_SIZE // granule, 1) * granule
+        step = max(size, 1) if _sparse(job) else max(TASK_SIZE // granule, 1) * granule
         for start in range(0, max(size, 1), step):
             if start and id(job) in failed:
                 task.append(_Range(job, size, size))
@@ -213,6 +225,9 @@ def _map_range(job: Job[Any], start: int, stop: int) -> _Outcome:
     try:
         for tensor in job.tensors:
             tensor.check_readable()
+        if isinstance(job.reducer, SparseReducer) and (storages := _sparse(job)):
+            values, places = aligned(storages)
+            return _Mapped(job.reducer.map_entries(values, places, stop - len(places)), digests)
         blocks = _in_step(
             [
                 tensor.blocks_between(start, stop, digest, BLOCK_SIZE)
@@ -224,6 +239,16 @@ def _map_range(job: Job[Any], start: int, stop: int) -> _Outcome:
     except CkptscopeError as error:
         return error.with_traceback(None)  # Its frames would keep the buffers alive.
     return _Mapped(partial, digests)
+
+
+def _sparse(job: Job[Any]) -> list[SparseStorage]:
+    """None, unless the job can be done from the stored entries."""
+    storages = [
+        each.storage
+        for each in job.tensors
+        if isinstance(each.storage, SparseStorage) and each.dtype.kind is not Kind.STRING and each.size
+    ]
+    return storages if len(storages) == len(job.tensors) and isinstance(job.reducer, SparseReducer) else []
 
 
 def _in_step(streams: list[Iterator[Values]]) -> Blocks:

@@ -8,13 +8,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ckptscope.analysis.scan.scanner import Blocks, Job, Reducer, Scanner
-from ckptscope.analysis.stats.distribution import Distribution, Histogram
+from ckptscope.analysis.scan.scanner import Blocks, Job, Scanner, SparseReducer
+from ckptscope.analysis.stats.distribution import Distribution, Histogram, Ranked, exact_distribution
 from ckptscope.analysis.stats.moments import Moments, measure, real_values
 from ckptscope.analysis.stats.quantile_sketch import QuantileSketch, quantile_sketch
 from ckptscope.errors import CkptscopeError
 from ckptscope.escaping import html_table
 from ckptscope.model import Kind, Tensor
+from ckptscope.model.storage.base import Values
 
 BINS = 20
 
@@ -92,7 +93,7 @@ class _Partial:
 
 
 @dataclass(frozen=True, slots=True)
-class _Describe(Reducer[_Partial]):
+class _Describe(SparseReducer[_Partial]):
     tensor: Tensor
     with_distribution: bool
 
@@ -106,6 +107,16 @@ class _Describe(Reducer[_Partial]):
                 if sketch is not None and len(finite):
                     sketch.add(block, finite, moments)
         return self._finish_if_whole(_Partial(moments, sketch))
+
+    def map_entries(self, values: tuple[Values, ...], places: Values, zeros: int) -> _Partial:
+        with np.errstate(all="ignore"):
+            moments, finite = measure(real_values(values[0]), 0)
+            moments.spread(places, zeros)
+            if not (self.with_distribution and moments.finite):
+                return _Partial(moments, None)
+            distinct, counts = np.unique(finite, return_counts=True)
+            counts[distinct == 0] += zeros
+            return _Partial(moments, None, exact_distribution(Ranked.counted(distinct, counts), BINS))
 
     def merge(self, earlier: _Partial, later: _Partial) -> _Partial:
         earlier.moments.extend(later.moments)

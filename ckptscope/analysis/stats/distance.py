@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ckptscope.analysis.scan.scanner import Blocks, Reducer
+from ckptscope.analysis.scan.scanner import Blocks, SparseReducer
 from ckptscope.analysis.scan.scratch import WORTH_SIMD, converted, name_of, scratch
 from ckptscope.analysis.stats.moments import SAFE_EXPONENT, single_sums, square_root, sum_of_products
 from ckptscope.errors import UsageError
@@ -93,7 +93,7 @@ def check_tolerances(*tolerances: float | None) -> None:
 
 
 @dataclass(frozen=True)
-class DistanceReducer(Reducer[Distance]):
+class DistanceReducer(SparseReducer[Distance]):
     """For a job of two tensors of one size and any types. The tolerance is `atol + rtol * abs(a)`."""
 
     rtol: float = 0.0
@@ -109,6 +109,12 @@ class DistanceReducer(Reducer[Distance]):
                 found = _in_single_precision(a, b, at, total.largest) if is_plain else None
                 total.extend(found or self._measure(a, b, at))
         return total
+
+    def map_entries(self, values: tuple[Values, ...], places: Values, zeros: int) -> Distance:
+        found = self.map(iter([values]), 0)
+        found.largest_at = None if found.largest_at is None else int(places[found.largest_at])
+        found.extend(Distance(zeros, finite=zeros))
+        return found
 
     def merge(self, earlier: Distance, later: Distance) -> Distance:
         earlier.extend(later)

@@ -64,6 +64,13 @@ class Moments:
         if later.high > self.high:
             self.high, self.high_at = later.high, later.high_at
 
+    def spread(self, places: Values, zeros: int) -> None:
+        """Move the values to these flat indices, among so many more zeros."""
+        self.count, self.zeros = self.count + zeros, self.zeros + zeros
+        for name in ("first_nan", "first_inf", "low_at", "high_at"):
+            if (at := getattr(self, name)) is not None:
+                setattr(self, name, int(places[at]))
+
 
 def real_values(block: Values) -> Values:
     """A block in a type that numpy computes quickly: magnitudes for complex numbers, lengths for strings."""

@@ -8,12 +8,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ckptscope.analysis.scan.scanner import Blocks, Job, Reducer, Scanner
+from ckptscope.analysis.scan.scanner import Blocks, Job, Scanner, SparseReducer
 from ckptscope.analysis.stats.distance import Distance, DistanceReducer
 from ckptscope.analysis.stats.moments import Moments, measure, real_values
 from ckptscope.analysis.timeline.history import Point
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Tensor
+from ckptscope.model.storage.base import Values
 
 _Partial: TypeAlias = tuple[Moments, Distance]
 
@@ -46,7 +47,7 @@ def measure_step(
     return points | scan(failed)
 
 
-class _Measure(Reducer[_Partial]):
+class _Measure(SparseReducer[_Partial]):
     """The moments of a job's last tensor and, if there are two, the distance between them."""
 
     def map(self, blocks: Blocks, start: int) -> _Partial:
@@ -60,6 +61,11 @@ class _Measure(Reducer[_Partial]):
 
         with np.errstate(all="ignore"):
             return moments, DistanceReducer().map(pairs(), start)
+
+    def map_entries(self, values: tuple[Values, ...], places: Values, zeros: int) -> _Partial:
+        moments = self.map(iter([values[-1:]]), 0)[0]
+        moments.spread(places, zeros)
+        return moments, DistanceReducer().map_entries(values, places, zeros) if values[1:] else Distance()
 
     def merge(self, earlier: _Partial, later: _Partial) -> _Partial:
         earlier[0].extend(later[0])

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ckptscope.errors import BadIndexError, UnknownNameError
+from ckptscope.limits import MAX_RANK
 from ckptscope.model import ArrayStorage, Model, Storage, Tensor
 from ckptscope.model.storage.indexing import selected_shape, touched_box
 
@@ -24,22 +25,26 @@ class Selection(NamedTuple):
 
 
 def select(model: Model, text: str, *, real: bool = False) -> Selection:
-    """A name with an optional numpy index."""
-    source, _, index = find_indexed(text, lambda name: find_tensor(model, name, real=real))
-    if index is None:
-        return Selection(source, source, skips_checksum=False)
-    return select_part(source, parse_index(index), f"{source.name}[{index}]")
+    """A name with any numpy indices, which apply in turn."""
+    source, _, indices = find_indexed(text, lambda name: find_tensor(model, name, real=real))
+    found = Selection(source, source, skips_checksum=False)
+    for index in indices:
+        part = select_part(found.tensor, parse_index(index), f"{found.tensor.name}[{index}]")
+        found = Selection(part.tensor, source, found.skips_checksum or part.skips_checksum)
+    return found
 
 
-def find_indexed(text: str, find: Callable[[str], _T]) -> tuple[_T, str, str | None]:
-    """What `name[index]` names, with that name and any index. A name that itself ends in brackets wins."""
-    try:
-        return find(text), text, None
-    except UnknownNameError:
-        name, index = split_index(text)
-        if index is None:
-            raise
-    return find(name), name, index
+def find_indexed(text: str, find: Callable[[str], _T]) -> tuple[_T, str, list[str]]:
+    """What `name[index][index]` names, with that name and its indices. A name that ends in brackets wins."""
+    indices: list[str] = []
+    while True:
+        try:
+            return find(text), text, indices
+        except UnknownNameError:
+            text, index = split_index(text)
+            if index is None or len(indices) > MAX_RANK:
+                raise
+            indices.insert(0, index)
 
 
 def find_tensor(model: Model, name: str, *, real: bool = False) -> Tensor:

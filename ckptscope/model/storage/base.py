@@ -8,7 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ckptscope.errors import CkptscopeError
+from ckptscope.errors import CkptscopeError, LimitError
+from ckptscope.limits import MAX_EXPANDED_NBYTES, check_limit
 from ckptscope.sources.checksum import Digest
 
 if TYPE_CHECKING:
@@ -112,6 +113,15 @@ class MissingStorage(Storage):
     @property
     def fault(self) -> CkptscopeError:
         return copy.copy(self.error)
+
+
+def too_expanded(nbytes: int, where: str) -> MissingStorage | None:
+    """For values that are made from far fewer bytes. Past the limit, only that tensor is lost."""
+    try:
+        check_limit("its expanded size", nbytes, MAX_EXPANDED_NBYTES, where=where)
+    except LimitError as error:
+        return MissingStorage(error.with_traceback(None))
+    return None
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,6 +23,7 @@ from ckptscope.errors import (
 from ckptscope.model import MissingStorage, Problem, RawStorage, Tensor
 from ckptscope.readers.common.text import leading_text
 from ckptscope.sources import Source, Span
+from ckptscope.sources.base import HEAD_NBYTES
 
 _SAMPLE_NBYTES = 1 << 20
 _PROBE_NBYTES = 4096
@@ -73,9 +74,21 @@ def damage(source: Source, expected_nbytes: int | None = None) -> Diagnosis | No
     """As `diagnose`, for a file that is known to be of its format."""
     if found := text_mode(source, expected_nbytes):
         return found
+    check_download(source)
     if expected_nbytes is not None and source.size < expected_nbytes:
         return Diagnosis("cut-file", f"is cut short: it has {source.size:,} of {expected_nbytes:,} bytes")
     return zero_tail(source)
+
+
+def check_download(source: Source) -> None:
+    """For a file that seems damaged: raise if the network may be to blame."""
+    if source.may_be_dropped:
+        raise AccessError(
+            f"the download ended after {source.size:,} bytes, which are no whole model. The server states no"
+            " length, so the connection may have dropped",
+            where=source.path,
+            hint="Try again, or download the file first.",
+        ) from None
 
 
 def wrong_size(source: Source, expected_nbytes: int) -> Diagnosis:
@@ -132,6 +145,19 @@ def wrong_file_type(source: Source) -> Diagnosis | None:
         if source.head.startswith(magic, offset):
             return Diagnosis("archive", f"is a {kind} archive", f"Unpack it first, with {command}.")
     return None
+
+
+def plain_text(source: Source) -> Diagnosis | None:
+    """For a format that is never text. Many letters pass for the start of a binary file."""
+    text = leading_text(source)[: HEAD_NBYTES // 8]
+    if not text or "\ufffd" in text or not "".join(text.replace("\ufeff", "").split()).isprintable():
+        return None
+    message = f"is text, not a model: it starts with {text.splitlines()[0][:60]!r}"
+    return Diagnosis(
+        "text-file",
+        message,
+        "A download may have saved a message in its place. Read it, and download the model again.",
+    )
 
 
 def _web_page(source: Source, text: str) -> Diagnosis:

@@ -72,12 +72,13 @@ def _read_shards(
     usage: dict[str, Usage] = {}
     problems: list[Problem] = []
     errors, models = [], []
-    for file, expected in shards.items():
-        try:
-            model = read_shard(anchor.inside(file, follow_links=options.follow_links).open())
-        except CkptscopeError as error:
-            errors.append(error)
-            problem = problem_of(error, expected)
+    outcomes = anchor.side_by_side(
+        lambda file: read_shard(anchor.inside(file, follow_links=options.follow_links).open()), shards
+    )
+    for model, expected in zip(outcomes, shards.values(), strict=True):
+        if isinstance(model, CkptscopeError):
+            errors.append(model)
+            problem = problem_of(model, expected)
             lost = f"; its {len(expected):,} tensors are not listed" if expected else ""
             problems.append(replace(problem, message=problem.message + lost))
             continue

@@ -12,10 +12,10 @@ from typing import Any, Literal
 import h5py
 
 from ckptscope.errors import AGAIN, CkptscopeError, CorruptFileError, UnsupportedError
-from ckptscope.limits import MAX_EXPANDED_NBYTES, MAX_NESTING, check_limit
+from ckptscope.limits import MAX_NESTING
 from ckptscope.model import Kind, MissingStorage, RawStorage, Storage, Tensor
 from ckptscope.model.dtypes import DTYPES, DType, from_numpy, opaque
-from ckptscope.model.storage.base import Values
+from ckptscope.model.storage.base import Values, too_expanded
 from ckptscope.model.storage.strided import boxes
 from ckptscope.model.tensor import checked_shape
 from ckptscope.readers.keras.heaps import GuardedStream
@@ -167,8 +167,9 @@ def _tensor(path: str, dataset: Any, source: Source) -> Tensor:
         error = UnsupportedError(why, where=where, hint="Save it as an ordinary dataset of this file.")
         return Tensor(path, dtype, shape, MissingStorage(error))
     nbytes, stored_nbytes = math.prod(shape) * dataset.dtype.itemsize, dataset.id.get_storage_size()
-    if nbytes > min(stored_nbytes, source.size) * MAX_RATIO and stored_nbytes != nbytes:
-        check_limit("its expanded size", nbytes, MAX_EXPANDED_NBYTES, where=where)
+    is_expanded = nbytes > min(stored_nbytes, source.size) * MAX_RATIO and stored_nbytes != nbytes
+    if is_expanded and (unread := too_expanded(nbytes, where)):
+        return Tensor(path, dtype, shape, unread)
     offset = dataset.id.get_offset()
     if offset is not None and stored_nbytes == nbytes and _is_as_numpy_has_it(dataset, dtype):
         order: Literal["little", "big"] = "big" if dataset.dtype.str.startswith(">") else "little"

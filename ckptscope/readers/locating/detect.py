@@ -5,9 +5,9 @@ from contextlib import closing
 from dataclasses import dataclass
 from importlib import import_module
 
-from ckptscope.errors import UnsupportedError
+from ckptscope.errors import CorruptFileError, UnsupportedError
 from ckptscope.model import Model
-from ckptscope.readers.common.diagnose import diagnose, wrong_file_type
+from ckptscope.readers.common.diagnose import check_download, diagnose, plain_text, wrong_file_type
 from ckptscope.readers.common.options import OpenOptions
 from ckptscope.readers.locating import signatures
 from ckptscope.readers.locating.protobuf_signatures import first_words, is_graph, is_onnx, is_saved_model
@@ -94,8 +94,12 @@ def read_file(location: Location, options: OpenOptions) -> Model:
         if row.module is None:
             raise refusal(row.name, source.path)
         model: Model = import_module(f"ckptscope.readers.{row.module}").read(location, source, options)
-    except BaseException:
+        if not all(each.is_warning for each in model.problems):
+            check_download(source)
+    except BaseException as error:
         source.close()
+        if isinstance(error, CorruptFileError):
+            check_download(source)
         raise
     return model
 
@@ -107,6 +111,9 @@ def _format_of_damaged(location: Location, source: Source) -> FileFormat:
     if not is_own_zip and (found := wrong_file_type(source)):
         raise found.error(source.path)
     is_all_comment = not first_words(source)
+    is_binary = row is not None and not location.name.lower().endswith(("txt", "proto", ".json"))
+    if is_binary and not is_all_comment and (found := plain_text(source)):
+        raise found.error(source.path)
     if row is not None and (row.owns_suffixes or is_all_comment):
         return row
     if row is not None and (found := diagnose(source)):

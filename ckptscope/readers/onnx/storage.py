@@ -11,6 +11,7 @@ from ckptscope.errors import CorruptFileError
 from ckptscope.model import DType, Kind, Tensor
 from ckptscope.model.storage.base import Values
 from ckptscope.model.storage.raw import unpack_bits
+from ckptscope.model.storage.sparse import Entries
 from ckptscope.sources import Span
 
 _CHUNK_NBYTES = 1 << 20
@@ -87,25 +88,21 @@ class Listed:
 
 @dataclass(frozen=True, slots=True)
 class Sparse:
-    """Makes a sparse tensor dense. Its indices are flat, `[n]`, or coordinates, `[n, rank]`."""
+    """The entries of a sparse tensor. Its indices are flat, `[n]`, or coordinates, `[n, rank]`."""
 
     values: Tensor
     indices: Tensor
     shape: tuple[int, ...]
     where: str
 
-    def __call__(self) -> Values:
+    def __call__(self) -> Entries:
         import numpy as np
 
-        values = self.values.numpy()
-        size = math.prod(self.shape)
-        dense = np.full(size, b"", object) if values.dtype.kind == "O" else np.zeros(size, values.dtype)
-        if values.size:
-            indices = self.indices.numpy().astype(np.int64)
-            bounds: Any = self.shape if indices.ndim == 2 else size
-            if (indices < 0).any() or (indices >= bounds).any():
-                raise damaged(f"a sparse index is outside the shape {list(self.shape)}", self.where)
-            dense[np.ravel_multi_index(tuple(indices.T), self.shape) if indices.ndim == 2 else indices] = (
-                values
-            )
-        return dense
+        values = self.values.numpy().reshape(-1)
+        indices = self.indices.numpy().astype(np.int64) if values.size else np.zeros(0, np.int64)
+        bounds: Any = self.shape if indices.ndim == 2 else math.prod(self.shape)
+        if (indices < 0).any() or (indices >= bounds).any():
+            raise damaged(f"a sparse index is outside the shape {list(self.shape)}", self.where)
+        return Entries(
+            np.ravel_multi_index(list(indices.T), self.shape) if indices.ndim == 2 else indices, values
+        )

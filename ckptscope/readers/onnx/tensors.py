@@ -6,8 +6,8 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from ckptscope.errors import CkptscopeError, UnsupportedError
-from ckptscope.limits import MAX_EXPANDED_NBYTES, check_limit
 from ckptscope.model import DecodedStorage, DType, Kind, MissingStorage, Problem, RawStorage, Storage, Tensor
+from ckptscope.model.storage.sparse import SparseStorage
 from ckptscope.model.tensor import checked_shape
 from ckptscope.readers.common.wire import Outline
 from ckptscope.readers.onnx.external import ExternalData, is_external
@@ -130,14 +130,10 @@ def _listed(entries: tuple[Any, ...], field: str, dtype: DType, count: int, wher
 
 
 def _sparse_storage(values: Tensor, indices: Tensor, shape: tuple[int, ...], where: str) -> Storage:
-    count = math.prod(shape)
-    check_limit(
-        "the dense size", count * max((values.dtype.bits or 64) // 8, 1), MAX_EXPANDED_NBYTES, where=where
-    )
     fitting = [(values.size,), (values.size, len(shape))] if shape else [(values.size,)]
     if values.size and (
         values.ndim != 1 or indices.shape not in fitting or indices.dtype.kind is not Kind.INT
     ):
         found = f"{indices.dtype} indices of shape {list(indices.shape)}"
         raise damaged(f"{found} do not fit sparse values of shape {list(values.shape)}", where)
-    return DecodedStorage(Sparse(values, indices, shape, where), count)
+    return SparseStorage(Sparse(values, indices, shape, where), math.prod(shape), where)

@@ -1,41 +1,61 @@
-"""PyTorch's sparse layouts, made dense."""
+"""The entries of PyTorch's sparse layouts."""
 
 from __future__ import annotations
 
 import math
 
 from ckptscope.errors import AGAIN, CorruptFileError
-from ckptscope.limits import MAX_EXPANDED_NBYTES, check_limit
 from ckptscope.model import Tensor
 from ckptscope.model.storage.base import Values
+from ckptscope.model.storage.sparse import Entries
 
 
-def densify(layout: str, parts: list[Tensor], shape: tuple[int, ...], where: str) -> Values:
+def sparse_entries(layout: str, parts: list[Tensor], shape: tuple[int, ...], where: str) -> Entries:
     import numpy as np
 
-    check_limit("its dense size", parts[-1].dtype.nbytes(math.prod(shape)), MAX_EXPANDED_NBYTES, where=where)
     *indices, values = (part.numpy() for part in parts)
-    dense = np.zeros(shape, values.dtype)
+    if not values.size:
+        return Entries(np.zeros(0, np.int64), values.reshape(-1))
     try:
-        if any(each.size and each.min() < 0 for each in indices):
-            raise IndexError("an index is negative")
+        indices = [each.astype(np.int64, casting="safe") for each in indices]
         if layout == "sparse_coo":
-            np.add.at(dense, tuple(indices[0]), values)  # Values at one place add up.
-        elif values.size:
-            for batch in np.ndindex(indices[0].shape[:-1]):
-                _fill_compressed(dense[batch], layout, indices[0][batch], indices[1][batch], values[batch])
+            coordinates, lead = list(indices[0]), indices[0].shape[1:]
+        else:
+            coordinates, lead = _compressed(layout, indices[0], indices[1], values.shape)
+        outer, inner = shape[: len(coordinates)], shape[len(coordinates) :]  # The last axes may be dense.
+        if values.shape != (*lead, *inner):
+            raise ValueError(f"the values have the shape {list(values.shape)}")
+        starts = np.ravel_multi_index(coordinates, outer) if outer else np.zeros(lead, np.int64)
     except (IndexError, ValueError, TypeError) as error:
         raise CorruptFileError(f"its sparse indices do not fit: {error}", where=where, hint=AGAIN) from None
-    return dense
+    width = math.prod(inner)
+    places = np.broadcast_to(starts, lead).reshape(-1, 1) * width + np.arange(width)
+    return Entries(places.reshape(-1), values.reshape(-1))
 
 
-def _fill_compressed(dense: Values, layout: str, starts: Values, others: Values, values: Values) -> None:
-    """`starts` has the first value of each row (or column), and `others` each value's column (or row)."""
+def _compressed(
+    layout: str, starts: Values, others: Values, value_shape: tuple[int, ...]
+) -> tuple[list[Values], tuple[int, ...]]:
+    """Each value's coordinates, and the shape to which those broadcast.
+
+    `starts` has the first value of each row (or column), and `others` each value's column (or row).
+    """
     import numpy as np
 
-    lines = np.searchsorted(starts, np.arange(len(values)), side="right") - 1
-    if layout in ("sparse_bsr", "sparse_bsc"):
-        height, width = values.shape[1:3]
-        rows, columns, *rest = dense.shape
-        dense = dense.reshape(rows // height, height, columns // width, width, *rest).swapaxes(1, 2)
-    np.add.at(dense, (lines, others) if layout.endswith("r") else (others, lines), values)
+    if (
+        not others.ndim
+        or others.shape != value_shape[: others.ndim]
+        or starts.shape[:-1] != others.shape[:-1]
+    ):
+        raise ValueError("their shapes differ")
+    *batches, numbers = list[Values](np.indices(others.shape, sparse=True))
+    lines = np.empty_like(others)
+    for batch in np.ndindex(others.shape[:-1]):
+        lines[batch] = starts[batch].searchsorted(numbers.reshape(-1), side="right") - 1
+    rows, columns = (lines, others) if layout.endswith("r") else (others, lines)
+    if layout not in ("sparse_bsr", "sparse_bsc"):
+        return [*batches, rows, columns], others.shape
+    height, width = value_shape[others.ndim : others.ndim + 2]
+    *batches, rows, columns = (each[..., None, None] for each in (*batches, rows, columns))
+    inside = rows * height + np.arange(height)[:, None], columns * width + np.arange(width)
+    return [*batches, *inside], (*others.shape, height, width)

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ckptscope.errors import AGAIN, CorruptFileError, UnsupportedError
-from ckptscope.limits import MAX_EXPANDED_NBYTES, MAX_NESTING, check_limit
+from ckptscope.limits import MAX_NESTING
 from ckptscope.model import (
     DecodedStorage,
     DType,
@@ -20,7 +20,8 @@ from ckptscope.model import (
     Tensor,
 )
 from ckptscope.model.dtypes import opaque
-from ckptscope.model.storage.base import ConvertedStorage, Values
+from ckptscope.model.storage.base import ConvertedStorage, Values, too_expanded
+from ckptscope.model.storage.sparse import SparseStorage
 from ckptscope.model.storage.strided import Axis, Elements
 from ckptscope.model.tensor import checked_shape
 from ckptscope.readers.common.diagnose import Diagnosis, lost_storage
@@ -28,7 +29,7 @@ from ckptscope.readers.pytorch.arrays import pickled_array
 from ckptscope.readers.pytorch.containers import Container, read_legacy
 from ckptscope.readers.pytorch.dtensors import Piece, piece_of
 from ckptscope.readers.pytorch.pickles import Global, Instance, Persistent, as_span, attributes_of
-from ckptscope.readers.pytorch.sparse import densify
+from ckptscope.readers.pytorch.sparse import sparse_entries
 from ckptscope.readers.pytorch.storages import Reference, named_dtype, storage_reference
 from ckptscope.sources import Window
 from ckptscope.sources.checksum import Digest
@@ -190,8 +191,10 @@ class TensorBuilder:
             raise self._invalid(
                 name, f"reaches element {start + needed:,} of a storage of {elements.count:,}"
             )
-        if (size := math.prod(shape)) > needed:
-            check_limit("its expanded size", dtype.nbytes(size), MAX_EXPANDED_NBYTES, where=self._where(name))
+        if (size := math.prod(shape)) > needed and (
+            unread := too_expanded(dtype.nbytes(size), self._where(name))
+        ):
+            return Rebuilt(Tensor(name, dtype, shape, unread), identity)
         axes = [Axis(range(n), stride if n > 1 else 0) for n, stride in zip(shape, strides, strict=True)]
         return Rebuilt(Tensor(name, dtype, shape, elements.view(start, axes)), identity)
 
@@ -224,7 +227,7 @@ class TensorBuilder:
         return None
 
     def _sparse(self, name: str, layout: str, parts: tuple[Any, ...]) -> Tensor:
-        """As a dense tensor. The parts are one or two tensors of indices, the values, and the shape."""
+        """The parts are one or two tensors of indices, the values, and the shape."""
         count = 2 if layout == "sparse_coo" else 3
         if len(parts) <= count:
             raise self._invalid(name, "it lacks parts of a sparse tensor")
@@ -232,9 +235,14 @@ class TensorBuilder:
         dtype, shape = stored[-1].dtype, self._shape(name, parts[count])
         if fault := next(filter(None, (part.storage.fault for part in stored)), None):
             return Tensor(name, dtype, shape, MissingStorage(fault))
-        decode = partial(densify, layout, stored, shape, self._where(name))
+        decode = partial(sparse_entries, layout, stored, shape, self._where(name))
         checksummed = all(part.storage.has_checksum for part in stored)
-        return Tensor(name, dtype, shape, DecodedStorage(decode, math.prod(shape), has_checksum=checksummed))
+        return Tensor(
+            name,
+            dtype,
+            shape,
+            SparseStorage(decode, math.prod(shape), self._where(name), checksummed, adds_repeats=True),
+        )
 
 
 def _is_empty(storage: Any) -> bool:

@@ -35,8 +35,9 @@ class TensorFlow(Format):
         return _saved_model_in(folder) + _or_saved_model(_newest_in(folder, state_in(folder)))
 
     def resolve(self, place: Folder, found: list[Claim]) -> list[Claim]:
-        if not found and place.location.is_file():  # A V1 checkpoint or a state file may have any name.
-            return _of_file(place.location)
+        if not found and place.location.is_file():  # These, a V1 checkpoint and a state file have any name.
+            is_saved_model = content_of(place.location) == "saved-model"
+            return [_saved_model(place.location)] if is_saved_model else _of_file(place.location)
         if len(found) > 1 or (not found and place.is_listed):
             return _named_below(state := state_in(place)) or found or _explain_folder(place, state)
         return found or _explain_prefix(Folder(place.location.parent), place.location)

@@ -7,9 +7,9 @@ from functools import partial
 from typing import NamedTuple
 
 from ckptscope.errors import AGAIN, CorruptFileError
-from ckptscope.limits import MAX_EXPANDED_NBYTES, check_limit
-from ckptscope.model import DecodedStorage, DType, RawStorage, Storage
+from ckptscope.model import DType, RawStorage, Storage
 from ckptscope.model.storage.base import Values
+from ckptscope.model.storage.sparse import Entries, SparseStorage
 from ckptscope.readers.tflite.flatbuffer import Table
 from ckptscope.sources import Source, Span
 
@@ -40,9 +40,8 @@ def sparse_storage(table: Table, values: Span, dtype: DType, shape: tuple[int, .
     count = len(shape) + len(blocked)
     if sorted(order) != [*range(count)] or len(levels) != count or not {*blocked} <= {*range(len(shape))}:
         raise _misfit(where, "its axes are not those of its shape")
-    check_limit("its dense size", dtype.nbytes(math.prod(shape)), MAX_EXPANDED_NBYTES, where=where)
-    decode = partial(_dense, RawStorage(values, dtype), shape, order, blocked, levels, where)
-    return DecodedStorage(decode, math.prod(shape))
+    decode = partial(_entries, RawStorage(values, dtype), shape, order, blocked, levels, where)
+    return SparseStorage(decode, math.prod(shape), where)
 
 
 def _misfit(where: str, why: str) -> CorruptFileError:
@@ -61,14 +60,14 @@ def _level(table: Table, source: Source, where: str) -> _Level:
     return _Level(table.number(_SIZE, "i"), None if is_dense else (vector(_SEGMENTS), vector(_INDICES)))
 
 
-def _dense(
+def _entries(
     stored: RawStorage,
     shape: tuple[int, ...],
     order: tuple[int, ...],
     blocked: tuple[int, ...],
     levels: list[_Level],
     where: str,
-) -> Values:
+) -> Entries:
     import numpy as np
 
     sizes, strides = list(shape), [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
@@ -81,6 +80,8 @@ def _dense(
     places = np.zeros(1, np.int64)
     for axis, level in zip(order, levels, strict=True):
         if level.lists is None:
+            if len(places) * sizes[axis] > stored.span.source.size * 2:
+                raise _misfit(where, "it has more places than the file has values")
             places = (places[:, None] + np.arange(sizes[axis]) * strides[axis]).reshape(-1)
             continue
         starts, indices = (each.read() for each in level.lists)
@@ -91,6 +92,4 @@ def _dense(
         places = np.repeat(places, counts) + indices * strides[axis]
     if stored.span.nbytes < stored.dtype.nbytes(len(places)):
         raise _misfit(where, f"it has too few bytes for {len(places):,} values")
-    dense = np.zeros(math.prod(shape), stored.dtype.to_numpy())
-    dense[places] = stored.read(0, len(places))
-    return dense
+    return Entries(places, stored.read(0, len(places)))

@@ -10,7 +10,6 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ckptscope.errors import AGAIN, CkptscopeError, CorruptFileError, UnsupportedError
-from ckptscope.limits import MAX_EXPANDED_NBYTES, check_limit
 from ckptscope.model import (
     DecodedStorage,
     DType,
@@ -23,7 +22,7 @@ from ckptscope.model import (
     Tensor,
     ValueType,
 )
-from ckptscope.model.storage.base import Values
+from ckptscope.model.storage.base import Values, too_expanded
 from ckptscope.model.tensor import checked_shape
 from ckptscope.readers.common.diagnose import Diagnosis, lost_storage
 from ckptscope.readers.common.undecodable import refused, unknown_scheme
@@ -92,10 +91,8 @@ def _blank(name: str, stated: ValueType, dims: tuple[int, ...], where: str) -> T
     assert stated.dtype is not None
     shape, how = checked_shape(dims, where=where), stated.quantization
     zero, count = how.zero_points[0] if how and how.zero_points else 0, math.prod(shape)
-    check_limit("its size", stated.dtype.nbytes(count), MAX_EXPANDED_NBYTES, where=where)
-    return Tensor(
-        name, stated.dtype, shape, DecodedStorage(partial(_full, count, zero, stated.dtype), count, 0)
-    )
+    blank = DecodedStorage(partial(_full, count, zero, stated.dtype), count, 0)
+    return Tensor(name, stated.dtype, shape, too_expanded(stated.dtype.nbytes(count), where) or blank)
 
 
 def _full(count: int, value: float, dtype: DType) -> Values:

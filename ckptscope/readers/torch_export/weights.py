@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from ckptscope.errors import AGAIN, CkptscopeError, CorruptFileError, UnsupportedError
-from ckptscope.limits import MAX_EXPANDED_NBYTES, check_limit
 from ckptscope.model import DType, Kind, MissingStorage, Model, RawStorage, Role, Storage, Tensor, Usage
 from ckptscope.model.dtypes import opaque
+from ckptscope.model.storage.base import too_expanded
 from ckptscope.model.storage.strided import Axis, Elements
 from ckptscope.model.tensor import checked_shape
 from ckptscope.readers.common.diagnose import problem_of
@@ -139,7 +139,9 @@ class _Views:
         if needed and offset + needed > elements.count:
             message = f"reaches element {offset + needed:,} of a record of {elements.count:,}"
             raise CorruptFileError(message, where=where, hint=AGAIN)
-        if (size := math.prod(shape)) > needed:
-            check_limit("its expanded size", elements.dtype.nbytes(size), MAX_EXPANDED_NBYTES, where=where)
+        if (size := math.prod(shape)) > needed and (
+            unread := too_expanded(elements.dtype.nbytes(size), where)
+        ):
+            return unread
         axes = [Axis(range(n), stride if n > 1 else 0) for n, stride in zip(shape, strides, strict=True)]
         return elements.view(offset, axes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -15,6 +16,8 @@ _MAX_BLOCKS = (64 << 20) // BLOCK_NBYTES
 _blocks: OrderedDict[tuple[Hashable, int], bytes] = OrderedDict()
 """Of all files together, the least recently used first."""
 _lock = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class BlockReader:

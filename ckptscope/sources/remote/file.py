@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ckptscope.errors import AccessError, FileChangedError, NotFoundError
 from ckptscope.sources.base import Source
 from ckptscope.sources.remote.blocks import BLOCK_NBYTES, BlockReader
-from ckptscope.sources.remote.failures import with_retries
+from ckptscope.sources.remote.failures import connection_dropped, with_retries
 from ckptscope.sources.remote.response import Response, Version
 from ckptscope.sources.remote.services import SERVICES
 from ckptscope.sources.remote.url import Url
@@ -19,7 +19,6 @@ from ckptscope.sources.sharing import shared_when_unpickled
 from ckptscope.sources.spool import Spool
 
 _MAX_REQUEST_NBYTES = 64 << 20
-"""What a dropped connection can cost."""
 
 
 class _CacheKey(NamedTuple):
@@ -38,7 +37,8 @@ class RemoteSource(Source):
         self.path = str(key.url)
         self._key = key
         self._has_ranges = has_ranges
-        self._spool: Spool | None = None
+        self._spools: dict[int, Spool] = {}
+        """By process: a forked child would share its parent's position in the file."""
         self._lock = threading.Lock()
         self.size = with_retries(self._spooled().measure) if size is None else size
         self._blocks = BlockReader(key, self.size, self._fetch_into)
@@ -59,23 +59,29 @@ class RemoteSource(Source):
         if self._has_ranges:
             with closing(self._get(range(offset, offset + len(buffer)))) as response:
                 if (span := response.span) and span.start == offset:  # A server may give less than was asked.
-                    response.read_into(buffer[: len(span)])
-                    return min(len(span), len(buffer))
+                    return response.read_into(buffer[: len(span)])
             self._has_ranges = False
         self._spooled().read_into(offset, buffer)
         return len(buffer)
 
     def _spooled(self) -> Spool:
         with self._lock:
-            self._spool = self._spool or Spool(self._download, self.path)
-            return self._spool
+            if (process := os.getpid()) not in self._spools:
+                self._spools[process] = Spool(self._download, self.path)
+            return self._spools[process]
 
     def _download(self) -> Generator[bytes, None, None]:
         with closing(self._get(None)) as response:
             if response.status != 200:
                 message = "the server answers with other bytes than those asked for"
                 raise AccessError(message, where=self.path, hint="Download the file first.")
-            yield from response.chunks()
+            nbytes = 0
+            for chunk in response.chunks():
+                nbytes += len(chunk)
+                yield chunk
+            if nbytes < (self._key.version.size or 0):
+                raise connection_dropped(self.path)
+            self.may_be_dropped = self._key.version.size is None and not response.shows_its_end
 
     def _get(self, wanted: range | None) -> Response:
         url, version, _ = self._key
@@ -105,8 +111,7 @@ def _probe(url: Url) -> RemoteSource:
         size = version.size if response.status in (200, 206) else 0
         head = bytearray(min(size or 0, BLOCK_NBYTES))
         has_head = response.status == 200 or (span is not None and span.start == 0 and len(span) >= len(head))
-        if has_head:
-            response.read_into(memoryview(head))
+        has_head = has_head and response.read_into(memoryview(head)) == len(head)
     key = _CacheKey(url, version, b"" if version.etag else os.urandom(16))
     source = RemoteSource(key, size, has_ranges=span is not None)
     if has_head:

@@ -9,8 +9,9 @@ from ckptscope.errors import CkptscopeError, NotFoundError
 from ckptscope.sources.base import Location
 from ckptscope.sources.remote.failures import RefusedError, with_retries
 from ckptscope.sources.remote.file import RemoteSource, open_remote
-from ckptscope.sources.remote.services import SERVICES, Listing
-from ckptscope.sources.remote.url import Url
+from ckptscope.sources.remote.service import Listing
+from ckptscope.sources.remote.services import SERVICES
+from ckptscope.sources.remote.url import Commit, Url
 
 _FRESH_SECONDS = 10.0
 
@@ -21,6 +22,8 @@ class _LookupCache:
     def __init__(self) -> None:
         self.files: dict[Url, RemoteSource | CkptscopeError] = {}
         self.listings: dict[Url, Listing | None] = {}
+        self.commits: list[Commit] = []
+        """These never go stale."""
         self.touch()
 
     def touch(self) -> None:
@@ -74,13 +77,16 @@ class RemotePath(Location):
         listings = self._cache.fresh().listings
         if self.url not in listings:
             try:
-                listings[self.url] = with_retries(lambda: SERVICES[self.url.scheme].list(self.url))
+                listings[self.url] = with_retries(lambda: SERVICES[self.url.scheme].list(self._pinned()))
             except (NotFoundError, RefusedError):
                 listings[self.url] = None
         listing = listings[self.url]
         if listing is None:
             return None
         return [self / name for name in sorted(listing) if name not in ("", ".", "..") and "/" not in name]
+
+    def _pinned(self) -> Url:
+        return SERVICES[self.url.scheme].pinned(self.url, self._cache.commits)
 
     def open(self) -> RemoteSource:
         found = self._probe()
@@ -93,7 +99,7 @@ class RemotePath(Location):
         files = self._cache.fresh().files
         if self.url not in files:
             try:
-                files[self.url] = open_remote(self.url)
+                files[self.url] = open_remote(with_retries(self._pinned))
             except (NotFoundError, RefusedError) as error:
                 files[self.url] = error
             self._cache.touch()

@@ -9,12 +9,12 @@ from __future__ import annotations
 import re
 import zlib
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ckptscope.errors import CorruptFileError, UnsupportedError
 from ckptscope.limits import check_expansion
-from ckptscope.sources.remote.failures import connection_dropped, connection_error
+from ckptscope.sources.remote.failures import TransientError, connection_dropped, connection_error
 
 _CHUNK_NBYTES = 1 << 20
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
@@ -45,6 +45,8 @@ class Response:
     release: Callable[[], object]
     is_folder: bool = False
     """Whether the server redirected to the same name with a slash."""
+    address: str = field(default="", repr=False)
+    """After any redirects."""
 
     @property
     def encoding(self) -> str | None:
@@ -73,9 +75,38 @@ class Response:
         stated = self.headers.get("content-range", "") if self.status == 206 else ""
         return re.fullmatch(r"bytes[ =]([0-9]{1,20})-([0-9]{1,20})/([0-9]{1,20})", stated.strip())
 
-    def read_into(self, buffer: memoryview) -> None:
-        if self._fill(buffer) < len(buffer):
+    @property
+    def shows_its_end(self) -> bool:
+        """If not, the body ends when the connection does, for whatever reason."""
+        return bool(self.encoding) or not {"content-length", "transfer-encoding"}.isdisjoint(self.headers)
+
+    def read_into(self, buffer: memoryview) -> int:
+        """How many bytes came. If some did, a dropped connection is no error: the rest can be asked for."""
+        done = 0
+
+        async def receive() -> None:
+            nonlocal done
+            while done < len(buffer) and (chunk := await self.read_some(len(buffer) - done)):
+                buffer[done : done + len(chunk)] = chunk
+                done += len(chunk)
+
+        try:
+            self._receive(receive)
+        except TransientError:
+            if not done:
+                raise
+        if len(buffer) and not done:
             raise connection_dropped(self.where)
+        return done
+
+    def body(self, most: int) -> bytes | None:
+        """None if it has more bytes than that."""
+        data = bytearray()
+        for chunk in self.chunks():
+            data += chunk
+            if len(data) > most:
+                return None
+        return bytes(data)
 
     def chunks(self) -> Iterator[bytes]:
         """The whole body, with any content encoding undone."""
@@ -106,16 +137,6 @@ class Response:
                 yield chunk
         if not state.eof:
             raise connection_dropped(self.where)
-
-    def _fill(self, buffer: memoryview) -> int:
-        async def receive() -> int:
-            done = 0
-            while done < len(buffer) and (chunk := await self.read_some(len(buffer) - done)):
-                buffer[done : done + len(chunk)] = chunk
-                done += len(chunk)
-            return done
-
-        return int(self._receive(receive))
 
     def _receive(self, function: Callable[[], Awaitable[Any]]) -> Any:
         try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import string
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
 from ckptscope.errors import UsageError
@@ -12,6 +13,16 @@ from ckptscope.sources.redaction import Redacted
 _WEB_SCHEMES = ("http", "https")
 _UNQUOTED = "".join(set(string.punctuation) - set('"<>\\^`{|}'))
 """What the user typed is sent as it is, since a signature covers the exact spelling."""
+
+
+class Commit(NamedTuple):
+    """One state of a repository."""
+
+    root: str
+    """The start of the key that names it, as the user wrote it."""
+    kind: str
+    name: str
+    sha: str
 
 
 @dataclass(frozen=True)
@@ -25,13 +36,14 @@ class Url:
     """`user:password@`."""
     query: str = field(default="", repr=False)
     """With its `?`. Siblings get it too, since one signature may cover a folder."""
+    commit: Commit | None = None
 
     @classmethod
     def parse(cls, scheme: str, rest: str) -> Url:
         """`rest` follows the `://`."""
         if scheme not in _WEB_SCHEMES:
             host, *parts = rest.rstrip("/").split("/")
-            if not host or "@" in host or ":" in host:
+            if not host or ("@" in host and scheme != "hf") or ":" in host:
                 hint = f"Write {scheme}://NAME/PATH; credentials come from the service's own settings."
                 raise UsageError(f"that {scheme}:// address is not valid", hint=hint)
             return cls(scheme, host, tuple(parts))

@@ -1,5 +1,6 @@
 """Floats to another float type, rounded once, and never past its range."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -20,8 +21,9 @@ _SHORT_NAMES = {"bf16": "bfloat16", "half": "float16", "float": "float32", "doub
 
 
 def float_type(name: str) -> DType:
-    """The type that a user names."""
-    full = _SHORT_NAMES.get(name.lower(), name.lower())
+    """The type that a user names, with any library's prefix, such as `torch.`."""
+    bare = re.sub(r"^[a-z_.]+\.", "", name.strip().lower())
+    full = _SHORT_NAMES.get(bare, bare)
     if full not in _TARGETS:
         hint = f"Floats can be cast to {', '.join(_TARGETS)}. Other tensors keep their types."
         raise UsageError(f"cannot cast to {name!r}", hint=hint)

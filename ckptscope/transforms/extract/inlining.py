@@ -1,8 +1,9 @@
-"""Putting a function's body in place of its call, so that a cut can pass through it."""
+"""Putting a body in place of its call or branch, so that a cut can pass through it."""
 
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, cast
 
 from ckptscope.dialects.onnx import ONNX
@@ -17,28 +18,56 @@ _WRITING = {Family.ASSIGN, Family.UPDATE, Family.OPTIMIZER, Family.TABLE_UPDATE,
 _READING = {Family.READ, Family.LOOKUP, Family.CALL, Family.BRANCH, Family.LOOP}
 
 
-def with_calls_inlined(graph: Graph, addresses: Iterable[Address]) -> Graph:
-    """`graph`, with each address at its top level, under its full name."""
-    done = set()
-    for address in addresses:
-        prefix = ""
-        for local_name, _ in address.scope.path:
-            name = prefix + local_name
-            if name not in done:
-                node = graph.by_name[name]
-                inners = inner_graphs(node, graph.functions)
-                function = (
-                    inners[0].function if graph.family(node) is Family.CALL or not inners[0].label else None
+class Opened:
+    """A graph whose calls and branches are opened up, as far as cuts have to pass through them."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.warnings: list[str] = []
+        self._bodies: dict[str, tuple[Inner, str]] = {}
+        """By the name of each node that was opened: its body, and what went before its nodes' names."""
+
+    def name_of(self, address: Address) -> str:
+        """Its name once it is at the top level. Opening renames nodes, but keeps their order."""
+        scopes = [address.scope]
+        while scopes[0].caller is not None:
+            scopes.insert(0, scopes[0].caller[0])
+        body, prefix = scopes[0].graph, ""
+        for outer, scope in pairwise(scopes):
+            local_name, label = scope.path[-1]
+            inner, prefix = self._open(
+                prefix + body.nodes[outer.graph.positions[local_name]].name, label, address
+            )
+            body = inner.graph
+        own = address.scope.graph
+        if len(scopes) > 1 and (node := own.producers.get(address.local_name)):
+            moved = self.graph.by_name[prefix + body.nodes[own.positions[node.name]].name]
+            return moved.outputs[node.outputs.index(address.local_name)]
+        names = (prefix + address.local_name, address.local_name)
+        return next(filter(self.graph.defines, names), address.name)
+
+    def _open(self, name: str, label: str, address: Address) -> tuple[Inner, str]:
+        if name in self._bodies:
+            if self._bodies[name][0].label != label:
+                message = (
+                    f"{address.name!r} and another tensor of the cut are in different branches of {name!r}"
                 )
-                if function is None:
-                    raise UsageError(
-                        f"{address.name!r} is inside the {node.op} {name!r}, where it has no single value",
-                        hint=f"Cut at that node's inputs or outputs, such as {quote_names(node.outputs, 2)}.",
-                    )
-                graph = with_call_inlined(graph, node, function)
-                done.add(name)
-            prefix = f"{name}/"
-    return graph
+                raise UsageError(message, hint="Extract each branch by itself.")
+            return self._bodies[name]
+        graph, node = self.graph, self.graph.by_name[name]
+        inner = next(each for each in inner_graphs(node, graph.functions) if each.label == label)
+        if graph.family(node) is Family.BRANCH:
+            self.graph = with_branch_inlined(graph, node, inner)
+            self.warnings.append(f"the part always takes the {label} of {name!r}, whatever its condition")
+        elif inner.function and (graph.family(node) is Family.CALL or not label):
+            self.graph = with_call_inlined(graph, node, inner.function)
+        else:
+            raise UsageError(
+                f"{address.name!r} is inside the {node.op} {name!r}, where it has no single value",
+                hint=f"Cut at that node's inputs or outputs, such as {quote_names(node.outputs, 2)}.",
+            )
+        self._bodies[name] = inner, f"{name}/" if inner.function else inner.prefix
+        return self._bodies[name]
 
 
 def with_branch_inlined(graph: Graph, node: Node, taken: Inner) -> Graph:

@@ -17,7 +17,7 @@ from ckptscope.progress import OnProgress
 from ckptscope.runtime.session import Session, prepare
 from ckptscope.transforms.extract.built_in_sizes import check_sizes
 from ckptscope.transforms.extract.fixing import with_fixed
-from ckptscope.transforms.extract.inlining import with_calls_inlined
+from ckptscope.transforms.extract.inlining import Opened
 from ckptscope.transforms.extract.onnx_part import onnx_part
 from ckptscope.transforms.extract.port_types import find_ports
 from ckptscope.transforms.extract.tensorflow_part import tensorflow_part
@@ -82,15 +82,17 @@ def extract(
 def plan_extract(model: Model, request: Request) -> Part:
     """The model's own inputs that the outputs still need become inputs of the part too."""
     signature = model.signature(request.signature)
-    starts = [_address(model, name, signature, is_fed=True) for name in request.inputs]
-    ends = [_address(model, name, signature, is_fed=False) for name in request.outputs]
-    given = {
-        _address(model, name, signature, is_fed=True).name: stated for name, stated in request.types.items()
-    }
     fixed = resolve_feeds(model, replace(request.fixed, signature=request.signature)).values
-    graph = with_calls_inlined(model.require_graph(), [*starts, *ends, *map(model.address, fixed)])
-    model = replace(model, graph=graph)
-    named, outputs = (list(dict.fromkeys(each.name for each in side)) for side in (starts, ends))
+    opened = Opened(model.require_graph())
+
+    def at_top(name: str, *, is_fed: bool = True) -> str:
+        return opened.name_of(_address(model, name, signature, is_fed=is_fed))
+
+    named = list(dict.fromkeys(map(at_top, request.inputs)))
+    outputs = list(dict.fromkeys(at_top(name, is_fed=False) for name in request.outputs))
+    given = {at_top(name): stated for name, stated in request.types.items()}
+    fixed = {opened.name_of(model.address(name)): value for name, value in fixed.items()}
+    model = replace(model, graph=(graph := opened.graph))
     if both := [name for name in named if name in fixed]:
         raise UsageError(f"`input=` and `feed=` both name {quote_names(both)}", hint="Leave one out.")
     if fixed:
@@ -100,7 +102,7 @@ def plan_extract(model: Model, request: Request) -> Part:
         message = f"`type=` names {quote_names(unknown)}, which is no input or output of the part"
         raise UsageError(message, hint=f"They are {quote_names([*inputs, *outputs], 20)}.")
     fed, fetched = _ports(model, inputs, outputs, given)
-    warnings += check_sizes(model, fed, fetched)
+    warnings += opened.warnings + check_sizes(model, fed, fetched)
     if graph.dialect is ONNX:
         return Part(onnx_part(graph, fed, fetched), fed, fetched, tuple(warnings))
     part, cautions = tensorflow_part(model, fed, fetched)

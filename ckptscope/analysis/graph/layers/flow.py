@@ -223,7 +223,8 @@ def _notes(measures: Measures, dims: Mapping[str, int]) -> Iterator[str]:
         shape = measures.sizes[feed.name].shape
         for axis, (dim, size) in enumerate(zip(feed.type.shape or (), shape, strict=False)):
             names = (dim, f"{feed.name}[{axis}]", f"{feed.name.removesuffix(':0')}[{axis}]")
-            if axis and not isinstance(dim, int) and dims.keys().isdisjoint(names):
+            is_keyed = any(key.endswith(f"[{axis}]") and dims[key] == size for key in dims)
+            if axis and not isinstance(dim, int) and dims.keys().isdisjoint(names) and not is_keyed:
                 guessed[dim or names[1]] = size
     if guessed:
         sizes = ", ".join(f"{name} is {size}" for name, size in list(guessed.items())[:4])

@@ -53,7 +53,7 @@ class Table:
                 return _WORDS[text]
             if not _NUMBER.fullmatch(text):
                 raise self._not_a_number(row, at)
-            return int(text) if text.lstrip("+-").isdigit() and len(text) < 20 else float(text)
+            return int(text) if text.lstrip("+-").isdigit() and len(text) < 22 else float(text)
 
         return [[number(row, at) for at in columns] for row in self.rows]
 

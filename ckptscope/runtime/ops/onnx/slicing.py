@@ -45,6 +45,8 @@ def _slice(
     steps = steps or (1,) * len(starts)
     if not len(starts) == len(ends) == len(axes) == len(steps):
         raise OpError("its starts, ends, axes and steps must be equally many")
+    if 0 in steps:
+        raise OpError("a step cannot be zero")
     index = [slice(None)] * x.ndim
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         # A start before the front is clamped to it, where Python would give nothing when going backward.
