@@ -11,7 +11,7 @@ from tests.support import FIXTURES, copy_of, expected, run_json
 
 CASES = sorted(
     f"{kind}/{each.name}"
-    for kind in ("verdicts", "inputs", "conversions")
+    for kind in ("verdicts", "inputs", "conversions", "faults")
     for each in (FIXTURES / kind).iterdir()
 )
 

@@ -142,7 +142,7 @@ def outcomes(tmp_path_factory):
         }
     commands["slice"] = ["get-tensor", huge["numbers"], "ww[-1, :2]", "--json"]
     commands["empty rows"] = ["get-tensor", constant(folder, "empty", [1 << 40, 0]), "ww", "--json"]
-    commands["gigabytes"] = ["inspect", sparse(folder, "gigabytes", [3, 1 << 28]), "--stats"]
+    commands["gigabytes"] = ["run", sparse(folder, "gigabytes", [3, 1 << 28]), "--fetch", "y"]
     commands["heap"] = ["inspect", cut_in_its_strings(folder)]
     commands["regex"] = ["run", backtracking(folder), "--fetch", "y"]
     return run_capped(commands)
@@ -158,10 +158,15 @@ def test_no_command_runs_out_of_memory_or_fails_unexpectedly(outcomes):
 def test_a_terabyte_is_listed_and_never_built(outcomes, name):
     assert (outcomes[name, "inspect"].status, outcomes[name, "graph"].status) == (0, 0)
     assert "ww" in outcomes[name, "inspect"].out
-    for key in NEED_THE_VALUES:
+    for key in ("csv", "export", "run") if name == "sparse" else NEED_THE_VALUES:
         status, out, err = outcomes[name, key]
         assert "above the limit" in out + err, key
         assert status or "is not checked" in out, key
+
+
+def test_a_sparse_terabyte_is_scanned_from_its_entries(outcomes):
+    assert [outcomes["sparse", key].status for key in ("stats", "histogram", "check", "diff")] == [0] * 4
+    assert "3.638e-12" in outcomes["sparse", "stats"].out  # The mean, 2**-38.
 
 
 def test_a_slice_of_a_terabyte_is_read(outcomes):
@@ -181,7 +186,7 @@ def test_endless_calls_are_shown_but_not_run(outcomes, name):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux holds a process to the cap on memory")
-def test_a_scan_names_the_tensor_that_does_not_fit_in_memory(outcomes):
+def test_a_run_names_the_tensor_that_does_not_fit_in_memory(outcomes):
     assert "'ww': its 3,221,225,472 bytes do not fit in memory" in outcomes["gigabytes"].err
 
 

@@ -137,8 +137,13 @@ def test_names_that_collide_are_kept_apart(tmp_path):
 def test_a_view_must_stay_inside_its_storage(tmp_path):
     with pytest.raises(CorruptFileError, match="reaches element 3 of a storage of 2"):
         opened(tmp_path, view(offset=1) + b".")
+
+
+def test_a_view_past_the_limit_costs_only_itself(tmp_path):
+    model = opened(tmp_path, b"(%b%bl." % (view(shape=b"I1099511627776\n", strides=b"I0\n"), view()))
+    assert model.tensors["1"].numpy().tolist() == [1, 2]
     with pytest.raises(LimitError, match="expanded size"):
-        opened(tmp_path, view(shape=b"I1099511627776\n", strides=b"I0\n") + b".")
+        model.tensors["0"].numpy()
 
 
 def test_a_scripted_recurrent_layer_lists_its_weights_once():

@@ -1,8 +1,10 @@
 """s3://, gs:// and hf://, each against a server on 127.0.0.1, with made-up credentials or none."""
 
 import os
+import re
 import subprocess
 import sys
+import threading
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import boto3
@@ -13,6 +15,7 @@ import ckptscope
 from ckptscope.errors import AccessError, FileChangedError, NotFoundError, UnsupportedError
 from ckptscope.readers import AmbiguousModelError
 from ckptscope.sources import location_of
+from ckptscope.sources.remote import failures, services
 from tests.servers import serving
 from tests.support import FIXTURES, assert_true_values, path_of
 
@@ -124,41 +127,95 @@ def test_google_cloud_storage(monkeypatch):
             ckptscope.open("gs://private/m.onnx")
 
 
-def test_the_hugging_face_hub_gets_the_token_and_its_file_host_does_not(monkeypatch, tmp_path):
-    def hub(handler):
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """The repository me/zoo. Its commit `first` holds the fixtures, and any other nothing."""
+
+    def answer(handler):
         path = unquote(urlsplit(handler.path).path)
-        if "/me/zoo" not in path or handler.headers["Authorization"] != "Bearer hf_test":
+        if "/me/gated/resolve" in path:
+            return handler.answer(403, headers={"X-Error-Code": "GatedRepo"})
+        if not re.search("/me/(zoo|gated)", path) or handler.headers["Authorization"] != "Bearer hf_test":
             return handler.answer(404, headers={"X-Error-Code": "RepoNotFound"})
-        if "/resolve/main/" in path:
-            return handler.answer(302, headers={"Location": f"{files.url}/{path.partition('/main/')[2]}"})
-        if "/tree/main" not in path:
-            return handler.answer_json({"id": "me/zoo"})
-        return handler.answer_json(
-            [
-                {"type": "file" if e.is_file() else "directory", "path": key_of(e), "size": 1, "oid": "0"}
-                for e in entries_of(path.partition("/tree/main")[2].lstrip("/"))
-            ]
-        )
+        if "/resolve/first/" in path:
+            link = f"{server.files.url}/{path.partition('/first/')[2]}?{server.link}"
+            return handler.answer(302, headers={"Location": link})
+        if "/tree/first" in path:
+            return handler.answer_json(
+                [
+                    {"type": "file" if e.is_file() else "directory", "path": key_of(e)}
+                    for e in entries_of(path.partition("/tree/first")[2].lstrip("/"))
+                ]
+            )
+        if re.fullmatch(r"/api/models/me/\w+(/revision/refs/pr/1)?", path):
+            return handler.answer_json({"sha": server.heads.pop(0) if server.heads else "first"})
+        return handler.answer(404, headers={"X-Error-Code": "RevisionNotFound"})
+
+    def refuse(handler):
+        return (
+            "hf_test" in str(handler.headers) or not handler.path.endswith(server.link)
+        ) and handler.answer(403)
 
     with (
-        serving(FIXTURES, intercept=lambda h: "hf_test" in str(h.headers) and h.answer(400)) as files,
-        serving(tmp_path, intercept=hub) as server,
+        serving(FIXTURES, intercept=refuse) as files,
+        serving(tmp_path, intercept=answer, files=files, heads=[], link="old") as server,
     ):
-        set_environment(monkeypatch, "HF_", HF_ENDPOINT=server.url, HF_TOKEN="hf_test", HF_HOME=tmp_path)
+        set_environment(monkeypatch, "HF_", HF_TOKEN="hf_test", HF_HOME=tmp_path)
         (tmp_path / "netrc").write_text("machine 127.0.0.1 login other password other")
         monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
-        from huggingface_hub import constants
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", server.url)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+        monkeypatch.setitem(services.SERVICES, "hf", services.Hub())
+        yield server
 
-        assert server.url == constants.ENDPOINT, "huggingface_hub was imported before its endpoint was set"
-        for case in CASES:
-            assert_true_values(ckptscope.open(f"hf://me/zoo/{case}"), case)
-        with pytest.raises(NotFoundError, match="hf://me/none"):
-            ckptscope.open("hf://me/none")
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("revision", ["", "@refs/pr/1"])
+def test_the_hub_is_read_at_one_commit_and_its_file_host_gets_no_token(hub, case, revision):
+    hub.heads = ["first", "pushed"]
+    assert_true_values(ckptscope.open(f"hf://me/zoo{revision}/{case}"), case)
+    assert hub.heads == ["pushed"]
+
+
+def test_a_file_is_resolved_again_only_when_its_link_expires(hub):
+    file = max((FIXTURES / "alexnet").iterdir(), key=lambda each: each.stat().st_size)
+    source, data = location_of(f"hf://me/zoo/{key_of(file)}").open(), file.read_bytes()
+    for link, at, count in (("old", 40_000, 1), ("new", len(data) - 9, 2)):
+        hub.link = link
+        assert source.span(at, 9, "").read() == data[at : at + 9]
+        assert sum("/resolve/" in path for path in hub.requests) == count
+
+
+@pytest.mark.parametrize(
+    ("address", "cause"),
+    [
+        ("me/none", "no such repository"),
+        ("me/zoo@v9/alexnet", "no such revision"),
+        ("me/gated/safetensors-sharded", "is gated"),
+    ],
+)
+def test_the_hub_names_the_cause(hub, address, cause):
+    with pytest.raises((AccessError, NotFoundError), match=cause):
+        ckptscope.open(f"hf://{address}")
+
+
+def test_offline_mode_is_named_and_asks_nothing(hub, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(AccessError, match="HF_HUB_OFFLINE"):
+        ckptscope.open("hf://me/zoo/alexnet")
+    assert not hub.requests
+
+
+def test_a_silent_listing_times_out(hub, monkeypatch):
+    answer, done = hub.intercept, threading.Event()
+    hub.intercept = lambda handler: done.wait() if "/tree/" in handler.path else answer(handler)
+    monkeypatch.setattr(failures, "TIMEOUT_SECONDS", 0.3)
+    with pytest.raises(AccessError, match="timed out"):
+        ckptscope.open("hf://me/zoo/alexnet")
+    done.set()
 
 
 def test_a_missing_extra_gives_the_command(monkeypatch):
-    from ckptscope.sources.remote import services
-
     monkeypatch.setattr(services, "_s3", services._s3.__wrapped__)
     monkeypatch.setitem(sys.modules, "s3fs", None)
     with pytest.raises(UnsupportedError, match=r'pip install "\.\[s3\]"'):

@@ -189,3 +189,29 @@ def test_variable_with_no_value_is_an_error_unless_it_is_fed(tmp_path, capsys):
 def test_input_is_never_replaced(tmp_path, capsys):
     path = copy_of("onnx-extract", tmp_path) / "whole_model.onnx"
     assert "is an input" in extract(capsys, path, "--output", "28", "-o", path, "--force", status=2).err
+
+
+BRANCHES = """g (float[2, 2] x, bool c, bool d) => (float[2, 2] y) {
+    [outer] y = If(c) <
+        then_branch = t () => (float[2, 2] r) {
+            n = Neg(x)
+            [inner] r = If(d) <
+                then_branch = tt () => (float[2, 2] p) { a = Abs(n)  p = Add(a, n) },
+                else_branch = te () => (float[2, 2] q) { q = Mul(n, n) }>
+        },
+        else_branch = e () => (float[2, 2] s) { s = Relu(x) }>
+}"""
+
+
+@pytest.mark.parametrize(("output", "truth"), [("n", -X), ("a", abs(X)), ("q", X * X), ("s", X.clip(0))])
+def test_a_cut_inside_a_branch(capsys, output, truth):
+    told = extract(capsys, onnx_model(BRANCHES), "--output", output, "-o", "a.onnx")
+    np.testing.assert_array_equal(run_onnx("a.onnx", x=X), [truth])
+    assert "always takes the" in told.err
+
+
+def test_a_cut_has_both_ends_in_a_branch_but_not_in_two(capsys):
+    extract(capsys, onnx_model(BRANCHES), "--input", "n", "--output", "p", "-o", "a.onnx")
+    np.testing.assert_array_equal(run_onnx("a.onnx", n=X), [abs(X) + X])
+    told = extract(capsys, "in.onnx", "--output", "n", "--output", "s", "-o", "b.onnx", status=2)
+    assert "different branches" in told.err

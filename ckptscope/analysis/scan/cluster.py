@@ -134,7 +134,7 @@ def connect(address: str) -> Iterator[Cluster]:
         from distributed import Client
     except ImportError:
         raise missing_extra("`scheduler=`", "cluster") from None
-    for name in ("distributed", "tornado.application"):  # They log tracebacks of what they raise.
+    for name in ("distributed", "distributed.client", "tornado.application"):  # They log what they raise.
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
     try:
         client = Client(address, timeout=_ANSWER_SECONDS, set_as_default=False, name="ckptscope")

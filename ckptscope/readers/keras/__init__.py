@@ -65,7 +65,9 @@ def read_index(location: Location, source: Source, options: OpenOptions) -> Mode
         sources.append(location.inside(name, follow_links=options.follow_links).open())
         return _part(sources[-1])
 
-    return replace(_read_hdf5(_shards(source, part_of), {}), path=source.path, sources=tuple(sources))
+    return replace(
+        _read_hdf5(_shards(source, part_of, location), {}), path=source.path, sources=tuple(sources)
+    )
 
 
 class _Part(NamedTuple):
@@ -81,7 +83,7 @@ def _part(source: Source) -> _Part:
     return _Part(*_sound_tensors(source, listing), listing.attributes)
 
 
-def _shards(index: Source, part_of: Callable[[str], _Part]) -> list[_Part]:
+def _shards(index: Source, part_of: Callable[[str], _Part], place: Location | None = None) -> list[_Part]:
     """The index gives each group its file, or a list of them."""
     listed = parse_json_object(read_text(index), where=index.path).get("weight_map")
     groups: dict[str, list[str]] = {}
@@ -90,6 +92,8 @@ def _shards(index: Source, part_of: Callable[[str], _Part]) -> list[_Part]:
             groups.setdefault(str(file), []).append(group)
     if not groups:
         raise CorruptFileError("has no weight_map from groups to files", where=index.path, hint=AGAIN)
+    if place is not None:
+        place.open_ahead(groups)
     parts = []
     for file, held in sorted(groups.items()):
         try:

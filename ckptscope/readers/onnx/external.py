@@ -88,6 +88,7 @@ class ExternalData:
             except CorruptFileError:
                 continue  # Reported with its tensor, by `storage`.
             self._files.setdefault(claim.file, _DataFile()).claims.append(claim)
+        location.open_ahead(self._files)
         for name, file in self._files.items():
             self._open(name, file)
 

@@ -21,7 +21,9 @@ def read_ranks(location: Location, source: Source, options: OpenOptions) -> Mode
     own = contents_of(container, source.path)
     count = max((each.piece.ranks for each in own.tensors.values() if each.piece), default=0)
     by_rank, sources, problems = {rank_of(location.name) or 0: own}, [source], []
-    for rank, name in other_ranks(Folder(location.parent), location.name, count) if count else ():
+    others = list(other_ranks(Folder(location.parent), location.name, count)) if count else []
+    location.open_ahead(name for _, name in others)
+    for rank, name in others:
         try:
             sources.append(location.inside(name, follow_links=options.follow_links).open())
             by_rank[rank] = contents_of(read_container(sources[-1]), sources[-1].path)

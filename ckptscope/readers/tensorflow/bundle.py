@@ -158,8 +158,10 @@ class _Bundle:
                 everything[number].append(extent)
                 if layout.nbytes is not None:
                     plain[number].append(extent)
+        suffixes = {number: f".data-{number:05}-of-{self._shard_count:05}" for number in everything}
+        self._index.open_ahead(self._checkpoint.name + suffix for suffix in suffixes.values())
         for number, extents in sorted(everything.items()):
-            suffix = f".data-{number:05}-of-{self._shard_count:05}"
+            suffix = suffixes[number]
             nbytes = max(0, max([offset + nbytes for offset, nbytes, _ in extents]))
             try:
                 shard = open_shard(

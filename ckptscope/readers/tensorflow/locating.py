@@ -8,7 +8,7 @@ from ckptscope.errors import CkptscopeError, NotFoundError, quote_names
 from ckptscope.model import Model
 from ckptscope.readers.common.options import OpenOptions
 from ckptscope.readers.locating.claim import Claim, Format
-from ckptscope.readers.locating.detect import content_of
+from ckptscope.readers.locating.detect import content_of, format_by_name
 from ckptscope.readers.locating.folder import Folder
 from ckptscope.readers.tensorflow.files import FORMAT, Checkpoint, checkpoint_named, checkpoints_in, prefix_of
 from ckptscope.readers.tensorflow.state_file import STATE_NAMES, State, read_state, state_in
@@ -29,15 +29,18 @@ class TensorFlow(Format):
             return [_saved_model(place)] if content_of(place) in ("saved-model", None) else []
         if name in ("fingerprint.pb", "keras_metadata.pb"):
             return [each.announced() for each in _saved_model_in(folder)]
-        return _or_saved_model(_of_file(place)) if prefix_of(name) is not None else []
+        if prefix_of(name) is not None:
+            return _or_saved_model(_of_file(place))
+        row = format_by_name(name)
+        may_be_graph = row is None or row.name in ("saved-model", "tf-graph")
+        return [Claim(FORMAT, place, (place,))] if may_be_graph and content_of(place) == "saved-model" else []
 
     def claims_in(self, folder: Folder) -> list[Claim]:
         return _saved_model_in(folder) + _or_saved_model(_newest_in(folder, state_in(folder)))
 
     def resolve(self, place: Folder, found: list[Claim]) -> list[Claim]:
-        if not found and place.location.is_file():  # These, a V1 checkpoint and a state file have any name.
-            is_saved_model = content_of(place.location) == "saved-model"
-            return [_saved_model(place.location)] if is_saved_model else _of_file(place.location)
+        if not found and place.location.is_file():  # A V1 checkpoint or a state file may have any name.
+            return _of_file(place.location)
         if len(found) > 1 or (not found and place.is_listed):
             return _named_below(state := state_in(place)) or found or _explain_folder(place, state)
         return found or _explain_prefix(Folder(place.location.parent), place.location)

@@ -73,6 +73,7 @@ class _Reader:
             if not (isinstance(items, dict) and isinstance(stored, dict)):
                 raise self._invalid("it lists no tensors")
             places = dict(self._places(stored))
+            self._anchor.open_ahead({place.file for place in places.values()})
             for name, item in items.items():
                 if not isinstance(name, str):
                     raise self._invalid("a name is no text")

@@ -24,6 +24,7 @@ _NAME = re.compile(r"shard-([0-9]{5})-model-([0-9]{5})-of-([0-9]{5})")
 def read_ranks(claim: Claim, options: OpenOptions) -> Model:
     pieces: dict[str, dict[tuple[int, ...], Tensor]] = {}
     parts, errors = [], []
+    claim.files[0].open_ahead(file.name for file in claim.files)
     for file in claim.files:
         try:
             parts.append(safetensors.read_shard(file.open()))

@@ -28,6 +28,10 @@ class RefusedError(AccessError):
     """The server would not give this file. Many say the same of a file that is not there."""
 
 
+class NoRepositoryError(NotFoundError):
+    """It is not there, or not for this token."""
+
+
 class TransientError(AccessError):
     """A failure that may not happen again."""
 

@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from ckptscope.errors import AccessError, NotFoundError
+from ckptscope.sources.remote.failures import NoRepositoryError
 from ckptscope.sources.remote.response import Response
 from ckptscope.sources.remote.service import Listing, Service
 from ckptscope.sources.remote.url import Commit, Url
@@ -22,10 +23,6 @@ _KINDS = ("datasets", "spaces")
 _MAX_ANSWER_NBYTES = 64 << 20
 _MAX_PAGES = 1000
 _MAX_TARGETS = 4096
-
-
-class _NoRepositoryError(NotFoundError):
-    pass
 
 
 class Hub(Service):
@@ -50,13 +47,13 @@ class Hub(Service):
         roots = (
             re.match(rf"[^/@]+{owned}(@refs/(pr|convert)/[^/]+|@[^/]+)?", rest) for owned in ("/[^/@]+", "")
         )
-        error = _NoRepositoryError("names no repository", where=str(url), hint="Write hf://OWNER/NAME/FILE.")
+        error = NotFoundError("names no repository", where=str(url), hint="Write hf://OWNER/NAME/FILE.")
         for root in filter(None, roots):
             name, _, revision = root[0].partition("@")
             try:
                 at = f"/revision/{quote(unquote(revision), safe='')}" if revision else ""
                 found, _ = self._json(url, f"{_endpoint()}/api/{kind}/{quote(name)}{at}")
-            except _NoRepositoryError as missing:
+            except NoRepositoryError as missing:
                 error = missing
                 continue
             sha = str(found.get("sha") or unquote(revision) or "main")
@@ -108,7 +105,7 @@ class Hub(Service):
             hint = "Check the branch, tag or commit after the @."
             error = AccessError("the repository has no such revision", where=where, hint=hint)
         elif code == "RepoNotFound" or (response.status in (401, 404) and url.commit is None):
-            error = _NoRepositoryError("no such repository", where=where, hint=self.credentials_hint)
+            error = NoRepositoryError("no such repository", where=where, hint=self.credentials_hint)
         else:
             return self._checked(response)
         response.close()

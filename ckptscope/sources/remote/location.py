@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from ckptscope.errors import CkptscopeError, NotFoundError
 from ckptscope.sources.base import Location
-from ckptscope.sources.remote.failures import RefusedError, with_retries
+from ckptscope.sources.remote.failures import NoRepositoryError, RefusedError, with_retries
 from ckptscope.sources.remote.file import RemoteSource, open_remote
 from ckptscope.sources.remote.service import Listing
 from ckptscope.sources.remote.services import SERVICES
@@ -78,6 +78,8 @@ class RemotePath(Location):
         if self.url not in listings:
             try:
                 listings[self.url] = with_retries(lambda: SERVICES[self.url.scheme].list(self._pinned()))
+            except NoRepositoryError:
+                raise
             except (NotFoundError, RefusedError):
                 listings[self.url] = None
         listing = listings[self.url]

@@ -17,6 +17,8 @@ from ckptscope.limits import check_expansion
 from ckptscope.sources.remote.failures import TransientError, connection_dropped, connection_error
 
 _CHUNK_NBYTES = 1 << 20
+_LEAST_PROGRESS = 1024
+"""A connection that drops sooner counts as a failed try."""
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
@@ -93,9 +95,9 @@ class Response:
         try:
             self._receive(receive)
         except TransientError:
-            if not done:
+            if done < _LEAST_PROGRESS:
                 raise
-        if len(buffer) and not done:
+        if done < min(len(buffer), _LEAST_PROGRESS):
             raise connection_dropped(self.where)
         return done
 

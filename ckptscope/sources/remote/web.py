@@ -67,5 +67,6 @@ def _files(process: int) -> Any:
     """A forked child cannot use its parent's connections."""
     from fsspec.implementations.http import HTTPFileSystem
 
-    options = {"trust_env": True, "auto_decompress": False}
+    # When a connection drops, aiohttp discards what it has buffered.
+    options = {"trust_env": True, "auto_decompress": False, "read_bufsize": 1 << 14}
     return HTTPFileSystem(client_kwargs=options, skip_instance_cache=True)

@@ -1,7 +1,11 @@
 """Scans on Dask. The scheduler, its dashboard and the workers are processes bound to 127.0.0.1."""
 
 import json
+import os
+import signal
 import socket
+import subprocess
+import sys
 import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -128,6 +132,26 @@ def test_a_scan_outlives_one_worker_and_says_when_more_is_lost(tmp_path, monkeyp
         monkeypatch.setattr(cluster, "_ANSWER_SECONDS", 0.5)
         with pytest.raises(AccessError, match="stopped answering"):
             stats(tensor, scanner=scanner)
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="a process cannot be frozen here")
+def test_a_frozen_worker_is_named_and_a_dead_scheduler_gives_no_traceback(tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster, "_SILENCE_SECONDS", 2)
+    with scheduler_in(tmp_path) as (address, scheduler), workers_of(address, tmp_path, 1) as (worker,):
+        os.kill(worker.pid, signal.SIGSTOP)
+        with pytest.raises(AccessError, match=r"the worker tcp://\S+ has not answered"):
+            ckptscope.check(FIXTURES / "alexnet", scheduler=address)
+        script = (
+            "import sys; from ckptscope.analysis.scan import cluster; from ckptscope.cli.main import main;"
+            "cluster._ANSWER_SECONDS = 1; sys.exit(main(sys.argv[1:]))"
+        )
+        command = [sys.executable, "-c", script, "check", FIXTURES / "alexnet", "--scheduler", address]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as checking:
+            with cluster.connect(address) as connected:
+                wait_until(lambda: any(connected._client.processing().values()) or checking.poll())
+            scheduler.kill()
+            said = checking.communicate(timeout=120)[1]
+    assert checking.returncode == 2 and "stopped answering" in said and "Traceback" not in said
 
 
 def test_an_unreachable_scheduler_is_named(capsys, monkeypatch):
