@@ -120,13 +120,16 @@ def test_a_dropped_connection_is_retried_a_few_times(folder, ranges):
     with serving(folder, ranges=ranges, drops=2, drops_after=50_000) as server:
         url = f"{server.url}/m.safetensors"
         np.testing.assert_array_equal(ckptscope.open(url).tensors["w"].numpy(), VALUES)
-        server.drops = 99
+        server.drops, server.drops_after = 99, 100
         with pytest.raises(AccessError, match=r"m\.safetensors: the connection dropped .*3 tries"):
             ckptscope.open(url).tensors["w"].numpy()
 
 
 def test_a_lost_server_is_an_error_of_check_and_no_finding(folder, capsys):
-    with serving(folder, drops=99, drops_after=50_000) as server:
+    def drop_past_the_header(handler):
+        handler.server.drops = int(not handler.headers.get("Range", "").startswith("bytes=0-"))
+
+    with serving(folder, intercept=drop_past_the_header) as server:
         assert "connection dropped" in output(capsys, "check", f"{server.url}/m.safetensors", status=2).err
 
 
