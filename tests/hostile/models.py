@@ -89,7 +89,8 @@ def save_onnx(path, nodes, tensors=(), inputs=(), functions=(), **parts):
 
 
 def tf_node(name, op, *inputs, **attributes):
-    return message_class("NodeDef")(name=name, op=op, input=inputs, attr=attributes)
+    attr = {key: message_class("AttrValue")(**value) for key, value in attributes.items()}
+    return message_class("NodeDef")(name=name, op=op, input=inputs, attr=attr)
 
 
 def tf_constant(name, shape, **values):

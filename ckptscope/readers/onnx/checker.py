@@ -48,6 +48,9 @@ def check(proto: ModelProto, outline: Outline, graph: Graph, path: str) -> list[
         objection = _one_line(error)
     if _IS_TOO_OLD in objection:
         return [Problem("unchecked-graph", f"{path}: {NAME} cannot judge it: {objection}")]
+    if objection and (opset := graph.opsets.get("", 0)) > onnx.defs.onnx_opset_version():
+        message = f"{path}: {NAME} cannot judge it: onnx {onnx.__version__} does not know opset {opset}"
+        return [Problem("unchecked-graph", message, "Run: pip install -U onnx")]
     is_standard = all(not node.domain for scope in scopes(graph) for node in scope.graph.nodes)
     if is_standard and not (objection or repeated_node_name(proto.graph)):
         return []

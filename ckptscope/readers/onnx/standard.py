@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from onnx import FunctionProto, NodeProto, TypeProto, defs, helper
+from onnx import FunctionProto, NodeProto, TypeProto, __version__, defs, helper
 
+from ckptscope.errors import UnsupportedError
 from ckptscope.model import DType, Function, Node
 from ckptscope.model.graph import Attributes
 from ckptscope.readers.onnx import function_from_proto
 from ckptscope.readers.onnx.types import ELEMENT_TYPES
 
+_RIGHT_SINCE: dict[str, tuple[int, ...]] = {"Attention": (1, 22)}
+"""Earlier releases of onnx define these ops otherwise than onnxruntime computes them."""
 _CODES = {dtype: code for code, dtype in ELEMENT_TYPES.items()}
 
 
@@ -23,6 +26,13 @@ def standard_function(
 
     Raises ValueError if the standard has none for them or for the attributes.
     """
+    release = tuple(map(int, __version__.split(".")[:2]))
+    if (not node.domain and opset > defs.onnx_opset_version()) or release < _RIGHT_SINCE.get(node.op, ()):
+        raise UnsupportedError(
+            f"its definition at opset {opset} needs a newer onnx than {__version__}",
+            where=f"node {node.name!r} ({node.op})",
+            hint="Run: pip install -U onnx",
+        )
     schema: Any = defs.get_schema(node.op, opset, node.domain)  # The stubs lack its function methods.
     for name in attributes.keys() - schema.attributes.keys():
         raise ValueError(f"the attribute {name!r} does not exist at opset {opset}")

@@ -92,8 +92,10 @@ def feed_literal():
 @target
 def example():
     lists = {"bytes_list": [b"a", b"\xff"], "float_list": [1.5, 2], "int64_list": [-1, 300]}
-    features = {kind[0]: {kind: {"value": values}} for kind, values in lists.items()}
-    seed = message_class("Example")(features={"feature": features}).SerializeToString(deterministic=True)
+    message = message_class("Example")()
+    for kind, values in lists.items():
+        getattr(message.features.feature[kind[0]], kind).value.extend(values)
+    seed = message.SerializeToString(deterministic=True)
     mutator = Mutator([seed])
 
     def attempt(rng, folder):

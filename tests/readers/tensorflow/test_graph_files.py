@@ -74,7 +74,7 @@ def test_the_tensors_of_a_lone_graph_are_its_constants(case):
 def test_large_constants_stay_in_the_file(tmp_path):
     values = np.arange(1000, dtype="<f4")
     tensor = {"dtype": 1, "tensor_shape": {"dim": [{"size": 1000}]}, "tensor_content": values.tobytes()}
-    const = {"name": "w", "op": "Const", "attr": {"value": {"tensor": tensor}}}
+    const = {"name": "w", "op": "Const", "attr": {"value": message_class("AttrValue")(tensor=tensor)}}
     function = {"signature": {"name": "f"}, "node_def": [const]}
     graph_def = message_class("GraphDef")(node=[const], library={"function": [function]})
     (tmp_path / "g.pb").write_bytes(graph_def.SerializeToString())

@@ -246,3 +246,12 @@ def test_causal_cross_attention_is_refused(draw):
     inputs = draw(1, 2, 4), draw(1, 3, 4), draw(1, 3, 4)
     with pytest.raises(CkptscopeError, match="more new keys than queries"):
         run_node("MultiHeadAttention", *inputs, domain="com.microsoft", num_heads=1, unidirectional=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "old"), [("__version__", "1.21.0"), ("defs.onnx_opset_version", lambda: 23)]
+)
+def test_an_outdated_definition_is_not_run(monkeypatch, name, old):
+    monkeypatch.setattr(f"ckptscope.readers.onnx.standard.{name}", old)
+    with pytest.raises(CkptscopeError, match="needs a newer onnx"):
+        assert_node_agrees("Attention", *[np.ones((1, 1, 2, 2), np.float32)] * 3, opset=24)
