@@ -127,7 +127,7 @@ def _csv_scalars(source: Source) -> Iterator[Scalar]:
     """A row leaves blank the metrics that were not logged with it."""
     try:
         rows = csv.DictReader(io.StringIO(read_text(source)), skipinitialspace=True)
-        if rows.fieldnames and "step" not in rows.fieldnames:
+        if rows.fieldnames is not None and "step" not in rows.fieldnames:
             raise ValueError("it has no column `step` among its comma-separated ones")
         for row in (row for row in rows if row["step"] and None not in row.values()):
             step = int(float(row["step"]))
