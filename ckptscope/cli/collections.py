@@ -28,7 +28,8 @@ def collections(
     model: ModelArgument = None,
     key: Annotated[str | None, typer.Option("--key", metavar="KEY", help="Only this collection.")] = None,
     scope: Annotated[
-        str | None, typer.Option("--scope", metavar="REGEX", help="Only the items whose name starts so.")
+        str | None,
+        typer.Option("--scope", metavar="REGEX", help="Only the items whose name starts with a match."),
     ] = None,
     as_json: JsonFlag = False,
     model_option: ModelOption = None,

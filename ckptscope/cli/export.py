@@ -33,7 +33,7 @@ def export(
     output: Annotated[
         str,
         typer.Option(
-            "--output", "-o", metavar="OUT", help="A .safetensors or .npz file, or a checkpoint's prefix."
+            "--output", "-o", metavar="OUT", help="A .safetensors or .npz file, a prefix or a folder."
         ),
     ],
     path: ModelArgument = None,

@@ -50,11 +50,11 @@ def graph(
     dim: Annotated[
         list[str] | None,
         typer.Option(
-            "--dim", metavar="NAME=N", help="For --layers, an open size: its name, batch, or T[AXIS]."
+            "--dim", metavar="NAME=N", help="For --layers, size a dimension: its name, batch, or T[AXIS]."
         ),
     ] = None,
     signature: Annotated[
-        str | None, typer.Option("--signature", metavar="S", help="For --layers, a SavedModel's signature.")
+        str | None, typer.Option("--signature", metavar="S", help="For --layers, the signature to use.")
     ] = None,
     show_all: Annotated[
         bool, typer.Option("--all", help="For --layers, do not fold repeated blocks.")

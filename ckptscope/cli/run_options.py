@@ -20,7 +20,7 @@ FeedOption = Annotated[
     typer.Option(
         "--feed",
         metavar="[T=]VALUE",
-        help="A number, a JSON list, or a picture, .wav, .csv, .json, .npy or .pb file.",
+        help="A number, a list, or a picture, .wav, .csv, .json, .npy or .pb file.",
     ),
 ]
 FeedsOption = Annotated[
@@ -54,7 +54,7 @@ DimOption = Annotated[
 ]
 SignatureOption = Annotated[
     str | None,
-    typer.Option("--signature", metavar="S", help="A SavedModel's signature. Default: serving_default."),
+    typer.Option("--signature", metavar="S", help="The signature to use. Default: serving_default."),
 ]
 
 

@@ -32,7 +32,9 @@ def within_free_memory() -> Iterator[None]:
     before = soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
     unused = _RESERVED_PER_CORE * (os.cpu_count() or 1)
     limit = (_figures("/proc/self/status").get("VmData", 1 << 32) << 10) + free_nbytes() + unused
-    resource.setrlimit(resource.RLIMIT_DATA, (limit if soft == resource.RLIM_INFINITY else soft, hard))
+    resource.setrlimit(
+        resource.RLIMIT_DATA, (limit if soft == resource.RLIM_INFINITY else min(limit, soft), hard)
+    )
     try:
         yield
     finally:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ckptscope import Session
+from ckptscope.analysis.run.feed_values import parse_feed
 from ckptscope.errors import UnsupportedError, UsageError
 from ckptscope.model import ValueType
 from ckptscope.model.dtypes import DTYPES
@@ -69,3 +70,12 @@ def test_without_cupy_cuda_is_an_error_and_auto_is_the_cpu(monkeypatch):
 def test_an_unknown_device_lists_the_known_ones():
     with pytest.raises(UsageError, match="cuda:N or auto"):
         Session(tf_model(), "gpu")
+
+
+@pytest.mark.parametrize("printed", [str, repr])
+def test_a_feed_may_be_pasted_as_numpy_prints_it(printed):
+    for values in (np.float32([[1, -2.5e-9], [np.inf, 3e12]]), np.array([True, False]), np.arange(-9, 90)):
+        parsed = parse_feed("x", printed(values), ValueType())
+        np.testing.assert_array_equal(np.array(parsed, values.dtype), values)
+    with pytest.raises(UsageError, match="left out in printing"):
+        parse_feed("x", printed(np.arange(5000)), ValueType())

@@ -25,6 +25,7 @@ FILE_KINDS = {
 }
 _PADDING = " \t\r\n\ufeff\xa0"
 _SPELLINGS = {"true": "true", "false": "false", "nan": "NaN", "inf": "Infinity", "infinity": "Infinity"}
+_REPR = re.compile(r"(?:array|tensor)\((\[.*\])(?:,\s*(?:dtype=[\w.]+|shape=\([\d, ]*\)))*\)", re.DOTALL)
 _GAP = re.compile(r"(?<=[\w.\]])\s++(?=[-+\w.[])")
 _WORD_OR_NUMBER = re.compile(r"(?i)\b(?:true|false|nan|inf|infinity)\b|\+?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?")
 
@@ -35,6 +36,7 @@ def parse_feed(name: str, text: str, declared: ValueType) -> Any:
     is_text = declared.dtype is not None and declared.dtype.kind is Kind.STRING
     if is_text and not trimmed.startswith(("[", '"')):
         return text
+    trimmed = wrapped[1] if (wrapped := _REPR.fullmatch(trimmed)) else trimmed
     if not is_text and trimmed.startswith("[") and ("..." in trimmed or "…" in trimmed):
         hint = "Save the array with numpy.save, and feed the .npy file."
         raise UsageError(

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ckptscope.errors import AGAIN, CorruptFileError
-from ckptscope.limits import MAX_RANK, check_limit
+from ckptscope.limits import MAX_LISTED_RANK, check_limit
 from ckptscope.readers.pytorch.pickles import Global, Instance, Persistent, Pickle, read_pickle
 from ckptscope.readers.pytorch.storages import storage_reference
 from ckptscope.sources import Source, Span
@@ -96,7 +96,7 @@ def _read_tensors(cursor: _Cursor, objects: dict[Any, Any]) -> None:
     for _ in range(cursor.count()):
         key, storage, _ = cursor.entry()
         (rank,) = cursor.numbers("<I4x")
-        check_limit("the rank", rank, MAX_RANK, where=cursor.source.path)
+        check_limit("the rank", rank, MAX_LISTED_RANK, where=cursor.source.path)
         *numbers, offset = cursor.numbers(f"<{2 * rank + 1}q")
         # There were no scalars then: a tensor of rank 0 was empty.
         arguments = (objects.get(_key(storage)), offset, numbers[:rank], numbers[rank:])
