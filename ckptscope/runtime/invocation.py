@@ -32,7 +32,8 @@ def invoke(step: Step, ctx: OpContext, inputs: list[Value], attributes: Mapping[
                 array.flags.writeable = False
             return array
 
-        if (kept := ctx.state.kept.derived(step.name, inputs.copy(), 4 * inputs[0].size, unpack)) is not None:
+        key = step.name, id(step.node)  # A name alone may be another node's too.
+        if (kept := ctx.state.kept.derived(key, inputs.copy(), 4 * inputs[0].size, unpack)) is not None:
             return [kept]
     return _invoke(step, ctx, inputs, attributes)
 

@@ -14,6 +14,7 @@ LARGE_NBYTES = 1 << 24
 """A smaller weight is simply read."""
 _READ_NBYTES = 1 << 16
 """One more read costs about as much as so many more bytes; over a network, a hundred times that."""
+_VERIFIED_NBYTES = 1 << 28
 _BLOCK_SIZE, _LEAST_ROWS = 1 << 18, 64
 
 
@@ -58,11 +59,13 @@ class Stored:
         return values.T if self.is_transposed else values
 
     def rows(self, indices: HostArray) -> HostArray:
-        """The checksum is verified only if they are so many that all is read."""
+        """The checksum is verified only if all is read: for many rows, or where that takes little time."""
         tensor, (wanted, places) = self.tensor, np.unique(indices, return_inverse=True)
         found = np.empty((len(wanted), *tensor.shape[1:]), self.dtype)
         cost = _READ_NBYTES * (100 if tensor.storage.is_remote else 1)
-        if len(wanted) * cost < tensor.nbytes and not tensor.slices_are_read_whole:
+        is_checked = tensor.storage.has_checksum and not tensor.storage.is_remote
+        is_whole = tensor.slices_are_read_whole or (is_checked and tensor.nbytes <= _VERIFIED_NBYTES)
+        if len(wanted) * cost < tensor.nbytes and not is_whole:
             for at, row in enumerate(wanted.tolist()):
                 found[at] = tensor[row]
             return found[places]

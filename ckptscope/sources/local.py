@@ -56,6 +56,7 @@ class FileSource(Source):
         self._lock = threading.Lock()
         self._file: _File | None = None
         self._is_closed = False
+        self._inode: int | None = None
         self._version = version or _version_of(self._open())
         self.size = self._version[0]
 
@@ -64,9 +65,13 @@ class FileSource(Source):
             if not stat.S_ISREG(os.stat(self._absolute).st_mode):  # Opening a pipe would wait for ever.
                 hint = "Name a model file or its folder."
                 raise AccessError("is not a regular file", where=self.path, hint=hint)
-            file = self._file = _File(self._absolute)
+            file = _File(self._absolute)
+            inode = os.fstat(file.fileno()).st_ino
         except (OSError, ValueError) as error:
             raise _describe(error, self.path) from error
+        if self._inode not in (None, inode):
+            raise _changed(self.path)
+        self._file, self._inode = file, inode
         _open_files.add(self)
         return file
 

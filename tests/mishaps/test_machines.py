@@ -47,7 +47,9 @@ def test_a_shard_that_is_opened_again_must_be_the_same(tmp_path, monkeypatch):
     monkeypatch.setattr(local, "_MAX_OPEN_FILES", 2)
     paths = shards(tmp_path, 6)
     model = ckptscope.open(paths[0])
-    save_file({"w1": np.zeros(4, "f4")}, paths[1])
+    save_file({"w1": np.zeros(3, "f4")}, other := tmp_path / "other")
+    os.utime(other, ns=(0, paths[1].stat().st_mtime_ns))
+    other.replace(paths[1])
     assert model.tensors["w2"].numpy().tolist() == [2] * 3
     with pytest.raises(FileChangedError):
         model.tensors["w1"].numpy()

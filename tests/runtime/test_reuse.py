@@ -7,6 +7,7 @@ import pytest
 from ckptscope import Session
 from ckptscope.analysis.run.trace import Tracer
 from ckptscope.model import Tensor
+from ckptscope.model.dtypes import DTYPES
 from ckptscope.runtime import stored
 from tests.runtime.graphs import run_tf_op, tf_const, tf_model, tf_node
 
@@ -91,3 +92,11 @@ def test_a_trace_has_the_same_figures_on_any_device(device):
     truth |= {"nan": 1, "inf": 2, "zeros": 0}
     assert tracer.nodes["y"].outputs["y:0"].figures == pytest.approx(truth, rel=1e-10)
     assert tracer.nodes["z"].outputs["z:0"].figures["zeros"] == len(x) - 2
+
+
+def test_a_cast_and_a_widening_of_one_weight_are_kept_apart():
+    w = (X[0] * 3).astype(np.float16)
+    cast = tf_node("wide", "Cast", "w", SrcT=DTYPES["float16"], DstT=DTYPES["int32"])
+    model = tf_model(tf_const("w", w), cast, tf_node("y", "Add", "w", "w"))
+    whole, doubled = Session(model).run(["wide", "y"])
+    assert (whole.tolist(), doubled.tolist()) == (w.astype(int).tolist(), (w + w).tolist())
