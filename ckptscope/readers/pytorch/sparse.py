@@ -13,10 +13,13 @@ from ckptscope.model.storage.sparse import Entries
 def sparse_entries(layout: str, parts: list[Tensor], shape: tuple[int, ...], where: str) -> Entries:
     import numpy as np
 
-    *indices, values = (part.numpy() for part in parts)
-    if not values.size:
-        return Entries(np.zeros(0, np.int64), values.reshape(-1))
     try:
+        lead = parts[0].shape[1:] if layout == "sparse_coo" else parts[1].shape
+        if parts[-1].shape[: len(lead)] != lead:  # Either may be one value, repeated billions of times.
+            raise ValueError(f"there are {list(lead)} of them, and {list(parts[-1].shape)} values")
+        *indices, values = (part.numpy() for part in parts)
+        if not values.size:
+            return Entries(np.zeros(0, np.int64), values.reshape(-1))
         indices = [each.astype(np.int64, casting="safe") for each in indices]
         if layout == "sparse_coo":
             coordinates, lead = list(indices[0]), indices[0].shape[1:]
@@ -42,11 +45,7 @@ def _compressed(
     """
     import numpy as np
 
-    if (
-        not others.ndim
-        or others.shape != value_shape[: others.ndim]
-        or starts.shape[:-1] != others.shape[:-1]
-    ):
+    if not others.ndim or starts.shape[:-1] != others.shape[:-1]:
         raise ValueError("their shapes differ")
     *batches, numbers = list[Values](np.indices(others.shape, sparse=True))
     lines = np.empty_like(others)
