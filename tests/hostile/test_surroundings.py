@@ -29,8 +29,9 @@ OLD = dict.fromkeys(
     [*(name for name in WRITERS if name != "out"), "out.index", "out.data-00000-of-00001"], b"old"
 )
 _WITH_MISHAP = """
-import json, os, resource, sys
+import json, os, resource, signal, sys
 from ckptscope.cli.main import main
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
 if number := int(sys.argv[1]):
     os.fsync = lambda file: os.kill(os.getpid(), number)
 else:
