@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -87,21 +88,28 @@ def resnet_feeds(rng: np.random.Generator, batch: int) -> Feeds:
     return {"input": rng.standard_normal((batch, 3, 224, 224), np.float32)}
 
 
-@cached("model.onnx")
-def mobilenet_onnx(path: Path) -> None:
-    """Untrained, with the statistics of a batch. Its padding is in its convolutions, as torchvision's is."""
+def untrained_mobilenet(classes: int, batch: Callable[[], Any]) -> Any:
+    """With the statistics of a batch. Its padding is in its convolutions, as torchvision's is."""
     import torch
     from transformers import MobileNetV2Config, MobileNetV2ForImageClassification
 
     torch.manual_seed(0)
-    config = MobileNetV2Config(num_labels=1000, tf_padding=False, return_dict=False)
+    config = MobileNetV2Config(num_labels=classes, tf_padding=False, return_dict=False)
     model = MobileNetV2ForImageClassification(config)
     for norm in (each for each in model.modules() if isinstance(each, torch.nn.BatchNorm2d)):
         norm.momentum = 1.0
         torch.nn.init.uniform_(norm.weight, 0.3, 0.6)
         torch.nn.init.uniform_(norm.bias, 0.5, 1.5)
     with torch.no_grad():
-        model.train()(torch.randn(8, 3, 224, 224))
+        model.train()(batch())
+    return model
+
+
+@cached("model.onnx")
+def mobilenet_onnx(path: Path) -> None:
+    import torch
+
+    model = untrained_mobilenet(1000, lambda: torch.randn(8, 3, 224, 224))
     torch.onnx.export(model.eval(), (torch.zeros(1, 3, 224, 224),), path, input_names=["input"], dynamo=False)
 
 

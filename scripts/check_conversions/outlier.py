@@ -4,6 +4,7 @@ import numpy as np
 
 import ckptscope
 from benchmarks.accuracy import quantize
+from benchmarks.networks import untrained_mobilenet
 
 FACTOR = 300
 
@@ -11,17 +12,9 @@ FACTOR = 300
 def export(path):
     """Untrained. One channel of a projection is made large, and the next layer's kernel undoes it."""
     import torch
-    from transformers import MobileNetV2Config, MobileNetV2ForImageClassification
 
-    torch.manual_seed(0)
-    config = MobileNetV2Config(num_labels=10, tf_padding=False, return_dict=False)
-    model = MobileNetV2ForImageClassification(config)
-    for norm in (each for each in model.modules() if isinstance(each, torch.nn.BatchNorm2d)):
-        norm.momentum = 1.0
-        torch.nn.init.uniform_(norm.weight, 0.3, 0.6)
-        torch.nn.init.uniform_(norm.bias, 0.5, 1.5)
+    model = untrained_mobilenet(10, lambda: torch.from_numpy(pictures()))
     with torch.no_grad():
-        model.train()(torch.from_numpy(pictures()))
         body = model.mobilenet_v2
         norm = body.conv_stem.reduce_1x1.normalization
         norm.weight[3] *= FACTOR

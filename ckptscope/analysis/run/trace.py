@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from ckptscope.analysis.stats.describe import stats
-from ckptscope.analysis.stats.moments import Moments, measure, real_values
+from ckptscope.analysis.stats.moments import Moments, about_zero, measure, real_values
 from ckptscope.model import Tensor, ValueType
+from ckptscope.model.dtypes import from_numpy
 from ckptscope.runtime.arrays import Array, is_float
 from ckptscope.runtime.backend import Backend
 from ckptscope.runtime.observer import NodeEvent
@@ -60,7 +61,7 @@ class Tracer:
         for name, array in event.placed_outputs():
             # A quantized value has its own type, and the figures of its real values.
             declared = event.types.get(name.removeprefix(event.prefix)) or ValueType()
-            kind = Tensor.from_array(name, np.empty(0, array.dtype)).dtype
+            kind = from_numpy(array.dtype)
             kind = declared.dtype if declared.dtype and declared.is_quantized else kind
             value = node.outputs.setdefault(name, TracedValue(name, kind.name, array.shape))
             value.shape = array.shape
@@ -80,7 +81,7 @@ def _extend(moments: Moments, array: Array, backend: Backend) -> None:
 def _measure_on_device(block: Array, backend: Backend) -> Moments:
     """Eight numbers come to the host. The sums are taken about the mean, to keep the variance precise."""
     xp = backend.xp
-    wide = block.astype(np.float32 if is_float(block.dtype) else block.dtype, copy=False).astype(np.float64)
+    wide = block.astype(np.float64)
     is_finite = xp.isfinite(wide)
     counts = [mask.sum(dtype=np.float64) for mask in (is_finite, xp.isnan(wide), wide == 0)]
     extremes = [xp.where(is_finite, wide, np.inf).min(), xp.where(is_finite, wide, -np.inf).max()]
@@ -91,7 +92,7 @@ def _measure_on_device(block: Array, backend: Backend) -> Moments:
     count, (origin, total, squares) = int(finite), map(Fraction, sums)
     moments = Moments(block.size, int(nan), block.size - count - int(nan), int(zeros))
     moments.low, moments.high = (low, high) if is_float(block.dtype) else (int(low), int(high))
-    moments.total, moments.squares = total + count * origin, squares + origin * (2 * total + count * origin)
+    moments.total, moments.squares = about_zero(origin, count, total, squares)
     return moments
 
 

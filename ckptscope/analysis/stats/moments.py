@@ -134,9 +134,11 @@ def _sums(values: Values, low: float, high: float) -> tuple[Fraction, Fraction]:
     total, squares = Fraction(float(np.einsum("i->", wide))), Fraction(sum_of_products(wide, wide))
     if is_extreme:
         total, squares = total * Fraction(2) ** exponent, squares * Fraction(4) ** exponent
-    if not is_clustered:
-        return total, squares
-    origin, count = Fraction(low), len(values)
+    return about_zero(Fraction(low), len(values), total, squares) if is_clustered else (total, squares)
+
+
+def about_zero(origin: Fraction, count: int, total: Fraction, squares: Fraction) -> tuple[Fraction, Fraction]:
+    """The sum and the sum of squares of values, from those of their distances from `origin`."""
     return total + count * origin, squares + origin * (2 * total + count * origin)
 
 
