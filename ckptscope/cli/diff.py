@@ -32,7 +32,6 @@ from ckptscope.cli.run_options import (
     TokenizerOption,
     advising_on_feeds,
     chosen_inputs,
-    memory_bound,
     note_choices,
 )
 from ckptscope.errors import UsageError
@@ -173,6 +172,7 @@ def diff(
             from ckptscope.analysis.diff.run.accuracy import Bounds
             from ckptscope.analysis.diff.run.compare import Options, diff_run
             from ckptscope.render.diff.run import run_diff_lines
+            from ckptscope.runtime.memory import within_free_memory
 
             inputs = chosen_inputs(
                 feed,
@@ -194,7 +194,7 @@ def diff(
                     each.require_graph()
                 browse(RunOptions(inputs, options, more))
                 return
-            with progress_bar("Running") as on_progress, advising_on_feeds(), memory_bound(device):
+            with progress_bar("Running") as on_progress, advising_on_feeds(), within_free_memory(device):
                 other = None if b is None else theirs
                 result = diff_run(ours, other, inputs, options=options, on_progress=on_progress, **more)
             note_choices(result.notes, () if result.tried else result.random_inputs)

@@ -38,7 +38,6 @@ from ckptscope.cli.run_options import (
     TokenizerOption,
     advising_on_feeds,
     chosen_inputs,
-    memory_bound,
     note_choices,
     parse_size,
 )
@@ -47,6 +46,7 @@ from ckptscope.model import Model, Tensor
 from ckptscope.progress import OnProgress
 from ckptscope.render.layout.text import plural
 from ckptscope.render.run.results import run_lines
+from ckptscope.runtime.memory import within_free_memory
 from ckptscope.runtime.session import DEFAULT_MAX_ITERATIONS
 from ckptscope.writers.atomic import Inputs, atomic_file, check_target
 
@@ -164,7 +164,7 @@ def run(
         if save is not None:
             _checkpoint_plan(opened, save).target.check(force=force)
         warn_of_problems(opened)
-        with progress_bar("Running") as on_progress, advising_on_feeds(), memory_bound(device):
+        with progress_bar("Running") as on_progress, advising_on_feeds(), within_free_memory(device):
             if fetch_all and output is not None:
                 report = _run_saving(opened, request, on_progress, output, force=force, inputs=inputs)
             else:

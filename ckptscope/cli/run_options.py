@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -56,13 +56,6 @@ SignatureOption = Annotated[
     str | None,
     typer.Option("--signature", metavar="S", help="The signature to use. Default: serving_default."),
 ]
-
-
-def memory_bound(device: str) -> AbstractContextManager[None]:
-    """A GPU's driver maps more memory than it uses, so only the CPU's runs are bound."""
-    from ckptscope.runtime.memory import within_free_memory
-
-    return within_free_memory() if device == "cpu" else nullcontext()
 
 
 DeviceOption = Annotated[str, typer.Option("--device", metavar="cpu|cuda[:N]|auto", help="Where to compute.")]

@@ -91,6 +91,7 @@ def timeline(
     from ckptscope.analysis.timeline import Watcher, timeline_of
     from ckptscope.analysis.timeline.fetching import Fetcher
     from ckptscope.render.timeline.report import timeline_report
+    from ckptscope.runtime.memory import within_free_memory
 
     if not fetch and (
         feed or feeds or preprocess or text or tokenizer or random_inputs or dim or signature or graph
@@ -107,7 +108,7 @@ def timeline(
                 "has no checkpoints to compute from", where=found.folder, hint="Leave out --fetch."
             )
         is_first = fetcher.first_report is None
-        with progress_bar("Running") as on_progress, advising_on_feeds():
+        with progress_bar("Running") as on_progress, advising_on_feeds(), within_free_memory(device):
             found = fetcher.added_to(found, on_progress)
         if is_first and fetcher.first_report is not None:
             note_choices(fetcher.first_report.notes, fetcher.first_report.random_inputs)

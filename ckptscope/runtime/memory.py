@@ -5,12 +5,16 @@ from __future__ import annotations
 import os
 import re
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _RESERVED_PER_CORE = 16 << 20
 """Threads' stacks count against the limit, though little of them is ever used."""
+_outer_limits: list[tuple[int, int]] = []
+"""The process's own limit, once for each bound run. The browser's runs overlap, and end in any order."""
+_lock = threading.Lock()
 
 
 def free_nbytes() -> int:
@@ -19,26 +23,32 @@ def free_nbytes() -> int:
 
 
 @contextmanager
-def within_free_memory() -> Iterator[None]:
+def within_free_memory(device: str = "cpu") -> Iterator[None]:
     """On Linux, make an allocation beyond the free memory fail at once, and not when it has been filled.
 
-    It binds the whole process, so it is for commands and not for the library.
+    It binds the whole process, so it is for commands and not for the library. A GPU's driver maps more
+    memory than it uses, so only the CPU's runs are bound.
     """
-    if sys.platform != "linux" or not Path("/proc/self/status").exists():
+    if device != "cpu" or sys.platform != "linux" or not Path("/proc/self/status").exists():
         yield
         return
     import resource
 
-    before = soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    unused = _RESERVED_PER_CORE * (os.cpu_count() or 1)
-    limit = (_figures("/proc/self/status").get("VmData", 1 << 32) << 10) + free_nbytes() + unused
-    resource.setrlimit(
-        resource.RLIMIT_DATA, (limit if soft == resource.RLIM_INFINITY else min(limit, soft), hard)
-    )
+    with _lock:
+        soft, hard = _outer_limits[0] if _outer_limits else resource.getrlimit(resource.RLIMIT_DATA)
+        unused = _RESERVED_PER_CORE * (os.cpu_count() or 1)
+        limit = (_figures("/proc/self/status").get("VmData", 1 << 32) << 10) + free_nbytes() + unused
+        resource.setrlimit(
+            resource.RLIMIT_DATA, (limit if soft == resource.RLIM_INFINITY else min(limit, soft), hard)
+        )
+        _outer_limits.append((soft, hard))
     try:
         yield
     finally:
-        resource.setrlimit(resource.RLIMIT_DATA, before)
+        with _lock:
+            _outer_limits.pop()
+            if not _outer_limits:
+                resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
 
 
 def _bounds() -> Iterator[int]:

@@ -79,13 +79,15 @@ class Comparison:
         """Layer by layer, on these inputs or else on those of the command line."""
         from ckptscope.analysis.diff.run.compare import Options, diff_run
         from ckptscope.analysis.run.request import Inputs
+        from ckptscope.runtime.memory import within_free_memory
 
         asked = self.runs or RunOptions(Inputs(random=True), Options())
         options = replace(asked.options, layers=True, data=None if inputs else asked.options.data)
         other = None if options.simulate else self.other
-        return diff_run(
-            model, other, inputs or asked.inputs, options=options, on_progress=on_progress, **asked.more
-        )
+        with within_free_memory(asked.more.get("device", "cpu")):
+            return diff_run(
+                model, other, inputs or asked.inputs, options=options, on_progress=on_progress, **asked.more
+            )
 
     @property
     def options(self) -> list[str]:

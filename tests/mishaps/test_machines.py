@@ -14,6 +14,7 @@ from safetensors.numpy import save_file
 import ckptscope
 from ckptscope import escaping
 from ckptscope.errors import FileChangedError
+from ckptscope.runtime.memory import within_free_memory
 from ckptscope.sources import local
 from tests.hostile.models import save_onnx
 from tests.support import path_of
@@ -101,3 +102,15 @@ def test_a_drive_keeps_its_root(typed, kept):
 def test_a_suggested_command_suits_cmd(word, quoted, monkeypatch):
     monkeypatch.setattr(escaping.sys, "platform", "win32")
     assert escaping.shell_word(word) == quoted
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux holds a process to its free memory")
+def test_runs_that_overlap_leave_the_limit_on_memory_as_it_was():
+    import resource
+
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    first, second = within_free_memory(), within_free_memory()
+    first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+    during = resource.getrlimit(resource.RLIMIT_DATA)
+    second.__exit__(None, None, None)
+    assert during[0] != resource.RLIM_INFINITY and resource.getrlimit(resource.RLIMIT_DATA) == before

@@ -1,5 +1,7 @@
 """Streaming, working in place and keeping unpacked weights change no value."""
 
+from types import SimpleNamespace
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from ckptscope.analysis.run.trace import Tracer
 from ckptscope.model import Tensor
 from ckptscope.model.dtypes import DTYPES
 from ckptscope.runtime import stored
+from ckptscope.runtime.kept import Kept
 from tests.runtime.graphs import run_tf_op, tf_const, tf_model, tf_node
 
 RNG = np.random.default_rng(0)
@@ -100,3 +103,13 @@ def test_a_cast_and_a_widening_of_one_weight_are_kept_apart():
     model = tf_model(tf_const("w", w), cast, tf_node("y", "Add", "w", "w"))
     whole, doubled = Session(model).run(["wide", "y"])
     assert (whole.tolist(), doubled.tolist()) == (w.astype(int).tolist(), (w + w).tolist())
+
+
+def test_a_replaced_weight_leaves_its_room_to_others():
+    kept = Kept(SimpleNamespace(free_nbytes=lambda: 200))
+    old, new = X[0], X[1]
+    kept.add(old), kept.add(new)
+    assert kept.derived("twice", [old], 60, lambda: 2 * old) is not None
+    assert kept.derived("twice", [new], 60, lambda: 2 * new) is None
+    kept.discard(old)
+    np.testing.assert_array_equal(kept.derived("twice", [new], 60, lambda: 2 * new), 2 * new)

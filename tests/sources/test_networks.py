@@ -130,3 +130,17 @@ def test_a_forked_child_and_its_parent_both_read_on(server, ranges):
     child.join(60)
     assert child.exitcode == 0
     read()
+
+
+def test_many_shards_from_a_server_without_ranges_hold_few_files(server):
+    """Each is read in part, and then whole. aiohttp would wait for ever at 100 connections."""
+    names = [f"m-{number:05}-of-00120.safetensors" for number in range(1, 121)]
+    for number, name in enumerate(names):
+        save_file({name: VALUES[:400] + number}, server.root / name)
+    server.ranges, before = False, len(os.listdir("/dev/fd"))
+    tensors = ckptscope.open(f"{server.url}/{names[0]}").tensors
+    for rows in (slice(10, 12), slice(390, 400), slice(None)):
+        for number, name in enumerate(names):
+            np.testing.assert_array_equal(tensors[name][rows], VALUES[:400][rows] + number)
+        assert len(os.listdir("/dev/fd")) < before + 80
+    assert max(map(server.requests.count, set(server.requests))) <= 3

@@ -66,7 +66,7 @@ class Cluster(Executor):
         with self._failing_clearly():
             heard: dict[tuple[str, float], float] = {}
             while (answer := _answer_if_ready(task)) is None:
-                self.threads()  # Dask gives a lost worker's tasks to another, or waits for ever for one.
+                self.threads()  # Unlike `scheduler_info`, it has a time limit and notices a dead scheduler.
                 heard = self._heartbeats(heard)
         if isinstance(answer, str):
             hint = "Install the same ckptscope, with the same extras, on every worker."

@@ -37,7 +37,7 @@ _ARGUMENTS = {
     "higher_order.scan": ("body", "init", "xs", "operands"),
 }
 """The file leaves them nameless."""
-_MALFORMED = (StopIteration, LookupError, TypeError, ValueError, AttributeError)
+_MALFORMED = (StopIteration, LookupError, TypeError, ValueError, AttributeError, OverflowError)
 
 
 def with_graph(model: Model, archive: Archive, programs: Sequence[Program]) -> Model:

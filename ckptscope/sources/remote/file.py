@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Generator
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -37,10 +36,8 @@ class RemoteSource(Source):
         self.path = str(key.url)
         self._key = key
         self._has_ranges = has_ranges
-        self._spools: dict[int, Spool] = {}
-        """By process: a forked child would share its parent's position in the file."""
-        self._lock = threading.Lock()
-        self.size = with_retries(self._spooled().measure) if size is None else size
+        self._spool = Spool(self._download, self.path)
+        self.size = with_retries(self._spool.measure) if size is None else size
         self._blocks = BlockReader(key, self.size, self._fetch_into)
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
@@ -61,14 +58,8 @@ class RemoteSource(Source):
                 if (span := response.span) and span.start == offset:  # A server may give less than was asked.
                     return response.read_into(buffer[: len(span)])
             self._has_ranges = False
-        self._spooled().read_into(offset, buffer)
+        self._spool.read_into(offset, buffer)
         return len(buffer)
-
-    def _spooled(self) -> Spool:
-        with self._lock:
-            if (process := os.getpid()) not in self._spools:
-                self._spools[process] = Spool(self._download, self.path)
-            return self._spools[process]
 
     def _download(self) -> Generator[bytes, None, None]:
         with closing(self._get(None)) as response:

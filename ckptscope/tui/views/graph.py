@@ -20,6 +20,7 @@ from ckptscope.errors import CkptscopeError
 from ckptscope.render.graph.layers import LayerRow, layer_rows, totals_of
 from ckptscope.render.graph.marks import LayerTable, error_marks, value_marks
 from ckptscope.render.layout.lines import Line, bold, dim, to_plain
+from ckptscope.runtime.memory import within_free_memory
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.feeds import Feeds
 from ckptscope.tui.views.base import View
@@ -292,7 +293,8 @@ class GraphView(View):
 
         def work(task: Task) -> Callable[[], None]:
             request = RunRequest((), feeds.inputs(), described={each.output for each in flow.layers})
-            report = labelled(run_model(model, request, task.advance), feeds)
+            with within_free_memory():
+                report = labelled(run_model(model, request, task.advance), feeds)
             return partial(show, report, flow_on(model, flow, report.fed_shapes))
 
         self._start("run", work)

@@ -35,6 +35,7 @@ from ckptscope.render.layout.text import as_flags, plural
 from ckptscope.render.run.observations import non_finite_lines
 from ckptscope.render.run.results import random_input_text, top_lines
 from ckptscope.render.tensor.stats import non_finite_mark
+from ckptscope.runtime.memory import within_free_memory
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.feeds import Feeds
 from ckptscope.tui.views.base import View
@@ -142,7 +143,8 @@ class RunView(View):
 
         def work(task: Task) -> RunReport:
             request = RunRequest([row.fetch], row.feeds.inputs(), first_nan=row.first_nan)
-            return labelled(run_model(model, request, task.advance), row.feeds)
+            with within_free_memory():
+                return labelled(run_model(model, request, task.advance), row.feeds)
 
         task = in_background(self, f"run {row.fetch}", work, finish, partial(self._fail, row))
         self._update(replace(row, task=task))
