@@ -63,7 +63,7 @@ class UnsupportedError(CkptscopeError):
     """The input is sound, but needs a format, type, op or package that is not at hand."""
 
 
-class LimitError(CkptscopeError):
+class LimitError(UnsupportedError):
     """The input goes past one of the stated limits."""
 
 

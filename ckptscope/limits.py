@@ -21,6 +21,8 @@ MAX_PICKLE_STEPS = 1 << 24
 MAX_MSGPACK_ITEMS = 1 << 22
 """Keys and values in a Flax file; a tensor takes about 8."""
 MAX_ARCHIVE_MEMBERS = 200_000
+MAX_ZIP_MEMBERS = 1_000_000
+"""Of a zip that is itself a model, where each tensor is a member."""
 MAX_COMPRESSION_RATIO = 100
 """For what decompresses to more than `MAX_EXPANDED_NBYTES`."""
 

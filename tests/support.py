@@ -3,11 +3,22 @@
 import hashlib
 import json
 import shutil
+from importlib.metadata import version
 from pathlib import Path
+
+import pytest
 
 from ckptscope.cli.main import main
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
+IS_ONNX_OLD = tuple(map(int, version("onnx").split(".")[:2])) < (1, 24)
+"""ckptscope works beside an older onnx, but some answers of that onnx cannot serve as the reference."""
+
+
+def needs_recent_onnx(reason):
+    """Skip the test, if it is run at the lowest versions."""
+    if IS_ONNX_OLD:
+        pytest.skip(f"this onnx {reason}")
 
 
 def expected(case):

@@ -8,7 +8,7 @@ import pytest
 
 from ckptscope.cli.main import COMMANDS, main
 from scripts import list_ops
-from tests.support import FIXTURES
+from tests.support import FIXTURES, needs_recent_onnx
 
 ROOT = FIXTURES.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -75,6 +75,7 @@ def test_each_command_has_an_example_in_its_help_and_a_section(command, capsys):
 
 
 def test_the_page_of_ops_is_current():
+    needs_recent_onnx("lists fewer ops")
     assert list_ops.PAGE.read_text(encoding="utf-8") == list_ops.page(), "run: python -m scripts.list_ops"
 
 

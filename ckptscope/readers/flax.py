@@ -109,6 +109,10 @@ class _Walker:
         if code in _CONSTANTS or code in _NUMBERS:
             return _CONSTANTS[code] if code in _CONSTANTS else self._number(_NUMBERS[code])
         kind, size = self._kind_and_size(code)
+        if kind in ("list", "map") and self.at + size <= self._source.size:  # Else it is cut, not too long.
+            check_limit(
+                "the count of its items", self._items + size, MAX_MSGPACK_ITEMS, where=self._source.path
+            )
         match kind:
             case "text":
                 return self._take(size).decode(errors="backslashreplace")

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ckptscope.errors import AGAIN, ChecksumError, CorruptFileError, UnsupportedError
-from ckptscope.limits import MAX_HEADER_NBYTES, check_limit
+from ckptscope.limits import MAX_HEADER_NBYTES, MAX_ZIP_MEMBERS, check_limit
 from ckptscope.sources.base import Source, Span
 from ckptscope.sources.checksum import Checksum, Crc
 from ckptscope.sources.inflate import InflatedSource
@@ -21,7 +21,7 @@ from ckptscope.sources.stream import SourceStream
 MAGIC = b"PK\x03\x04"
 _LOCAL_HEADER = struct.Struct("<4s2xHH4xIIIHH")
 """Magic, flags, method, CRC, stored size, size, and the lengths of the name and of the extra fields."""
-_DESCRIPTOR = b"PK\x07\x08"
+_ENTRY, _DESCRIPTOR = b"PK\x01\x02", b"PK\x07\x08"
 _ENCRYPTED, _HAS_DESCRIPTOR = 1, 8
 _ZIP64_SIZES = b"\x01\x00\x10\x00"
 _IN_ZIP64 = 0xFFFFFFFF
@@ -92,15 +92,29 @@ class _StoredBytes(Source):
         self._member.archive.read_into(self._start + offset, buffer)
 
 
-def read_directory(archive: Source) -> dict[str, ZipMember]:
+class _DirectoryStream(SourceStream):
+    """zipfile reads the directory in one piece, which is counted here before anything is made of it."""
+
+    def __init__(self, archive: Source, most: int) -> None:
+        super().__init__(archive)
+        self._most = most
+
+    def read(self, size: int = -1) -> bytes:
+        check_limit("the size of its directory", size, MAX_HEADER_NBYTES, where=self.source.path)
+        data = super().read(size)
+        check_limit("the number of its members", data.count(_ENTRY), self._most, where=self.source.path)
+        return data
+
+
+def read_directory(archive: Source, most: int = MAX_ZIP_MEMBERS) -> dict[str, ZipMember]:
     """The files of a zip by name, in stored order."""
-    return {member.name: member for member in list_members(archive)}
+    return {member.name: member for member in list_members(archive, most)}
 
 
-def list_members(archive: Source) -> list[ZipMember]:
+def list_members(archive: Source, most: int = MAX_ZIP_MEMBERS) -> list[ZipMember]:
     """The files in a zip's directory, also those that share a name."""
     try:
-        with zipfile.ZipFile(SourceStream(archive)) as file:
+        with zipfile.ZipFile(_DirectoryStream(archive, most)) as file:
             entries = [entry for entry in file.infolist() if not entry.filename.endswith("/")]
     except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError, struct.error):
         message = "is cut short or damaged: the directory that ends a zip file cannot be read"

@@ -19,7 +19,7 @@ from ckptscope.readers.common.options import OpenOptions
 from ckptscope.readers.onnx import from_proto, function_from_proto, read
 from ckptscope.readers.onnx.types import ELEMENT_TYPES
 from ckptscope.sources import MemorySource, location_of
-from tests.support import cases_with, expected, path_of, sha256
+from tests.support import cases_with, expected, needs_recent_onnx, path_of, sha256
 
 CASES = [case for case in cases_with("tensors") if path_of(case).endswith(".onnx")]
 
@@ -58,6 +58,8 @@ def test_tensors_and_ops_are_those_that_onnx_gives(case):
 @pytest.mark.parametrize("raw", [True, False])
 @pytest.mark.parametrize("code", sorted(set(ELEMENT_TYPES) - {TensorProto.STRING}))
 def test_every_element_type_in_raw_and_typed_fields(code, raw, count):
+    if code >= TensorProto.BFLOAT16:
+        needs_recent_onnx("writes no arrays of the narrow types")
     dtype = helper.tensor_dtype_to_np_dtype(code)
     numbers = np.random.default_rng(code).integers(-(2**40), 2**40, count)
     if "float" in dtype.name or dtype.kind == "c":

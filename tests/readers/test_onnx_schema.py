@@ -5,6 +5,7 @@ from onnx import helper
 
 from ckptscope.readers.common.wire import length_header
 from ckptscope.readers.onnx.schema import DATA_FIELDS, parse_model
+from tests.support import needs_recent_onnx
 
 
 def fields_under(message, found=None):
@@ -24,6 +25,7 @@ def layout(field):
 
 
 def test_each_field_is_as_onnx_declares_it():
+    needs_recent_onnx("lacks the newer fields")
     ours, theirs = fields_under(parse_model(b"").DESCRIPTOR), fields_under(onnx.ModelProto.DESCRIPTOR)
     assert "onnx.TensorProto.raw_data" in ours
     assert {name: layout(field) for name, field in ours.items()} == {

@@ -12,7 +12,7 @@ from ckptscope.cli.main import main
 from ckptscope.writers import graphs
 from scripts.check_extraction.jobs import extracted_runs
 from scripts.check_extraction.judge import judge
-from tests.support import FIXTURES, cases_with, copy_of, path_of
+from tests.support import FIXTURES, cases_with, copy_of, needs_recent_onnx, path_of
 
 HARD_CASES = sorted(f"extraction/{folder.name}" for folder in (FIXTURES / "extraction").iterdir())
 FUNCTIONS = path_of("extraction/functions")
@@ -48,6 +48,8 @@ def nodes_of(path):
 
 @pytest.mark.parametrize("case", [case for case in cases_with("runs") if case != "tf-ops"] + HARD_CASES)
 def test_extracted_file_gives_the_recorded_values(case, tmp_path):
+    if case == "onnx-dtypes":
+        needs_recent_onnx("refuses the file's IR version")
     for job in extracted_runs(FIXTURES / case, tmp_path):
         assert job.get("fault") is None
         judge("onnxruntime" if job["file"].endswith(".onnx") else "ckptscope", job)
@@ -104,6 +106,7 @@ def test_ir_3_lists_its_initializers_as_inputs(capsys):
 
 
 def test_weights_of_every_type_are_kept(capsys):
+    needs_recent_onnx("lacks the newer types")
     stored = {each.name: each for each in onnx.load(path_of("onnx-dtypes")).graph.initializer}
     extract(capsys, path_of("onnx-dtypes"), *(f"--output={name}" for name in stored), "-o", "a.onnx")
     written = {each.name: numpy_helper.to_array(each) for each in onnx.load("a.onnx").graph.initializer}

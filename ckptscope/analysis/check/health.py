@@ -20,7 +20,6 @@ from ckptscope.errors import (
     ChecksumError,
     CkptscopeError,
     FileChangedError,
-    LimitError,
     UnsupportedError,
     UsageError,
 )
@@ -146,9 +145,7 @@ class _TensorChecks:
             self.findings.append(
                 Finding("checksum", name, error.message, None if cause else AGAIN, cause=because)
             )
-        elif isinstance(error, UnsupportedError | LimitError | AccessError) and (
-            cause is None or cause.kind in _UNREAD
-        ):
+        elif isinstance(error, UnsupportedError | AccessError) and (cause is None or cause.kind in _UNREAD):
             if not item.tensor.dtype.is_state:
                 self.not_checked.append(NotChecked(name, error.message))
             message = f"is not checked: {error.message}"

@@ -15,7 +15,6 @@ from ckptscope.errors import (
     ChecksumError,
     CkptscopeError,
     CorruptFileError,
-    LimitError,
     NotFoundError,
     UnsupportedError,
     quote_names,
@@ -120,7 +119,6 @@ def problem_of(error: CkptscopeError, tensors: Iterable[str] = ()) -> Problem:
         NotFoundError: "missing-file",
         AccessError: "unreadable-file",
         UnsupportedError: "unsupported",
-        LimitError: "unsupported",
     }
     kind = next((name for cause, name in kinds.items() if isinstance(error, cause)), "damaged-file")
     return Problem(kind, error.summary, error.hint, tuple(tensors))

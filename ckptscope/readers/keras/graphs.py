@@ -60,6 +60,7 @@ class GraphBuilder:
         """For the output of a layer that returns its input itself, the first name of that."""
 
     def build(self, model: Layer) -> Graph:
+        check_limit("the number of its layers' calls", _count_calls(model), MAX_CALLED_NODES)
         types = dict(_inputs_of(model))
         given = [_Value(name, None, _float_name(each)) for name, each in types.items()]
         outputs = self._model(model, "", given)
@@ -87,7 +88,6 @@ class GraphBuilder:
         return self._put(Node(name, op, tuple(inputs), (), attributes, domain=domain), count)
 
     def _put(self, node: Node, count: int) -> list[_Value]:
-        check_limit("the number of its layers' calls", len(self._nodes), MAX_CALLED_NODES)
         check_limit("the number of a layer's outputs", count, _MAX_OUTPUTS)
         if node.name in self._nodes:
             raise ConfigError(f"two layers are named {node.name!r}")
@@ -367,6 +367,11 @@ def _constant(name: str, value: Any, dtype: Any) -> Tensor:
     wanted = np.dtype(dtype.to_numpy() if hasattr(dtype, "to_numpy") else bool)
     usual = {"f": np.float32, "i": np.int32, "U": np.bytes_}.get(values.dtype.kind, values.dtype)
     return Tensor.from_array(name, values.astype(wanted if wanted.kind == values.dtype.kind else usual))
+
+
+def _count_calls(layer: Layer) -> int:
+    """A nested model is inlined for each call, so a small file could ask for endless nodes."""
+    return 1 + sum(max(len(each.calls), 1) * _count_calls(each) for each in layer.layers)
 
 
 def _call_name(prefix: str, layer: Layer, number: int) -> str:

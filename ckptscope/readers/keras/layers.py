@@ -14,7 +14,7 @@ from ckptscope.readers.keras.graphs import GraphBuilder
 from ckptscope.readers.keras.variables import assign_by_group, assign_by_order
 
 _EXPORT = "`model.export(folder)` writes a SavedModel, which has a graph."
-_MALFORMED = (ConfigError, LimitError, LookupError, TypeError, ValueError, AttributeError)
+_MALFORMED = (ConfigError, LookupError, TypeError, ValueError, AttributeError)
 """The configuration is JSON, in which any value may be of any type."""
 
 
@@ -39,10 +39,10 @@ def with_graph(
         graph = GraphBuilder(model.tensors, numbers, str(model.metadata.get("backend")), model.path).build(
             top
         )
+    except LimitError as error:
+        return _without(model, f"has too large a graph: {error.message}", error.hint or _EXPORT)
     except _MALFORMED as error:
-        reason = (
-            str(error) if isinstance(error, ConfigError | LimitError) else "a setting has an unexpected form"
-        )
+        reason = str(error) if isinstance(error, ConfigError) else "a setting has an unexpected form"
         return _without(model, f"has layers that cannot be joined up: {reason}", _EXPORT)
     return replace(model, graph=graph)
 

@@ -80,13 +80,19 @@ def _folder_behind(file: Location) -> Location | None:
 def _search(place: Location, is_folder: bool) -> list[Claim]:
     """Where the folder above cannot be listed, only a search shows whether `place` is a folder."""
     folder, parent = Folder(place), Folder(place.parent)
-    found = claims_below(folder) if is_folder or not (place.is_file() or parent.is_listed) else []
+    may_be_folder = is_folder or not (place.is_file() or parent.is_listed)
+    found, unsearched = claims_below(folder) if may_be_folder else ([], None)
     if not (found or is_folder or place.is_file()):
         parent.check_access(place.name)
     for each in FORMATS:
         found = each.resolve(folder, found)
+    if not found and unsearched:
+        hint = "Name the model's own folder."
+        raise NotFoundError(f"no model was found, but {unsearched}", where=str(place), hint=hint)
     if not found:
         raise _no_model(folder) if is_folder else _not_found(place, parent)
+    if unsearched:
+        found = [replace(each, notes=(*each.notes, unsearched)) for each in found]
     return [each if each.path == str(place) else each.announced() for each in found]
 
 

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 
 from ckptscope.model import Model
 from ckptscope.readers.common.diagnose import wrong_file_type
@@ -89,17 +88,22 @@ def claims_in(folder: Folder) -> list[Claim]:
     return first_answer(each.claims_in(folder) for each in FORMATS)
 
 
-def claims_below(top: Folder) -> list[Claim]:
-    """The best of the folder's own models, or else those of its subfolders, to a bounded depth."""
+def claims_below(top: Folder) -> tuple[list[Claim], str | None]:
+    """The best of the folder's own models, or else those of its subfolders; and what went unsearched."""
     own = claims_in(top)
     own = SingleFiles().claims_in(top, by_content=True) if _are_minor(own) else own
     found: list[Claim] = []
     queue = [(folder, 1) for folder in _subfolders(top)] if _are_minor(own) else []
-    for folder, depth in islice(queue, _MAX_FOLDERS):  # It grows on the way.
+    unsearched = None
+    for count, (folder, depth) in enumerate(queue):  # It grows on the way.
+        if count == _MAX_FOLDERS or depth > _MAX_DEPTH:
+            reach = f"{_MAX_DEPTH} folders deep" if depth > _MAX_DEPTH else f"after {_MAX_FOLDERS} folders"
+            unsearched = f"the search stopped {reach}, before {folder.location}"
+            break
         found += (inner := claims_in(folder))
-        if _are_minor(inner) and depth < _MAX_DEPTH:
+        if _are_minor(inner):
             queue.extend((each, depth + 1) for each in _subfolders(folder))
-    return [each for each in found if not each.is_minor] or own or found
+    return [each for each in found if not each.is_minor] or own or found, unsearched
 
 
 def _are_minor(found: list[Claim]) -> bool:

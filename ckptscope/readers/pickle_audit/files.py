@@ -30,7 +30,7 @@ _LEGACY_PICKLES = 5
 _SEARCH_NBYTES = 1 << 14
 _MAX_FOLDERS = 2000
 _MAX_DEPTH = 6
-_MAX_PICKLES = 1_000_000
+_MAX_PICKLES = 250_000
 
 
 def audit_pickles(place: Location | None, sources: Iterable[Source] = ()) -> Audit:

@@ -51,8 +51,7 @@ def _safe_path(name: str) -> str | None:
 
 
 def _zip_members(source: Source) -> Members:
-    directory = read_directory(source)
-    check_limit("the number of its members", len(directory), MAX_ARCHIVE_MEMBERS, where=source.path)
+    directory = read_directory(source, MAX_ARCHIVE_MEMBERS)
     return {
         path: partial(_zip_bytes, _ZipFile(member))
         for name, member in directory.items()

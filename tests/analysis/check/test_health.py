@@ -14,7 +14,7 @@ from ckptscope.analysis.scan.scanner import TASK_SIZE, Scanner
 from ckptscope.cli.main import main
 from ckptscope.model import Model, Tensor, TensorMap
 from ckptscope.readers.common.roles import guess_usage
-from tests.support import FIXTURES, cases_with, copy_of, expected, path_of
+from tests.support import FIXTURES, cases_with, copy_of, expected, needs_recent_onnx, path_of
 
 FLOATS = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64, ml_dtypes.float8_e5m2]
 CAUSAL = np.triu(np.full((4, 4), -np.inf, np.float32), 1)
@@ -163,6 +163,8 @@ def test_constant_nodes_and_nameless_variances_are_checked(tmp_path):
     "file", sorted(FIXTURES.glob("*/*.onnx")), ids=lambda file: f"{file.parent.name}/{file.name}"
 )
 def test_the_onnx_checker_accepts_what_it_accepts_whole(file):
+    if file.parent.name == "onnx-dtypes":
+        needs_recent_onnx("refuses the file's IR version")
     onnx.checker.check_model(file)
     assert not ckptscope.open(file).checker.run()
 

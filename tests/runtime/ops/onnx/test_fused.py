@@ -5,6 +5,7 @@ import pytest
 
 from ckptscope import CkptscopeError
 from tests.runtime.ops.onnx.oracle import assert_node_agrees, run_node
+from tests.support import needs_recent_onnx
 
 
 @pytest.fixture
@@ -221,6 +222,7 @@ def test_rotary_embedding(interleaved, draw, agrees):
 @pytest.mark.parametrize("opset", [23, 24])
 @pytest.mark.parametrize("options", [{}, {"is_causal": 1}, {"softcap": 0.5, "scale": 0.3}])
 def test_standard_attention(options, opset, draw, device):
+    needs_recent_onnx("has an outdated definition")
     inputs = (
         draw(2, 4, 3, 8),
         draw(2, 2, 3, 8),
@@ -237,6 +239,7 @@ def test_standard_attention(options, opset, draw, device):
     [("dropout", "'dropout' is not supported"), ("left_window_size", "does not exist at opset 23")],
 )
 def test_expanded_op_refuses_attributes_that_its_definition_would_not_read(attribute, message, draw):
+    needs_recent_onnx("has an outdated definition")
     with pytest.raises(CkptscopeError, match=message):
         run_node("Attention", *[draw(1, 1, 2, 2)] * 3, opset=23, **{attribute: 1})
 

@@ -9,6 +9,7 @@ import pytest
 from ckptscope import CkptscopeError
 from tests.runtime.ops.onnx.node_cases import node_cases
 from tests.runtime.ops.onnx.oracle import assert_same, run_ours
+from tests.support import needs_recent_onnx
 
 REFUSED = {
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
@@ -24,6 +25,15 @@ TOO_PRECISE = {
     "attention_4d_causal_fp16_expanded": "Its expansion rounds to float16 at every node.",
 }
 """Those that expect more precision than their own expansion has. Each is right to within a rounding at 1."""
+OUTDATED = {
+    r"(cast|castlike|quantizelinear|dequantizelinear)_(?i:.*(bfloat16|float8|float4|int4|e4m3|e5m2)).*": (
+        "gives narrow types as arrays of other types"
+    ),
+    r"attention_[^.]*(?<!_expanded)": "defines Attention otherwise than onnxruntime, so it is refused",
+    r"adam_multiple|cast(like)?_FLOAT_to_STRING.*|maxunpool_export_with_output_shape|qlinearmatmul_.D_int8_.*"
+    r"|resize_downsample_scales_(cubic|linear)_align_corners": "expects values that later releases corrected",
+}
+"""What is skipped beside an old onnx."""
 _BFLOAT16_RTOL = 2**-6
 """What ONNX's own runner allows for this type, whatever the case says."""
 
@@ -43,6 +53,9 @@ def pytest_generate_tests(metafunc):
 
 
 def test_case(name, device, pytestconfig):
+    for pattern, reason in OUTDATED.items():
+        if re.fullmatch(pattern, name):
+            needs_recent_onnx(reason)
     case = _cases(pytestconfig)[name]
     model = onnx.load_from_string(case.model)
     for inputs, expected in case.data_sets:
@@ -63,4 +76,5 @@ def test_case(name, device, pytestconfig):
 def test_at_least_97_percent_pass_and_every_pattern_is_in_use(pytestconfig):
     names, patterns = _cases(pytestconfig), REFUSED | RANDOM | TOO_PRECISE
     assert sum(_listed(name, patterns) for name in names) <= 0.03 * len(names)
+    needs_recent_onnx("lacks the newer cases")
     assert [p for p in patterns if not any(_listed(name, [p]) for name in names)] == []

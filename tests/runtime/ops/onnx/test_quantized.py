@@ -11,6 +11,7 @@ from tests.runtime.ops.onnx.oracle import (
     node_model,
     run_node,
 )
+from tests.support import needs_recent_onnx
 
 MS = "com.microsoft"
 
@@ -171,6 +172,7 @@ def test_gather_from_a_quantized_table(bits, has_zeros, rng, device):
 
 
 def test_gather_from_a_table_of_int4(rng, device):
+    needs_recent_onnx("writes no arrays of the narrow types")
     table, factors = (
         rng.integers(-8, 8, (5, 32)).astype(ml_dtypes.int4),
         scales(rng, (5, 2)).astype(np.float16),
