@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import struct
 import tarfile
 import tracemalloc
@@ -13,11 +14,12 @@ import pytest
 
 import ckptscope
 from ckptscope.analysis.run.feed_values import parse_feed
+from ckptscope.cli.main import main
 from ckptscope.errors import AccessError, CorruptFileError, RunError, UnsupportedError
 from ckptscope.model import ValueType
 from ckptscope.model.dtypes import DTYPES
 from ckptscope.runtime.feeds import FeedError, convert_feed
-from scripts.fuzz.zips import zipped
+from scripts.fuzz.zips import unzipped, zipped
 from tests.hostile.models import save_graph_def, tf_node
 from tests.support import FIXTURES, copy_of
 
@@ -116,3 +118,20 @@ def test_an_attribute_that_should_be_a_name_and_is_not(tmp_path, odd):
     model = ckptscope.open(save_graph_def(tmp_path / "graph.pb", nodes))
     with pytest.raises(RunError, match="'v'"):
         ckptscope.Session(model).run("y")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (rb'"range_constraints": \{', rb'\g<0>"s": {"max_val": Infinity}'),
+        (rb'"name": "input",', rb'"name": 7,'),
+    ],
+    ids=["an endless range", "a number for a name"],
+)
+def test_a_program_with_a_wrong_kind_of_value(old, new, tmp_path, capsys):
+    members = unzipped((FIXTURES / "graphs/torch-cond/model.pt2").read_bytes())
+    (name,) = (each for each in members if each.endswith("models/model.json"))
+    members[name], count = re.subn(old, new, members[name], count=1)
+    (path := tmp_path / "m.pt2").write_bytes(zipped(members))
+    assert count and main(["run", str(path), "--random-inputs"]) == 2
+    assert "not a valid program" in capsys.readouterr().err

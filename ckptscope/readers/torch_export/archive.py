@@ -34,7 +34,6 @@ class Program(NamedTuple):
     weights: str
     """A `*_config.json` that lists records of raw bytes, or else what `torch.save` wrote."""
     constants: str
-    sample_inputs: str
 
 
 class Archive(ABC):
@@ -61,7 +60,7 @@ class Archive(ABC):
 
     def programs(self) -> list[Program]:
         if _OLD_GRAPH in self.names:
-            parts = (f"serialized_{part}" for part in ("state_dict", "constants", "example_inputs"))
+            parts = (f"serialized_{part}" for part in ("state_dict", "constants"))
             return [Program("model", _OLD_GRAPH, *(self._first(f"{p}.json", f"{p}.pt") for p in parts))]
         matches = filter(None, map(_PROGRAM.fullmatch, self.names))
         return [
@@ -70,7 +69,6 @@ class Archive(ABC):
                 f"models/{name}.json",
                 self._first(f"data/weights/{name}.pt", f"data/weights/{name}_weights_config.json"),
                 self._first(f"data/constants/{name}.pt", f"data/constants/{name}_constants_config.json"),
-                f"data/sample_inputs/{name}.pt",
             )
             for name in dict.fromkeys(found[1] or found[2] for found in matches)
         ]

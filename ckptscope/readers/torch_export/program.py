@@ -163,6 +163,8 @@ class _Builder:
         inputs, changed = list[str](), list[int]()
         values = [self._argument(each["arg"], inputs, changed) for each in stated["inputs"]]
         names = _ARGUMENTS.get(op) or [each["name"] or str(at) for at, each in enumerate(stated["inputs"])]
+        if not all(isinstance(each, str) for each in names):
+            raise TypeError("an argument's name is no text")
         attributes = dict(zip(names, values, strict=True))
         if op.startswith("higher_order.wrap_"):  # Its settings, its body, and the body's arguments.
             at = next(at for at, each in enumerate(values) if isinstance(each, FunctionRef))
