@@ -21,27 +21,32 @@ _OTHERS = (
         KERAS,
         "",
         "Keras layers",
-        "So do `RNN` with Keras's own cells, and a `TensorFlowOpLayer` whose op is listed above.",
+        "Besides these, `RNN` runs with Keras's own cells, and a `TensorFlowOpLayer` runs if its op is "
+        "listed above.",
     ),
     (
         KERAS,
         "ops",
         "Keras functions",
-        "Those of `keras.ops`, and TensorFlow's in Keras 2. They are in lower case, with no underscores.",
+        "These are the `keras.ops` functions, and the TensorFlow functions that a Keras 2 model calls. "
+        "Their names are listed in lower case, without underscores.",
     ),
-    (ATEN, "", "torch.export ops", "Each stands for its overloads and its in-place form."),
+    (ATEN, "", "torch.export ops", "Each name covers the op's overloads and its in-place form."),
 )
 
 _INTRODUCTION = """\
 # Supported ops
 
 `python -m scripts.list_ops` writes this page from the op registry. A run needs only the ops between its
-feeds and its fetches; for any other op, the error names the tensor to feed instead. An attribute that an op
-does not handle is an error too.
+feeds and its fetches. If one of those is not supported, the error names a tensor that you can feed to
+skip it. An op with an unsupported attribute is refused too.
 
-An op marked * computes on the CPU even under `--device cuda`. Floats narrower than float32 compute in float32
-and are rounded after each node. Random ops draw from a seeded stream of their own, so they give other values
-than their framework does.
+An op marked * computes on the CPU even under `--device cuda`. Floats narrower than float32 are computed in
+float32, and rounded after each node.
+
+TensorFlow's stateless random ops give TensorFlow's values. So do its uniform and normal ops if the graph sets
+their seeds and `--seed` is left at 0. Other random ops are reproducible, but give different values than in
+their framework.
 """
 
 
@@ -57,12 +62,13 @@ def _onnx_sections() -> list[str]:
     domains: dict[str, dict[str, str]] = defaultdict(dict)
     for domain, name, ops in registered_ops(ONNX):
         domains[domain][name] = _marked(name, ops[-1].cpu_only)
-    sections = ["## ONNX\n", "Each op has the meaning of the model's own opset.\n"]
+    sections = ["## ONNX\n", "Each op behaves as defined in the model's opset.\n"]
     for domain, names in domains.items():
         first = 1 if domain else _OLDEST_OPSET
         newest = NEWEST_OPSETS.get(domain, first)
         opsets = f"opsets {first} to {newest}" if newest > first else f"opset {first}"
-        sections.append(f"### {domain or 'The default domain'}, {opsets}: {len(names)} ops\n")
+        count = "1 op" if len(names) == 1 else f"{len(names)} ops"
+        sections.append(f"### {domain or 'The default domain'}, {opsets}: {count}\n")
         sections.append(_paragraph(list(names.values())))
         standard = {schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == domain}
         if lacking := sorted(standard - names.keys()):
@@ -82,7 +88,7 @@ def _tensorflow_sections() -> list[str]:
         sections.append(_paragraph([f"**{family}:** {names[0]}", *names[1:]]))
     sections += [
         "### Never run\n",
-        "Feed their outputs; `--random-inputs` does so by itself.\n",
+        "These ops are never executed, so their outputs must be fed. `--random-inputs` feeds them too.\n",
         _paragraph(fed),
     ]
     return sections
