@@ -1,10 +1,14 @@
+import json
+import shutil
+
 import numpy as np
 from safetensors.numpy import save_file
 
 from ckptscope.readers import open_model
 from ckptscope.tui.workspace import Comparison
+from tests.analysis.diff.edits import onnx_model
 from tests.support import expected
-from tests.tui.driving import browsing
+from tests.tui.driving import browsing, saved
 
 
 async def test_the_tree_is_coloured_by_change_and_the_histograms_are_overlaid(
@@ -68,3 +72,50 @@ async def test_a_checkpoint_of_a_run_is_compared_with_the_one_before():
         assert "became NaN" in user.screen
         await user.press("[")
         assert (user.view.compared.diff.b.step, user.name) == (250, "fc2/kernel")
+
+
+def first_row(user):
+    return next(line for line in user.screen.splitlines() if "both models" in line)
+
+
+async def test_equal_weights_in_different_graphs_are_not_called_the_same(tmp_path):
+    a, b = (
+        onnx_model(tmp_path / f"{op}.onnx", [("MatMul", "p", "x w"), (op, "y", "p")], [1, 3], w=np.eye(3))
+        for op in ("Relu", "Tanh")
+    )
+    with a, b:
+        async with browsing(a.path, first_view="diff", comparison=Comparison(b)) as user:
+            assert "they differ" in first_row(user)
+            await user.press("n")
+            assert user.last_notice.startswith("The models differ")
+
+
+async def test_a_comparison_that_missed_a_shard_is_not_called_the_same(tmp_path):
+    folder = shutil.copytree("safetensors-sharded", tmp_path / "model")
+    min(folder.glob("*.safetensors")).unlink()
+    async with browsing(folder, first_view="diff", comparison=Comparison(open_model(folder))) as user:
+        assert "could not tell" in first_row(user)
+        await user.press("n")
+        assert user.last_notice.startswith("The comparison is incomplete")
+
+
+async def test_settings_that_differ_are_listed_with_their_values(tmp_path):
+    for name, theta in (("a", 10000), ("b", 500000)):
+        (tmp_path / name).mkdir()
+        saved(tmp_path / name, w=np.ones(4, np.float32))
+        (tmp_path / name / "config.json").write_text(json.dumps({"model_type": "llama", "rope_theta": theta}))
+    comparison = Comparison(open_model(tmp_path / "b"))
+    async with browsing(tmp_path / "a", (160, 40), first_view="diff", comparison=comparison) as user:
+        assert "they differ" in first_row(user)
+        assert "10000 in A  500000 in B" in user.screen
+
+
+async def test_the_copied_command_compares_the_same_tensors(tmp_path):
+    weight = np.ones(4, np.float32)
+    save_file({"x": weight, "y": weight, "z": weight * 2}, tmp_path / "b.safetensors")
+    comparison = Comparison(open_model(tmp_path / "b.safetensors"), ["x", "y"])
+    a = saved(tmp_path, x=weight, y=weight, z=weight)
+    async with browsing(a, first_view="diff", comparison=comparison, follow_links=True) as user:
+        assert "same" in first_row(user)
+        await user.press("Y")
+        assert user.app.clipboard.endswith("b.safetensors --match x --match y --follow-links")

@@ -138,3 +138,35 @@ async def test_the_palette_finds_tensors_and_nodes_inside_functions():
         await user.type(":features/kernel")
         await user.press("enter")
         assert user.view.selected().tensor.ndim == 2
+
+
+def lookup(path):
+    """It takes the logarithm of the entries `x` of a table of three, so it fails on any larger index."""
+    nodes = [("Cast", "ids", "x", {"to": 7}), ("Gather", "rows", "table ids"), ("Log", "y", "rows")]
+    return onnx_model(path, nodes, ["n"], table=[-1, 1, 2])
+
+
+async def test_a_run_that_failed_is_not_said_to_have_no_nan(tmp_path):
+    lookup(tmp_path / "m.onnx").close()
+    async with browsing(tmp_path / "m.onnx") as user:
+        await user.press("4", "v")
+        await user.answer("[0, 9]")
+        await user.press("n")
+        assert user.last_notice.startswith("The last run failed")
+        user.app.clear_notifications()
+        await user.wait_for("the last run failed ·")
+        await user.press("v")
+        await user.answer("[1, 2]")
+        await user.press("n")
+        assert user.last_notice == "No layer gives a NaN or an Inf."
+        assert "last run failed" not in user.screen
+
+
+async def test_a_comparison_that_fails_does_not_keep_the_earlier_verdict(tmp_path):
+    path = residual(tmp_path)
+    async with browsing(path, (160, 40), first_view="graph", comparison=Comparison(open_model(path))) as user:
+        assert "they agree" in user.screen
+        await user.press("d")
+        await user.answer("[[1, 2]]")
+        assert "d runs it again" in user.screen
+        assert "they agree" not in user.screen

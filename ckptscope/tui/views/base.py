@@ -7,8 +7,9 @@ from typing import Any
 from textual.message import Message
 from textual.widget import Widget
 
+from ckptscope.analysis.report import Verdict
 from ckptscope.errors import CkptscopeError
-from ckptscope.render.layout.lines import Line, to_plain
+from ckptscope.render.layout.lines import Line, bad, good, to_plain, warn
 from ckptscope.render.layout.rows import fitted_lines
 from ckptscope.render.layout.text import as_flags
 from ckptscope.tui.widgets.report import Report
@@ -16,6 +17,11 @@ from ckptscope.tui.widgets.search import SearchBox
 from ckptscope.tui.workspace import Selected, Workspace
 
 _TOAST_WIDTH = 60
+COMPARISON_VERDICTS = {
+    Verdict.PASS: good("they agree"),
+    Verdict.FAIL: bad("they differ"),
+    Verdict.UNKNOWN: warn("could not tell"),
+}
 
 
 class OpenCheckpoint(Message):

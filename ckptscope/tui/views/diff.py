@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from typing import ClassVar
@@ -14,6 +15,7 @@ from ckptscope.analysis.diff.overlay import shared_histograms
 from ckptscope.analysis.diff.pairs import ALIKE, Pair
 from ckptscope.analysis.diff.subtraction import b_minus_a
 from ckptscope.analysis.diff.tree import DiffTree
+from ckptscope.analysis.diff.weights import WeightsDiff
 from ckptscope.analysis.inspect.entries import Entry
 from ckptscope.analysis.inspect.scopes import Scope
 from ckptscope.analysis.inspect.search import Search
@@ -31,10 +33,12 @@ from ckptscope.render.diff.details import (
 from ckptscope.render.diff.graph import graph_diff_lines
 from ckptscope.render.diff.weights import conclusion, model_lines
 from ckptscope.render.inspect.details import Item, distribution_lines, entry_heading, entry_of
-from ckptscope.render.layout.lines import Line, Styled, bold, dim, line_width, sections
+from ckptscope.render.layout.columns import columns
+from ckptscope.render.layout.lines import Line, Styled, bold, dim, line_width, sections, titled, to_plain
 from ckptscope.render.layout.rows import spread, tail, tensor_label
+from ckptscope.render.layout.text import as_flags
 from ckptscope.tui.background import Task, in_background
-from ckptscope.tui.views.base import View
+from ckptscope.tui.views.base import COMPARISON_VERDICTS, View
 from ckptscope.tui.widgets.report import GoTo, Link, Page, Report, failure_lines, link_section
 from ckptscope.tui.widgets.scope_tree import ScopeTreeModel
 from ckptscope.tui.widgets.search import TreePane
@@ -133,15 +137,12 @@ class DiffView(View, ScopeTreeModel):
 
     def action_next_change(self) -> None:
         """In the order of their size, whichever list is shown."""
-        names, item = (
-            [each.name for each in self.compared.ranked] if self.compared else [],
-            self.pane.list.item,
-        )
-        if names:
-            after = names.index(item.name) + 1 if item is not None and item.name in names else 0
-            self.pane.reveal(names[after % len(names)])
+        if self.compared is None:
+            return
+        if names := [each.name for each in self.compared.ranked]:
+            self.pane.reveal_next(names)
         else:
-            self.show_message("No tensor differs.")
+            self.show_message(to_plain(conclusion(self.compared.diff)))
 
     def action_subtract(self) -> None:
         pair, selected = self._pair(), self.selected()
@@ -166,9 +167,8 @@ class DiffView(View, ScopeTreeModel):
     def selected(self) -> Selected | None:
         if (item := self.pane.list.item) is None or self.compared is None:
             return None
-        diff, asked = self.compared.diff, self.workspace.comparison
-        match = ("--match", item.name.rstrip("/.")) if item.name else ()
-        command = command_line("diff", diff.a.path, diff.b.path, *match, *(asked.options if asked else ()))
+        diff = self.compared.diff
+        command = self._command(diff, item.name.rstrip("/."))
         if isinstance(item, Scope):
             return Selected(item.name or diff.a.path, command)
         tensor = entry_of(item).tensor
@@ -176,18 +176,26 @@ class DiffView(View, ScopeTreeModel):
             tensor = (outcome.b if diff.b is self.workspace.model else outcome.a).tensor
         return Selected(item.name, command, tensor)
 
+    def _command(self, diff: WeightsDiff, name: str) -> str:
+        """For a tensor or a scope or, with no name, for the whole comparison."""
+        asked = self.workspace.comparison
+        globs = [name] if name else (asked and asked.match) or ()
+        match = [word for glob in globs for word in ("--match", glob)]
+        if asked is None:
+            return command_line("diff", diff.a.path, diff.b.path, *match)
+        return self.workspace.command("diff", diff.b.path, *match, *asked.options)
+
     def draw(self, item: Item, label: str, width: int) -> Line:
         if self.compared is None:
             return ""
         if isinstance(item, Scope):
-            cell = counts_cell(self.compared.counts_in(self._whole(item)))
+            cell = _scope_cell(self.compared, self._whole(item))
             style = f"bold {cell.style}"
         else:
             cell = outcome_cell(self.compared.outcomes[entry_of(item).tensor])
             style = cell.style
-        return spread(
-            Styled(tensor_label(label or "both models", width - line_width(cell) - 1), style), cell, width
-        )
+        label = label or ("matches" if self.pane.search.value else "both models")
+        return spread(Styled(tensor_label(label, width - line_width(cell) - 1), style), cell, width)
 
     def _whole(self, scope: Scope) -> Scope:
         """The first row counts the hidden tensors too."""
@@ -199,12 +207,9 @@ class DiffView(View, ScopeTreeModel):
         if item is None or compared is None:
             self.details.show(lambda width: ())
         elif isinstance(item, Scope):
-            graph = None if item.name else compared.diff.graph
-            nodes = graph_diff_lines(graph) if graph is not None and not graph.equal else ()
+            counts = counts_lines(compared.counts_in(self._whole(item)))
             lines = list(
-                sections(
-                    _scope_heading(compared, item), counts_lines(compared.counts_in(self._whole(item))), nodes
-                )
+                sections([bold(item.name)], counts) if item.name else _summary(compared.diff, counts)
             )
             self.details.show(lambda width: lines)
         elif isinstance(outcome := compared.outcomes[(entry := entry_of(item)).tensor], Pair):
@@ -233,12 +238,20 @@ class DiffView(View, ScopeTreeModel):
         )
 
 
-def _scope_heading(compared: DiffTree, scope: Scope) -> list[Line]:
-    if scope.name:
-        return [bold(scope.name)]
-    diff = compared.diff
-    return list(
-        sections(
-            [conclusion(diff)], model_lines(diff.a, diff.b), [dim("Δ is the norm of B - A, over that of A.")]
-        )
+def _scope_cell(compared: DiffTree, scope: Scope) -> Styled:
+    """Models whose tensors are alike can still differ in their graphs or settings, or be partly unread."""
+    if scope is compared.root and not (compared.ranked or compared.diff.passes):
+        return COMPARISON_VERDICTS[compared.diff.verdict]
+    return counts_cell(compared.counts_in(scope))
+
+
+def _summary(diff: WeightsDiff, counts: Iterable[Line]) -> Iterator[Line]:
+    return sections(
+        [conclusion(diff)],
+        model_lines(diff.a, diff.b),
+        [dim("Δ is the norm of B - A, over that of A.")],
+        counts,
+        titled("Settings", columns([key, f"{a} in A", f"{b} in B"] for key, a, b in diff.settings)),
+        graph_diff_lines(diff.graph) if diff.graph is not None and not diff.graph.equal else (),
+        map(dim, map(as_flags, diff.notes)),
     )

@@ -20,10 +20,11 @@ from ckptscope.errors import CkptscopeError
 from ckptscope.render.graph.layers import LayerRow, layer_rows, totals_of
 from ckptscope.render.graph.marks import LayerTable, error_marks, value_marks
 from ckptscope.render.layout.lines import Line, bold, dim, to_plain
+from ckptscope.render.layout.text import as_flags
 from ckptscope.runtime.memory import within_free_memory
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.feeds import Feeds
-from ckptscope.tui.views.base import View
+from ckptscope.tui.views.base import COMPARISON_VERDICTS, View
 from ckptscope.tui.views.running import ask_for_feeds, labelled
 from ckptscope.tui.widgets.layer_pages import layer_page
 from ckptscope.tui.widgets.report import GoTo, Report, failure_lines
@@ -34,9 +35,6 @@ from ckptscope.tui.workspace import FetchRequest, Selected, Workspace
 
 if TYPE_CHECKING:
     from ckptscope.analysis.diff.run.by_layer import ByLayer
-
-
-_VERDICTS = {"pass": "they agree", "fail": "they differ", "unknown": "could not tell"}
 
 
 class GraphView(View):
@@ -65,6 +63,8 @@ class GraphView(View):
         self.rows: Sequence[LayerRow] = ()
         self.report: RunReport | None = None
         self.compared: ByLayer | None = None
+        self._failure: CkptscopeError | None = None
+        """What stopped the last run or comparison. The figures in the table are then partial or older."""
         self._unfolded: set[Repeat] = set()
         self._table: tuple[int, LayerTable] | None = None
         self._tasks: dict[str, Task] = {}
@@ -89,7 +89,8 @@ class GraphView(View):
         model, had_values = self.workspace.model, self.report is not None
         self._wanted = self.flow.layers[self.row.layers[0]].name if self.flow and self.row else None
         self.workers.cancel_node(self)
-        self.flow, self.report, self.compared, self._tasks = None, None, None, {}
+        self.flow = self.report = self.compared = self._failure = None
+        self._tasks = {}
         self._show_rows((), None)
         if model.graph is None:
             self.show_no_graph()
@@ -177,7 +178,8 @@ class GraphView(View):
     def _show_status(self) -> None:
         found = f": {len(self.rows):,} found" if self.search.value.strip() and self.flow else ""
         self.pane.border_title = f"Layers{found}"
-        verdict = [_VERDICTS[self.compared.diff.verdict]] if self.compared else []
+        verdict = [COMPARISON_VERDICTS[self.compared.diff.verdict].text] if self.compared else []
+        verdict = ["the last run failed"] if self._failure else verdict
         running = [f"{verb}: {task.fraction or 0:.0%}, Esc stops" for verb, task in self._tasks.items()]
         self.pane.border_subtitle = literal(
             " · ".join(running or ([*verdict, *totals_of(self.flow)][:3] if self.flow else ()))
@@ -239,15 +241,16 @@ class GraphView(View):
             self._list(self.row.layers[0], on_heading=self.row.is_heading)
 
     def action_next_fault(self) -> None:
-        if (at := self._first_fault()) is None:
-            self.show_message(to_plain(self._verdict()) or "No layer gives a NaN or an Inf.")
-        if at is not None:
-            self._go_to(at)
-
-    def _verdict(self) -> Line:
         from ckptscope.render.diff.run import run_conclusion
 
-        return run_conclusion(self.compared.diff) if self.compared else ""
+        if (at := self._first_fault()) is not None:
+            self._go_to(at)
+        elif self._failure is not None:
+            self.show_message(f"The last run failed: {as_flags(self._failure.summary)}")
+        elif self.compared is not None:
+            self.show_message(to_plain(run_conclusion(self.compared.diff)))
+        else:
+            self.show_message("No layer gives a NaN or an Inf.")
 
     def _first_fault(self) -> int | None:
         described, layers = (
@@ -259,8 +262,8 @@ class GraphView(View):
         places += (*(at for at, each in found if each.inf), self.compared and self.compared.costliest)
         return next((at for at in places if isinstance(at, int)), None)
 
-    def _start(self, verb: str, work: Callable[[Task], Callable[[], None]]) -> None:
-        """`work` gives what to do on the screen's thread."""
+    def _start(self, verb: str, key: str, work: Callable[[Task], Callable[[], None]]) -> None:
+        """`work` returns what to do on the screen's thread. `key` is the one that starts it again."""
 
         def end(act: Callable[[], object]) -> None:
             del self._tasks[verb]
@@ -268,8 +271,8 @@ class GraphView(View):
             act()
 
         def fail(error: CkptscopeError) -> None:
-            lines: list[Line] = [*failure_lines(error), "", dim("v runs it again, with other feeds.")]
-            self.workspace.has_good_feeds = False
+            lines: list[Line] = [*failure_lines(error), "", dim(f"{key} runs it again, with other feeds.")]
+            self._failure, self.workspace.has_good_feeds = error, False
             end(partial(self.details.show, lambda width: lines))
 
         self._tasks[verb] = in_background(self, verb, work, end, fail)
@@ -284,11 +287,12 @@ class GraphView(View):
             return
 
         def show(report: RunReport, sized: Flow) -> None:
-            self.report = report
+            self.report, self._failure = report, report.failure
             if [each.output for each in sized.layers] == [each.output for each in flow.layers]:
                 self.flow = sized
             self._list(self.row.layers[0] if self.row else None)
             if report.failure is not None:
+                self.workspace.has_good_feeds = False
                 self.show_error(report.failure)
 
         def work(task: Task) -> Callable[[], None]:
@@ -297,7 +301,7 @@ class GraphView(View):
                 report = labelled(run_model(model, request, task.advance), feeds)
             return partial(show, report, flow_on(model, flow, report.fed_shapes))
 
-        self._start("run", work)
+        self._start("run", "v", work)
 
     def _can_compare(self) -> bool:
         asked = self.workspace.comparison
@@ -312,7 +316,7 @@ class GraphView(View):
             return
 
         def show(compared: ByLayer) -> None:
-            self.compared, self.report = compared, None
+            self.compared, self.report, self._failure = compared, None, None
             if feeds is None and compared.diff.feeds:
                 self.workspace.feeds, self.workspace.has_good_feeds = Feeds(values=compared.diff.feeds), True
             self._redraw()
@@ -326,4 +330,4 @@ class GraphView(View):
                 show, by_layer(asked.run(model, feeds.inputs() if feeds else None, task.advance), flow)
             )
 
-        self._start("compare", work)
+        self._start("compare", "d", work)

@@ -331,10 +331,8 @@ class VariablesView(View, ScopeTreeModel):
         self.pane.list.refresh()
 
     def action_next_flaw(self) -> None:
-        names, item = list(self.readings.flaws), self.pane.list.item
-        if names:
-            after = names.index(item.name) + 1 if item is not None and item.name in names else 0
-            self.pane.reveal(names[after % len(names)])
+        if self.readings.flaws:
+            self.pane.reveal_next(list(self.readings.flaws))
         elif self.readings.health is not None:
             self.show_message("The check names no tensor. Its verdict is on the first row.")
         else:

@@ -94,6 +94,12 @@ class TreePane(Vertical, Generic[_T]):
         self._wanted = name
         self._reload()
 
+    def reveal_next(self, names: Sequence[str]) -> None:
+        """The name after the cursor's, or the first if the cursor is on none of them or on the last."""
+        item = self.list.item
+        after = names.index(item.name) + 1 if item is not None and item.name in names else 0
+        self.reveal(names[after % len(names)])
+
     def on_input_changed(self) -> None:
         self._reload()
 
