@@ -20,6 +20,7 @@ from textual.dom import DOMNode
 from ckptscope.errors import CkptscopeError
 from ckptscope.model import Model
 from ckptscope.readers import open_model
+from ckptscope.render.layout.text import shorten
 from ckptscope.tui.background import Task, in_background
 from ckptscope.tui.keys import KeyQueue
 from ckptscope.tui.themes import install_themes, toggle_theme
@@ -36,8 +37,9 @@ TABS = ("variables", "values", "collections", "graph", "run", "timeline", "diff"
 """Each has a view of its name: `graph` is `GraphView` in `views/graph.py`."""
 _SECOND_VIEWS = {"map": "variables", "nodes": "graph"}
 _FOLLOW_SECONDS, _HISTORY_DELAY = 2.0, 0.2
-_T = TypeVar("_T")
 _FIRST_ROWS_SECONDS = 0.5
+_MAX_QUOTED = 200
+_T = TypeVar("_T")
 
 
 class Browser(App[BaseException]):
@@ -212,7 +214,9 @@ class Browser(App[BaseException]):
     def _copy(self, text: str | None) -> None:
         if text is not None:
             self.copy_to_clipboard(text.encode(errors="backslashreplace").decode())
-        self.view.show_message("Nothing is selected." if text is None else f"Copied {text}")
+        self.view.show_message(
+            "Nothing is selected." if text is None else f"Copied {shorten(text, _MAX_QUOTED)}"
+        )
 
     def action_save(self) -> None:
         from ckptscope.tui.dialogs.save import save_prompt

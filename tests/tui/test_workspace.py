@@ -193,3 +193,28 @@ async def test_a_quantized_weight_shows_its_integers_by_a_key():
 async def test_random_keys_clicks_and_resizes_end_in_no_error(seed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     await browse_at_random(100, seed)
+
+
+@pytest.mark.parametrize("name", ["part.safetensors", "part.ckpt"])
+async def test_an_export_replaces_a_file_only_when_it_is_confirmed(tmp_path, name):
+    def exported():
+        with open_model(tmp_path / "out" / name) as model:
+            return list(model.tensors)
+
+    (tmp_path / "out").mkdir()
+    async with browsing(saved(tmp_path, a=RAMP, b=RAMP)) as user:
+        for _ in range(2):
+            await user.press("j", "e")
+            await user.answer(str(tmp_path / "out" / name))
+            assert exported() == ["a"]
+        assert "Press Enter again" in user.screen
+        await user.press("enter")
+        assert exported() == ["b"]
+
+
+async def test_a_long_value_is_copied_whole_and_quoted_in_part(tmp_path):
+    save_file({"w": RAMP}, tmp_path / "m.safetensors", {"template": "word " * 2000})
+    async with browsing(tmp_path / "m.safetensors") as user:
+        await user.press("8", "y")
+        assert user.app.clipboard == "word " * 2000
+        assert len(user.last_notice) < 250

@@ -40,14 +40,17 @@ def export_prompt(model: Model, keys: Collection[str]) -> Prompt[str]:
 
 
 def _writing(title: str, hint: str, write: Callable[[str, bool, Task], list[str]], name: str) -> Prompt[str]:
-    """It closes with a sentence on what was written. A file is replaced only when it is named twice."""
+    """It closes with a sentence on what was written. Enter, pressed twice, does what `force=True` does."""
     warned: set[str] = set()
 
     def act(typed: str, task: Task) -> str:
         path = os.path.expanduser(typed.strip())
-        if os.path.isfile(path) and path not in warned:
-            warned.add(path)
-            raise UsageError("exists already", where=path, hint="Press Enter again to replace it.")
-        return as_flags("; ".join(write(path, path in warned, task))) + "."
+        try:
+            return as_flags("; ".join(write(path, path in warned, task))) + "."
+        except UsageError as error:
+            if "`force=True`" in (error.hint or ""):
+                warned.add(path)
+                error.hint = "Press Enter again to overwrite, or use another name."
+            raise
 
     return Prompt(title, hint, act, name, takes_path=True)
