@@ -39,6 +39,12 @@ def test_the_frameworks_results_are_as_expected(run, case, tmp_path):
     assert "Every output is as expected" in run(case, "--feeds", feeds, "--expect", results)
 
 
+@pytest.mark.parametrize("option", ["--trace", "--first-nan"])
+def test_top_is_shown_beside_other_reports_only_if_asked_for(run, option):
+    assert run("alexnet", "--random-inputs", option, "--top", 2).count("  class ") == 2
+    assert "  class " not in run("alexnet", "--random-inputs", option)
+
+
 def test_one_wrong_value_is_a_finding_with_its_index(run, tmp_path):
     feeds, results = save_run("alexnet", tmp_path)
     logits = np.load(results)["logits:0"]

@@ -24,8 +24,10 @@ from ckptscope.analysis.run.request import Fetch, RunRequest, default_fetches, d
 from ckptscope.analysis.run.trace import Describer, Tracer
 from ckptscope.analysis.run.trained import with_variables
 from ckptscope.errors import CkptscopeError, NodeError, UnknownNameError, UsageError, quote_names
-from ckptscope.model import Model, Tensor, Variable
+from ckptscope.model import Family, Model, Tensor, Variable
 from ckptscope.model.names import resolve
+from ckptscope.model.nesting import Address
+from ckptscope.model.walk import origin
 from ckptscope.progress import OnProgress
 from ckptscope.runtime.arrays import HostArray
 from ckptscope.runtime.backend import open_backend
@@ -191,6 +193,7 @@ class _Runner:
             session.device,
             [*self.notes, *self.given.notes],
             random_inputs,
+            is_top_asked=request.asks_for_top,
             node_count=prepared.findings.node_count,
         )
         self.first_report = self.first_report or report
@@ -250,7 +253,8 @@ class _Runner:
         outputs = []
         for fetch, value in zip(self.fetches, values, strict=False):
             address = self.model.address(fetch.tensor)
-            if self.given.repeats > 1 and self.request.expected is None and not self.targets:
+            is_repeated = self.given.repeats > 1 and not _is_stored(address)
+            if is_repeated and self.request.expected is None and not self.targets:
                 value = _one_of(value, self.given.repeats)
             made = list(outputs_of(fetch, value, address.scope.graph.types.get(address.local_name)))
             if not made and fetch.label not in self.optional:
@@ -286,6 +290,15 @@ class _Runner:
         if unused:
             report.notes.append(f"not fetched, so not compared: {quote_names(unused)}")
         return comparisons
+
+
+def _is_stored(address: Address) -> bool:
+    """Whether it is a weight or a constant, whose first axis is no batch."""
+    scope, value, _ = origin(address.scope, address.local_name)
+    node = scope.graph.producers.get(value)
+    if node is None:
+        return value in scope.graph.initializers
+    return scope.graph.family(node) in (Family.CONSTANT, Family.VARIABLE, Family.READ)
 
 
 def _one_of(value: Any, repeats: int) -> Any:

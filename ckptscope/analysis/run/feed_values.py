@@ -66,6 +66,15 @@ def _as_json(match: re.Match[str]) -> str:
     return repr(float(word)).replace("inf", "Infinity")
 
 
+def nested_shape(value: Any) -> tuple[int, ...]:
+    """Of an array, or of nested lists by their first items. The run refuses lists that are ragged."""
+    shape = []
+    while isinstance(value, list):
+        shape.append(len(value))
+        value = value[0] if value else None
+    return (*shape, *getattr(value, "shape", ()))
+
+
 def file_kind(text: str) -> str | None:
     """By the suffix, what kind of file a feed names."""
     return FILE_KINDS.get(os.path.splitext(text.strip(_PADDING))[1].lower())

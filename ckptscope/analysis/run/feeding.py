@@ -23,6 +23,7 @@ from ckptscope.model.facts import Trait
 from ckptscope.runtime.session import Session, prepare
 
 _MEDIA = ("picture", "sound")
+_TABLES = ("table", "json")
 
 
 @dataclass
@@ -56,12 +57,13 @@ class _Feeder:
 
     def given(self) -> Given:
         inputs = self.inputs
-        self._named(inputs.values, lambda name, target, value: {target.name: Sample(value, "", False)})
+        self._named(inputs.values, lambda _, target, value: {target.name: Sample(value, "", False)})
         self._named(inputs.typed, self._typed)
         if inputs.texts:
             self._take("the text", text_samples(inputs.texts, inputs.tokenizer, self._needed()[0]))
-        for path in inputs.files:
-            self._take(path, self._read(path, self._takers(path)))
+        # A table or a JSON file is for all inputs that are left, so it comes last.
+        for path in sorted(inputs.files, key=lambda path: file_kind(path) in _TABLES):
+            self._take(path, self._read(path, self._targets_for(path)))
         return self.result
 
     def _named(self, given: Mapping[str, Any], read: Callable[[str, Target, Any], dict[str, Sample]]) -> None:
@@ -106,11 +108,15 @@ class _Feeder:
         missing = dict.fromkeys(feed.name for feed in in_input_order(self.model, findings.missing_feeds))
         return [self._target(name) for name in missing if name not in self.model.assets], findings.nodes
 
-    def _takers(self, path: str) -> list[Target]:
+    def _targets_for(self, path: str) -> list[Target]:
         """A scalar, such as a dropout's rate, is passed over where something else could take the file."""
-        (needed, nodes), kind = self._needed(), file_kind(path)
+        if (kind := file_kind(path)) is None:
+            is_archive = path.lower().endswith(".npz")
+            hint = "Give it with `feeds=`." if is_archive else f"Give one of {', '.join(FILE_KINDS)}."
+            raise UsageError("is not a kind of file that feeds one input", where=path, hint=hint)
+        needed, nodes = self._needed()
         found = [each for each in needed if each.sizes not in ((), None) or each.is_text] or needed
-        if kind in ("table", "json") and found:
+        if kind in _TABLES and found:
             return found
         if kind in _MEDIA and len(found) > 1:
             found = [
@@ -120,18 +126,22 @@ class _Feeder:
         if kind in _MEDIA and not needed:
             trait = self.model.require_graph().dialect.trait
             found = [self._target(node.inputs[0]) for node in nodes if trait(node) is Trait.DECODER]
-        if len(found) != 1:
-            names = quote_names(each.name for each in needed)
-            raise UsageError(
-                f"could be for any of {names}" if needed else "is for no input: the run needs none",
-                where=path,
-                hint=f"Name its tensor: `feed={{'{needed[0].name if needed else 'T'}': '{path}'}}`.",
-            )
-        return found
+            found = [each for each in found if each.name not in self.result.values]
+        if len(found) == 1:
+            return found
+        names = [each.name for each in found or needed]
+        hint = f"Name its tensor: `feed={{'{names[0] if names else 'T'}': '{path}'}}`."
+        if names:
+            message = f"{'could be for any' if found else 'suits none'} of {quote_names(names)}"
+        elif self.result.values:
+            message, hint = "has no input left to go to", f"An input takes one file. {hint}"
+        else:
+            message = "is for no input: the run needs none"
+        raise UsageError(message, where=path, hint=hint)
 
     def _read(self, path: str, targets: Sequence[Target]) -> dict[str, Sample]:
         kind, target = file_kind(path), targets[0]
-        if kind in ("table", "json"):
+        if kind in _TABLES:
             return (csv_samples if kind == "table" else json_samples)(path, targets)
         if kind in _MEDIA and target.is_text:
             is_name, rank = target.uses.is_file_name(), len(target.sizes or ())
@@ -141,14 +151,10 @@ class _Feeder:
             sample = picture_sample(path, target, self.inputs.preprocess)
         elif kind == "sound":
             sample = sound_sample(path, target)
-        elif kind == "array":
+        else:
             is_input = target.name in self.model.require_graph().declared_inputs
             values = load_tensor(path)
             sample = array_sample(values, target) if is_input else Sample(values, "", False)
-        else:
-            raise UsageError(
-                "is no file that can be fed", where=path, hint=f"Give one of {', '.join(FILE_KINDS)}."
-            )
         return {target.name: sample}
 
     def _take(self, source: str, samples: Mapping[str, Sample]) -> None:

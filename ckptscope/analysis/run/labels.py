@@ -37,16 +37,20 @@ def read_labels(path: str) -> list[str]:
 
 
 def _of_json(found: Any, path: str) -> list[str]:
-    if isinstance(found, Mapping):
-        found = found.get("id2label", found)
-    if isinstance(found, Mapping) and all(type(each) is int for each in found.values()):
+    if isinstance(found, Mapping) and "id2label" in found:
+        found = found["id2label"]
+    elif isinstance(found, Mapping) and {*map(repr, found.values())} == {*map(str, range(len(found)))}:
         found = {str(number): label for label, number in found.items()}
     if isinstance(found, Mapping) and all(re.fullmatch("[0-9]{1,8}", key) for key in found):
         numbered = {int(key): label for key, label in found.items()}
         found = [numbered.get(at) for at in range(len(numbered))]
     if isinstance(found, list):  # Keras's index has a synset and a word for each class.
-        found = [each[-1] if isinstance(each, list) and each else each for each in found]
+        found = [_last_text(each) if isinstance(each, list) else each for each in found]
     if not (isinstance(found, list) and found and all(isinstance(each, str | int) for each in found)):
         hint = "Give a list of labels, or an object with one for each number from 0, as id2label is."
         raise CorruptFileError("does not have a label for each class", where=path, hint=hint)
     return list(map(str, found))
+
+
+def _last_text(items: list[Any]) -> str | None:
+    return next((each for each in reversed(items) if isinstance(each, str)), None)

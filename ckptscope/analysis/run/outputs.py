@@ -40,6 +40,8 @@ class Output:
     """What it stands for, if it is quantized."""
     top: list[list[Ranked]] | None = None
     """For each row, its largest values."""
+    is_indexed: bool = False
+    """Whether it is a part of the value, so that its positions are not the value's."""
 
 
 def outputs_of(fetch: Fetch, value: Any, declared: ValueType | None = None) -> Iterator[Output]:
@@ -48,7 +50,7 @@ def outputs_of(fetch: Fetch, value: Any, declared: ValueType | None = None) -> I
         tensor = Tensor.from_array(name, array)
         for index in fetch.indices:
             tensor = select_part(tensor, index, name).tensor
-        output = Output(tensor, fetch.tensor, stats(tensor), note)
+        output = Output(tensor, fetch.tensor, stats(tensor), note, is_indexed=bool(fetch.indices))
         if declared is not None and declared.is_quantized and not (note and has_scales_by_axis(declared)):
             real = next(outputs_of(replace(fetch, label=name), real_values(array, declared)))
             output = replace(output, quantization=declared.quantization, real=real)

@@ -15,6 +15,7 @@ import numpy as np
 
 from ckptscope.analysis.run.examples import random_examples
 from ckptscope.analysis.run.exercises import Exercise
+from ckptscope.analysis.run.feed_values import nested_shape
 from ckptscope.analysis.run.input_uses import InputUses
 from ckptscope.errors import LimitError, NodeError, UsageError, unknown_name
 from ckptscope.limits import MAX_EXPANDED_NBYTES
@@ -137,19 +138,10 @@ def _sizes_of_given(model: Model, given: Mapping[str, Any]) -> dict[str, int]:
     for name, value in given.items():
         address = model.address(name)
         declared = address.scope.graph.types.get(address.local_name, ValueType()).shape or ()
-        for axis, (dim, size) in enumerate(zip(declared, _shape_of(value), strict=False)):
+        for axis, (dim, size) in enumerate(zip(declared, nested_shape(value), strict=False)):
             if isinstance(named := _named(dim, address.name, axis), str):
                 sizes[named] = size
     return sizes
-
-
-def _shape_of(value: Any) -> tuple[int, ...]:
-    """A typed feed is still nested lists. If they are ragged, the run will say so."""
-    shape = []
-    while isinstance(value, list):
-        shape.append(len(value))
-        value = value[0] if value else None
-    return (*shape, *getattr(value, "shape", ()))
 
 
 def _chosen_sizes(
@@ -325,7 +317,6 @@ def _floats(
     if rows := item.uses.table_size():  # Keras takes ids as floats, unless it is told otherwise.
         return rng.integers(0, rows, shape), f"ids from 0 to {rows - 1:,}"
     if deviation and shape:
-        return deviation * rng.standard_normal(
-            shape, np.float32
-        ), f"normal, with a deviation of {deviation:g}"
+        values = deviation * rng.standard_normal(shape, np.float32)
+        return values, f"normal, with a deviation of {deviation:g}"
     return rng.random(shape, np.float32), "uniform in [0, 1)"

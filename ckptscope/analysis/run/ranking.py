@@ -25,7 +25,7 @@ _PASSING = (Family.IDENTITY, Family.CAST, Family.RESHAPE, Family.QUANTIZE, Famil
 def with_ranks(model: Model, request: RunRequest, outputs: list[Output]) -> list[Output]:
     """With their largest values: those that were asked for, or else a classifier's."""
     counts = [class_count(each.tensor) for each in outputs]
-    is_asked = bool(request.top or request.labels)
+    is_asked = request.asks_for_top
     is_row = [
         count and each.tensor.size // count <= each.tensor.shape[0]
         for each, count in zip(outputs, counts, strict=True)
@@ -39,9 +39,11 @@ def with_ranks(model: Model, request: RunRequest, outputs: list[Output]) -> list
     def is_ranked(output: Output, classes: int) -> bool:
         if is_asked:
             return classes == len(request.labels) if request.labels else classes > 0
+        if output.note or output.is_indexed:
+            return False
         address, tensor = model.address(output.source), (output.real or output).tensor
         is_output = not request.fetches or output.source in model.require_graph().outputs
-        return not output.note and is_classifier(address, tensor.name, tensor, is_output=is_output)
+        return is_classifier(address, tensor.name, tensor, is_output=is_output)
 
     chosen = [is_ranked(*each) for each in zip(outputs, counts, strict=True)]
     labels = request.labels or (own_labels(model) if any(chosen) else None)
@@ -66,11 +68,14 @@ def _no_classes(labels: Sequence[str] | None, counts: Sequence[int]) -> UsageErr
     if not labels or not any(counts):
         return UsageError("no output has an axis of classes to rank", hint="Name one with `fetch=`.")
     sizes, hint = " or ".join(map(str, dict.fromkeys(filter(None, counts)))), "Give the model's own labels."
-    if len(labels) + 1 in counts:
+    if len(labels) == 1:
+        hint = "Write each label in a line of its own."
+    elif len(labels) + 1 in counts:
         hint = "If class 0 is the background, add a label for it at the start."
     elif len(labels) - 1 in counts:
         hint = f"If the first, {labels[0]!r}, is a heading or the background, take it out."
-    return UsageError(f"there are {len(labels)} labels, but the output has {sizes} classes", hint=hint)
+    given = f"there are {len(labels)} labels" if labels[1:] else "there is 1 label"
+    return UsageError(f"{given}, but the output has {sizes} classes", hint=hint)
 
 
 def class_count(tensor: Tensor) -> int:

@@ -28,6 +28,8 @@ class RunReport:
     outputs: list[Output] = field(default_factory=list)
     first_outputs: list[Output] = field(default_factory=list)
     """Those of the first step, where there were several."""
+    is_top_asked: bool = False
+    """Whether the outputs' largest values were asked for, and not ranked by default."""
     node_count: int = 0
     steps: int = 0
     seconds: float = 0.0

@@ -74,6 +74,10 @@ class RunRequest:
     described: Collection[str] = ()
     """The full names of values whose statistics are wanted."""
 
+    @property
+    def asks_for_top(self) -> bool:
+        return bool(self.top or self.labels)
+
 
 @dataclass(frozen=True)
 class Fetch:

@@ -65,9 +65,9 @@ def _outputs(report: RunReport, width: int) -> Iterator[Line]:
         ]
         for o in report.outputs
     )
-    return columns(
-        rows, align="<<<>>>>", header=("output", "dtype", "shape", *STATS_TITLES) if report.outputs else ()
-    )
+    header = ("output", "dtype", "shape", *STATS_TITLES) if report.outputs else ()
+    tops = ([bold(o.tensor.name), *top_lines(o.top)] for o in report.outputs if o.top and report.is_top_asked)
+    return sections(columns(rows, align="<<<>>>>", header=header), *tops)
 
 
 def _output_lines(output: Output, first: Output | None, width: int) -> Iterator[Line]:

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from ckptscope.analysis.run.samples.target import file_text
@@ -16,7 +17,10 @@ from ckptscope.errors import CorruptFileError, UsageError
 _WORDS = {"true": 1, "false": 0}
 _NUMBER = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|nan|inf|infinity)")
 _NUMERIC = re.compile(rf"{_NUMBER.pattern}|[-+]?[0-9.,' ]*[0-9](e[-+]?[0-9]+)?|true|false")
-_MISSING = ("", "na", "n/a", "#n/a", "null", "none", "-", "?")
+_SPREADSHEET_ERROR = "#(?:n/a|div/0!|value!|ref!|num!|name[?])"
+_MISSING = re.compile(f"na|n/a|null|none|-|[?]|{_SPREADSHEET_ERROR}|")
+_COMMENTS = re.compile(rf"(?:\n*(?!{_SPREADSHEET_ERROR})#(.*)\n)*", re.IGNORECASE)
+_TOTAL = re.compile("(grand )?(totals?|sum):?")
 _GROUPED = r"[-+]?[1-9][0-9]{0,2}([%s' ][0-9]{3})+"
 _PLAIN = str.maketrans({"\u2212": "-", "\xa0": " ", "\u202f": " ", "\u2019": "'"})
 
@@ -32,6 +36,8 @@ class Table:
     delimiter: str
     header: list[str] | None
     rows: list[Row]
+    notes: list[str]
+    """The choices in reading it that change which rows are samples."""
 
     @property
     def width(self) -> int:
@@ -42,6 +48,9 @@ class Table:
 
     def numbers(self, columns: Sequence[int]) -> list[list[float]]:
         """Whole numbers stay exact."""
+        if self.rows[1:] and _TOTAL.fullmatch(_plain((last := self.rows[-1]).cells[0])):
+            message = f"{self._place(last, 0)} has {last.cells[0]!r}, so that row is not a sample"
+            raise UsageError(message, where=self.path, hint="Leave out the totals.")
         mark = self._decimal_mark(columns)
         grouped = re.compile(_GROUPED % ("." if mark == "," else ",") + rf"(\{mark}[0-9]*)?")
 
@@ -88,21 +97,13 @@ class Table:
         text = row.cells[at].strip()
         found = f"has {text[:40]!r}, which is not a number" if text else "is empty"
         hint = "Write plain numbers, and leave out the rows and columns that are not for the model."
-        hint = "Fill it in, or write nan for a missing value." if text.lower() in _MISSING else hint
+        hint = "Fill it in, or write nan for a missing value." if _MISSING.fullmatch(_plain(text)) else hint
         return UsageError(f"{self._place(row, at)} {found}", where=self.path, hint=hint)
 
 
 def read_table(path: str, names: Sequence[str] = ()) -> Table:
     """The first full row is a header if it has one of `names`, or if none of it is a number."""
-    text, delimiters = file_text(path), "\t;,|"
-    if stated := re.match(r'"?sep=(.)"?\n', text):
-        text, delimiters = text[stated.end() - 1 :], stated[1]
-    options = ((each, _rows(text, each, path)) for each in delimiters + " " * (not stated))
-    splitting = (pair for pair in options if _usual_width(pair[1]) > 1 and _is_plausible(*pair))
-    delimiter, rows = next(splitting, None) or (",", _rows(text, ",", path))
-    rows = [row for row in rows if not row.cells[0].startswith("#") or row is rows[0] or row.cells[1:]]
-    while len(rows) > 1 and _is_title(rows[0], rows[1]):
-        del rows[0]
+    delimiter, rows = _split(path, names)
     filled = (at for row in rows for at, cell in enumerate(row.cells, 1) if cell.strip())
     width = max(filled, default=0)
     for row in (row for row in rows if len(row.cells) < width):
@@ -112,14 +113,39 @@ def read_table(path: str, names: Sequence[str] = ()) -> Table:
             hint="Give each row the same columns, and leave out notes and totals.",
         )
     used = [at for at in range(width) if any(row.cells[at].strip() for row in rows)]
-    rows, header = [Row(line, [cells[at] for at in used]) for line, cells in rows], None
-    if rows and _is_header(rows[0].cells, names):
-        header = [cell.strip().removeprefix("#").strip() for cell in rows.pop(0).cells]
+    rows, header, notes = [Row(line, [cells[at] for at in used]) for line, cells in rows], None, []
+    if rows and (_is_header(rows[0].cells, names) or _has_numbered_columns(rows)):
+        notes.append(f"line {rows[0].line} is the header")
+        header = [cell.strip() for cell in rows.pop(0).cells]
         if header[1:] and header[0] in ("", "Unnamed: 0"):  # The index that pandas and R write.
             rows, header = [Row(line, cells[1:]) for line, cells in rows], header[1:]
+    elif rows[1:] and used[1:] and _counts_from_zero(rows[0].cells):
+        notes.append(f"line {rows[0].line} is read as values, though it may be a header of column numbers")
     if not rows:
         raise CorruptFileError("has no rows of values", where=path, hint="Write one sample in each row.")
-    return Table(path, delimiter, header, rows)
+    gaps = [a.line + 1 for a, b in pairwise(rows) if b.line - "".join(b.cells).count("\n") > a.line + 1]
+    notes += [f"empty rows are skipped, the first at line {line}" for line in gaps[:1]]
+    return Table(path, delimiter, header, rows, notes)
+
+
+def _split(path: str, names: Sequence[str]) -> tuple[str, list[Row]]:
+    """The delimiter, and the rows without the titles and comments above them."""
+    text, delimiters = file_text(path), "\t;,|"
+    if stated := re.match(r'"?sep=(.)"?\n', text):
+        text, delimiters = text[stated.end() - 1 :], stated[1]
+    comments = _COMMENTS.match(text)
+    assert comments is not None
+    skipped = comments[0].count("\n")
+    text = "\n" * skipped + text[comments.end() :]
+    options = ((each, _rows(text, each, path)) for each in delimiters + " " * (not stated))
+    splitting = (pair for pair in options if _usual_width(pair[1]) > 1 and _is_plausible(*pair))
+    delimiter, rows = next(splitting, None) or (",", _rows(text, ",", path))
+    while len(rows) > 1 and _is_title(rows[0], rows[1]):
+        del rows[0]
+    for _, cells in _rows(comments[1] or "", delimiter, path):  # `numpy.savetxt` writes its header as one.
+        if rows and len(cells) == len(rows[0].cells) and _is_header(cells, names):
+            rows = rows if _is_header(rows[0].cells, names) else [Row(skipped, cells), *rows]
+    return delimiter, rows
 
 
 def column_key(name: str) -> str:
@@ -133,7 +159,7 @@ def _plain(cell: str) -> str:
 def _rows(text: str, delimiter: str, path: str) -> list[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
-        return [Row(reader.line_num, cells) for cells in reader if "".join(cells).strip(" \x1a")]
+        return [Row(reader.line_num, cells) for cells in reader if "".join(cells).rstrip("\x1a").strip()]
     except csv.Error as error:
         raise CorruptFileError(
             f"line {reader.line_num}: {error}", where=path, hint="Save it as CSV."
@@ -153,20 +179,30 @@ def _is_plausible(delimiter: str, rows: Sequence[Row]) -> bool:
 def _is_title(row: Row, below: Row) -> bool:
     """A few words above the table."""
     words, cells = ([cell for cell in each.cells if cell.strip()] for each in (row, below))
-    is_words = not any(_NUMERIC.fullmatch(_plain(cell)) for cell in words)
-    is_alone = len(words) == 1 and bool(row.cells[0].strip())
-    return (
-        is_words
-        and is_alone
-        and (
-            len(cells) > 1
-            or (not _NUMERIC.fullmatch(_plain(cells[0])) and bool(row.cells[1:] or below.line > row.line + 1))
-        )
-    )
+    if len(words) > 1 or not row.cells[0].strip() or _is_numeric(words[0]):
+        return False
+    is_set_apart = bool(row.cells[1:]) or below.line > row.line + 1
+    return len(cells) > 1 or (is_set_apart and not _is_numeric(cells[0]))
 
 
 def _is_header(cells: Sequence[str], names: Sequence[str]) -> bool:
     if not {*map(column_key, names)}.isdisjoint(map(column_key, cells)):
         return True
-    is_indexed = [cell.strip() for cell in cells] == ["", *map(str, range(len(cells) - 1))]
-    return is_indexed or not any(_NUMERIC.fullmatch(_plain(cell)) for cell in cells)
+    is_indexed = not cells[0].strip() and _counts_from_zero(cells[1:])
+    is_missing = all(_MISSING.fullmatch(_plain(cell)) for cell in cells)
+    return is_indexed or not (is_missing or any(map(_is_numeric, cells)))
+
+
+def _has_numbered_columns(rows: Sequence[Row]) -> bool:
+    """pandas writes `0,1,2` above columns that have no names, and writes every float with a point."""
+    first, below = rows[0].cells, (cell for row in rows[1:] for cell in row.cells)
+    is_numbered = len(rows) > 1 and len(first) > 2 and _counts_from_zero(first)
+    return is_numbered and not any(_plain(cell).lstrip("+-").isdigit() for cell in below)
+
+
+def _counts_from_zero(cells: Sequence[str]) -> bool:
+    return all(cell.strip() == str(at) for at, cell in enumerate(cells))
+
+
+def _is_numeric(cell: str) -> bool:
+    return _NUMERIC.fullmatch(_plain(cell)) is not None

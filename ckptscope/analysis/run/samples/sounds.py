@@ -32,8 +32,9 @@ def sound_sample(path: str, target: Target) -> Sample:
         return Sample(apart[None] if len(sizes) > 2 else apart, f"{rate:,} Hz, not resampled", len(sizes) > 2)
     long = [at for at, size in enumerate(sizes) if size != 1 and (at or len(sizes) == 1)] or [0]
     what = f"has {len(values):,} samples at {rate:,} Hz"
-    if not sizes or sum(sizes[at] is not None for at in long) > (len(long) == 1):
-        hint = "Only a waveform is read from a WAV file. Save features such as mels as .npy."
+    fixed = [(at, sizes[at]) for at in long if sizes and sizes[at] is not None]
+    if not sizes or (long[1:] and fixed not in ([], [(long[-1], len(values))])):
+        hint = "A WAV file feeds one channel, or all that it has. Save features such as mels as .npy."
         raise target.misfit(path, what, hint)
     if (length := sizes[long[-1]]) not in (None, len(values)):
         raise target.misfit(path, what, f"Cut, pad or resample the sound to {length:,} samples.")
@@ -55,17 +56,14 @@ def _read(path: str) -> tuple[HostArray, int]:
     if len(header) < _FORMAT.size or not chunks.get(b"data"):
         raise CorruptFileError("is not a WAV file with sound in it", where=path, hint=hint)
     kind, channels, rate, _, frame = _FORMAT.unpack_from(header)
-    kind, width = (
-        int.from_bytes(header[24:26], "little") if kind == _EXTENSIBLE else kind,
-        frame // (channels or 1),
-    )
+    kind = int.from_bytes(header[24:26], "little") if kind == _EXTENSIBLE else kind
+    width = frame // (channels or 1)
     if width not in {_PCM: (1, 2, 3, 4), _FLOAT: (4, 8)}.get(kind, ()) or frame != width * channels:
         raise UnsupportedError("holds compressed sound, or samples of an unusual size", where=path, hint=hint)
     if len(chunks[b"data"]) < frame:
         raise CorruptFileError("is cut short", where=path, hint=AGAIN)
-    stored = np.frombuffer(chunks[b"data"], np.uint8, len(chunks[b"data"]) // frame * frame).reshape(
-        -1, width
-    )
+    nbytes = len(chunks[b"data"]) // frame * frame
+    stored = np.frombuffer(chunks[b"data"], np.uint8, nbytes).reshape(-1, width)
     if kind == _FLOAT:
         return stored.view(f"<f{width}").astype(np.float32).reshape(-1, channels), rate
     wide = np.zeros((len(stored), 4), np.uint8)

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ckptscope.analysis.run.feed_values import nested_shape
 from ckptscope.analysis.run.samples.csv_files import Table, column_key, read_table
 from ckptscope.analysis.run.samples.target import Sample, Target, file_text
 from ckptscope.errors import CorruptFileError, UsageError, quote_names
+from ckptscope.model import Kind
 from ckptscope.model.graph import shapes_agree
 from ckptscope.runtime.arrays import HostArray
 
@@ -26,7 +28,7 @@ def csv_samples(path: str, targets: Sequence[Target]) -> dict[str, Sample]:
     columns = {t.name: [at for at, key in enumerate(keys) if key == column_key(t.label)] for t in targets}
     if len(targets) == 1 and not (columns[targets[0].name] and _is_one_value(targets[0])):
         (target,) = targets
-        order = f"its columns as they come, {quote_names(table.header, 6)}" if table.header else ""
+        order = f"the columns {quote_names(table.header, 6)} in that order" if table.header else ""
         return {target.name: _sample(table, range(table.width), target, order)}
     if lacking := [target.label for target in targets if len(columns[target.name]) != 1]:
         found = f"It has {quote_names(table.header, 12)}." if table.header else "It has no header."
@@ -39,16 +41,29 @@ def _is_one_value(target: Target) -> bool:
     return all(size in (None, 1) for size in (target.sizes or ())[1:])
 
 
+def _values(table: Table, columns: Sequence[int], target: Target) -> HostArray:
+    if target.is_text:
+        return np.array(table.texts(columns), object)
+    numbers, dtype = table.numbers(columns), target.type.dtype
+    # A spreadsheet writes 1.0 as 1, which a quantized input must not take for a stored integer.
+    if target.type.is_quantized or (dtype and dtype.kind is Kind.FLOAT):
+        return np.array(numbers, np.float64)
+    values = np.array(numbers)
+    may_be_rounded = target.takes_integers and values.dtype.kind == "f" and (abs(values) >= 2**53).any()
+    return np.array(numbers, object) if may_be_rounded else values
+
+
 def _sample(table: Table, columns: Sequence[int], target: Target, how: str) -> Sample:
-    values = np.array(table.texts(columns), object) if target.is_text else np.array(table.numbers(columns))
+    values, how = _values(table, columns, target), "; ".join(filter(None, (how, *table.notes)))
     (rows, width), sizes = values.shape, target.sizes
     if sizes is None:
         return Sample(values[:, 0] if width == 1 else values, how)
     inner = [size or -1 for size in sizes[1:]]
     options: list[tuple[HostArray, bool]] = [(values, True), (values[None], True)]
+    if values.size == 1:
+        options.append((values.reshape(()), False))
     if width == 1 or rows == 1:
-        options += [(values.reshape(-1), width == 1), (values.reshape(()), False)] if values.size == 1 else []
-        options += [(values.reshape(-1), width == 1)]
+        options.append((values.reshape(-1), width == 1))
     if inner and -1 not in inner and math.prod(inner) == width:
         options.append((values.reshape(rows, *inner), True))
     for option, has_batch in options:
@@ -56,12 +71,15 @@ def _sample(table: Table, columns: Sequence[int], target: Target, how: str) -> S
         if shapes_agree(option.shape, (1, *sizes[1:]) if is_repeated else sizes):
             return Sample(option, how, has_batch)
     needed = math.prod(inner) if -1 not in inner else width
-    hint = f"It takes {sizes[0] if sizes else 1} rows, or one."
     if needed != width:
-        hint = f"Each row needs {needed} value{'s' * (needed != 1)}." + " Leave out ids and labels." * (
-            needed < width
-        )
-        hint += " Put a number with a decimal comma in quotes." * (needed < width and table.delimiter == ",")
+        hint = f"Each row needs {needed:,} value{'s' * (needed != 1)}."
+        if needed < width:
+            hint += " Leave out ids and labels."
+            hint += " Put a number with a decimal comma in quotes." * (table.delimiter == ",")
+    elif sizes and sizes[0] and sizes[0] != rows:
+        hint = f"It takes {sizes[0]:,} rows, or one." if sizes[0] > 1 else "It takes one row."
+    else:
+        hint = "Save the values in that shape, as .npy or as nested lists in .json."
     raise target.misfit(table.path, f"holds a table of shape {[rows, width]}", hint)
 
 
@@ -83,15 +101,11 @@ def json_samples(path: str, targets: Sequence[Target]) -> dict[str, Sample]:
 
 def array_sample(value: Any, target: Target) -> Sample:
     """One that lacks only the batch's axis gets it."""
-    shape, inner, sizes = [], value, target.type.shape
-    while isinstance(inner, list):
-        shape.append(len(inner))
-        inner = inner[0] if inner else None
-    shape += getattr(inner, "shape", ())
-    if not sizes or target.type.container or len(shape) != len(sizes) - 1:
-        return Sample(
-            value, "", bool(sizes) and shapes_agree(shape[1:], (sizes or ())[1:]) and shape[:1] == [1]
-        )
+    shape, sizes = nested_shape(value), target.type.shape
+    if not sizes:
+        return Sample(value, "", False)
+    if target.type.container or len(shape) != len(sizes) - 1:
+        return Sample(value, "", shape[:1] == (1,) and shapes_agree(shape[1:], sizes[1:]))
     if shapes_agree(shape, sizes[1:]):
         return Sample(value[None] if isinstance(value, np.ndarray) else [value], "as a batch of one")
     is_column = len(sizes) == 2 and sizes[1] == 1 and isinstance(value, list)

@@ -44,20 +44,24 @@ def text_samples(texts: Sequence[str], tokenizer: str | None, targets: Sequence[
     if len(ids) > 1:
         ids = [each for each in ids if re.fullmatch(r"input_(word_)?ids", each.label)] or ids
     if len(ids) != 1:
-        hint = f"It needs {quote_names(each.name for each in targets) or 'no input'}."
-        raise UsageError("the run has no one input that takes token ids", hint=hint)
+        hint = f"The run needs {quote_names(each.name for each in targets) or 'no more inputs'}."
+        raise UsageError(f"{'several inputs take' if ids else 'no input takes'} token ids", hint=hint)
     (main,) = ids
     path = tokenizer or file_near(main.model, "tokenizer.json")
     if path is None:
         message = "has no tokenizer.json beside it or above it"
         raise NotFoundError(message, where=main.model.path, hint="Name one with `tokenizer=`.")
+    if not (place := location_of(path)).is_remote and place.is_dir():
+        path = str(place / "tokenizer.json")
     encodings, pad = _encoded(path, texts)
     longest, sizes = max(len(each.ids) for each in encodings), main.sizes or (None, None)
     length = sizes[-1] or longest
-    if not 0 < longest <= length or (len(sizes) == 1 and texts[1:]):
-        raise main.misfit(
-            path, f"makes {[len(texts), longest]} tokens of the text", "Give a text of another length."
-        )
+    if not 0 < longest <= length:
+        hint = "Give a shorter text." if longest else "Give a text that is not empty."
+        raise main.misfit(path, f"makes a text of {longest:,} tokens", hint)
+    if texts[1:] and (rows := 1 if len(sizes) == 1 else sizes[0]) not in (None, len(texts)):
+        hint = "Give one text." if rows == 1 else f"Give one text, or {rows}."
+        raise main.misfit(path, f"makes a batch of {len(texts)} texts", hint)
     if (rows := main.uses.table_size()) and (most := max(i for each in encodings for i in each.ids)) >= rows:
         message = f"gives the id {most:,}, but the model's table has {rows:,} rows"
         raise UsageError(message, where=path, hint="Name the model's own with `tokenizer=`.")
