@@ -40,8 +40,7 @@ def bounds_line(figures: Figures) -> Line:
         f"the SQNR is {decibels(sqnr)}" if sqnr > -math.inf else "an output has NaN, Inf or another shape"
     ]
     if bounds.min_sqnr is not None and math.isfinite(sqnr):
-        is_default = bounds.min_sqnr == POOR_SQNR and sqnr >= GOOD_SQNR
-        least = GOOD_SQNR if is_default else bounds.min_sqnr
+        least = GOOD_SQNR if figures.has_default_bounds and sqnr >= GOOD_SQNR else bounds.min_sqnr
         facts[0] += f" ({'under' if sqnr < least else 'at least'} {least:g})"
     if top1 is not None:
         wanted = bounds.min_top1
@@ -118,7 +117,7 @@ def error_bar(sqnr: float, width: int) -> str:
     return bar(min(max(1 - sqnr / _CLEAN_SQNR, 0), 1), width)
 
 
-def keep_lines(keep: Keep, width: int) -> Iterator[Line]:
-    result = f"the worst sample has {decibels(keep.sqnr)}"
+def keep_lines(keep: Keep) -> Iterator[Line]:
+    result = f"the worst sample {'is' if keep.sqnr == math.inf else 'has'} {decibels(keep.sqnr)}"
     yield f"With these, {result}:" if keep.is_enough else f"Even with these, {result}:"
     yield " ".join(f"--keep {shell_word(each)}" for each in keep.globs)

@@ -39,7 +39,7 @@ def run_diff_lines(diff: RunDiff, width: int = 80, *, show_all: bool = True) -> 
         fields(_evidence(diff, is_bounded)),
         _outputs(diff) if diff.outputs else (),
         layer_lines(figures, width, show_all=show_all) if figures and diff.shows_layers else (),
-        keep_lines(diff.keep, width) if diff.keep else (),
+        keep_lines(diff.keep) if diff.keep else (),
     )
 
 
@@ -95,7 +95,9 @@ def side_by_side(divergence: Divergence) -> Iterator[Line]:
         rows.append([dim(name), *(map(warn, texts) if is_at_odds else texts)])
     steps = (divergence.steps_a, divergence.steps_b)
     if max(map(len, steps)) > 1:
-        rows.append([dim("steps"), *(listed((each.op for each in path), len(path)) for path in steps)])
+        rows.append(
+            [dim("steps"), *(listed((each.op or "input" for each in path), len(path)) for path in steps)]
+        )
     return columns(rows, header=["", "A", "B"])
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ckptscope.analysis.diff.run.output_values import Summary, without_mask
 from ckptscope.errors import UsageError
 from ckptscope.runtime.arrays import HostArray
 
@@ -42,6 +43,10 @@ class Noise:
         error = energy((x - y)[is_left])
         return cls(energy(x[np.isfinite(x)]), math.inf if math.isnan(error) else error)
 
+    @classmethod
+    def in_output(cls, a: HostArray, b: HostArray) -> Noise:
+        return cls.between(*without_mask(a, b.reshape(a.shape) if a.size == b.size else b))
+
     def add(self, other: Noise) -> None:
         self.signal, self.error = self.signal + other.signal, self.error + other.error
 
@@ -64,10 +69,17 @@ class OutputAccuracy:
     worst_sqnr: float = math.inf
     has_nan: bool = False
     """In `a`, which then shows nothing there."""
+    first: Summary | None = None
+    varies: bool = False
+    """Whether `a` is not the same for all samples."""
 
     def add(self, label: str | int, a: HostArray, b: HostArray, class_axis: int) -> float:
         """Returns the sample's own SQNR."""
-        self.noise.add(noise := Noise.between(a, b))
+        self.noise.add(noise := Noise.in_output(a, b))
+        if not self.varies:
+            summary = Summary.of(a)
+            self.first = self.first or summary
+            self.varies = not summary.is_like(self.first)
         self.has_nan |= bool((a != a).any())
         if self.worst_sample is None or noise.sqnr < self.worst_sqnr:
             self.worst_sample, self.worst_sqnr = label, noise.sqnr

@@ -20,13 +20,20 @@ _MAX_EQUALS = 32
 """Of many activations with one norm, only those nearest in the run are compared."""
 _MAX_INHERITED = 1e-4
 """Growth beyond it must be shown to be the model's own, lest a fault slip through in small steps."""
+MAX_ROUNDING = 0.1
+"""No larger error is rounding, however narrow the type."""
 
 
 class Tolerance(NamedTuple):
-    """For the whole of a tensor: the norm of the error may be `rtol` of its norm, and `atol` a value."""
+    """For the whole of a tensor: its root-mean-square error may be `rtol` of its own size, plus `atol`."""
 
     rtol: float
     atol: float
+
+    def allowed(self, norm: float, size: int) -> float:
+        """As a relative error."""
+        slack = self.atol * math.sqrt(size)
+        return self.rtol + (slack / norm if norm else 2.0 * bool(slack))
 
 
 class Similarity(NamedTuple):
@@ -42,7 +49,7 @@ def similarity(a: Activation, b: Activation) -> Similarity:
     return next(_Stack([a]).similarities(b, math.inf), Similarity(a, b, math.inf, None))
 
 
-def rounding_error(a: Activation, b: Activation) -> float:
+def _rounding_error(a: Activation, b: Activation) -> float:
     epsilon = max(a.epsilon, b.epsilon)
     return epsilon * (_NARROW_EPSILONS if epsilon > FLOAT32_EPSILON else _EPSILONS)
 
@@ -69,6 +76,10 @@ class Agreement:
         self._accepted[found.b] = found.error
         self._match(self.b[found.b.number :])
 
+    @property
+    def has_accepted(self) -> bool:
+        return bool(self._accepted)
+
     def inherited(self, b: Activation) -> float:
         """The error in the last activations before `b` that agree."""
         return max((self._inherited[parent] for parent in b.parents), default=0.0)
@@ -86,7 +97,9 @@ class Agreement:
 
     def agrees(self, found: Similarity) -> bool:
         allowed = self._allowed(found.b)
-        return found.error <= (allowed if self._tolerance else max(allowed, rounding_error(found.a, found.b)))
+        if self._tolerance is None:
+            allowed = min(max(allowed, _rounding_error(found.a, found.b)), MAX_ROUNDING)
+        return found.error <= allowed
 
     def _match(self, activations: Iterable[Activation]) -> None:
         for b in activations:
@@ -109,8 +122,7 @@ class Agreement:
 
     def _allowed(self, b: Activation) -> float:
         if self._tolerance is not None:
-            slack = self._tolerance.atol * math.sqrt(math.prod(b.sketch.shape))
-            return self._tolerance.rtol + (slack / b.sketch.norm if b.sketch.norm else 2.0 * bool(slack))
+            return self._tolerance.allowed(b.sketch.norm, math.prod(b.sketch.shape))
         inherited = self.inherited(b)
         grown = min(_GROWTH * inherited, max(_MAX_INHERITED, 8 * b.epsilon, inherited))
         return max(grown, self._accepted.get(b, 0.0) * 1.001)

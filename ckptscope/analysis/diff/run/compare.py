@@ -20,9 +20,9 @@ from ckptscope.analysis.diff.run.measuring import Measuring
 from ckptscope.analysis.diff.run.mending import nodes_to_keep
 from ckptscope.analysis.diff.run.quantization import schemes_of, with_activation_scales
 from ckptscope.analysis.diff.run.recording import Activation
-from ckptscope.analysis.diff.run.report import Figures, Refusal, RunDiff
+from ckptscope.analysis.diff.run.report import Compared, Figures, Refusal, RunDiff
 from ckptscope.analysis.diff.run.runner import Runner, Trace
-from ckptscope.analysis.diff.run.trials import Trial, Trials
+from ckptscope.analysis.diff.run.trials import Trial, Trials, unlinked_inputs
 from ckptscope.analysis.report import NotChecked
 from ckptscope.analysis.run.exercises import EXERCISES, Exercise
 from ckptscope.analysis.run.request import Inputs
@@ -30,14 +30,19 @@ from ckptscope.analysis.stats.distance import check_tolerances
 from ckptscope.errors import CkptscopeError, NodeError, UnknownNameError, UsageError, unknown_name
 from ckptscope.model import Model
 from ckptscope.model.nesting import scopes
+from ckptscope.model.walk import breadth_first
 from ckptscope.progress import OnProgress
 from ckptscope.runtime.backend import open_backend
 from ckptscope.runtime.observer import progress_observer
 from ckptscope.runtime.simulation import EPSILONS, Simulation
 
 _SLACK, _MISMATCH_DB, _CLIPPED = 30, 10, 0.001
-_UNCALIBRATED = "they are far apart, but the random inputs pass the ranges that B was calibrated for"
+_EQUAL_SQNR = 100
+"""A relative error of 1e-5, which is float32's rounding."""
+_UNCALIBRATED = "they are far apart, but the random inputs exceed the ranges that B was calibrated for"
 _ELSEWHERE = "the layers that could be matched explain little of the outputs' error, so none is blamed"
+_CONSTANT = "it is the same for every input, which shows nothing"
+_NAN = "it is NaN in both models on some samples, which shows nothing"
 
 
 @dataclass(frozen=True)
@@ -130,8 +135,8 @@ class _Comparison:
         self._is_lossy = is_quantized and tolerance is None
 
     def result(self) -> RunDiff:
-        options = self._options
-        if self._data or options.layers or options.bounds.are_given or self._is_lossy:
+        options, is_int8 = self._options, self._options.simulate == "int8"
+        if self._data or options.layers or options.bounds.are_given or self._is_lossy or is_int8:
             return self._by_figures()
         result = self._exact()
         if options.simulate and result.divergence:
@@ -156,8 +161,7 @@ class _Comparison:
         telling = [each for each in results if each.has_fault or not each.not_checked]
         result = results[-1] if results[-1].has_fault else (telling or results)[0]
         if not result.has_fault and result.inputs and _are_constant(telling):
-            reason = "it is the same for every input, which shows nothing"
-            result = replace(result, not_checked=[NotChecked(each.b.name, reason) for each in result.outputs])
+            result = replace(result, not_checked=[NotChecked(e.b.name, _CONSTANT) for e in result.outputs])
         return replace(result, tried=[each.random_inputs for each in telling or results if self._is_made_up])
 
     def _in_best_layout(self, layouts: Sequence[Layout], exercise: Exercise | None) -> tuple[Layout, RunDiff]:
@@ -188,7 +192,9 @@ class _Comparison:
                 refusals.append(Refusal(side, error))
         if not refusals:
             search = DivergenceSearch(self._a, self._b, traces[0], traces[1], self._tolerance)
-            return replace(search.result(trial.shared), random_inputs=trial.random)
+            result = search.result(trial.shared)
+            self._check_shared(result, trial)
+            return replace(result, random_inputs=trial.random)
         # On sizes that are too small, one model may go on with nothing where the other stops.
         if (
             not traces
@@ -199,16 +205,22 @@ class _Comparison:
         models = self._a.model, self._b.model
         return RunDiff(*models, trial.shared, [], [], None, [], [], [], trial.random, refusal=refusals[0])
 
+    def _check_shared(self, result: RunDiff, trial: Trial) -> None:
+        """A difference shows nothing if it comes from inputs for which each model got its own values."""
+        if result.divergence is None:
+            return
+        random, at = {each.name for each in trial.random}, result.divergence.at
+        ours = _inputs_behind(at.a) & random - {each.a for each in trial.shared}
+        theirs = _inputs_behind(at.b) & random - {each.b for each in trial.shared}
+        if ours and theirs:
+            raise unlinked_inputs(sorted(ours), sorted(theirs))
+
     def _by_figures(self, exact: RunDiff | None = None) -> RunDiff:
         """Large random values would only show that a quantized model was not calibrated for them."""
         options, data = self._options, self._data
         exercises = (
             [replace(EXERCISES[2], number=2 * at) for at in range(1, 5)] if self._is_lossy else EXERCISES
         )
-        if not data and exact is None and not (self._is_lossy or options.bounds.are_given):
-            exact = self._exact()
-            if exact.refusal:
-                return exact
         labels = data.labels if data else range(len(exercises) if self._is_made_up else 1)
         layout = min(self._trials.layouts, key=self._error_in) if self._trials.layouts[1:] else 0
 
@@ -218,9 +230,23 @@ class _Comparison:
         measuring = Measuring(self._a, self._b, labels, trial, self._on_progress)
         if self._b.simulation and options.simulate == "int8":
             measuring.calibrate(self._b.simulation.ranges)
-        layers = measuring.measure(by_layer=options.layers)
+        if not data and exact is None and not (self._is_lossy or options.bounds.are_given):
+            exact = self._exact()
+            if exact.refusal:
+                return exact
+        try:
+            layers = measuring.measure(by_layer=options.layers)
+        except NodeError:
+            if (refused := self._searched(trial(measuring.current))).refusal:
+                return refused
+            raise
         bounds = options.bounds if options.bounds.are_given or not self._is_lossy else Bounds(POOR_SQNR)
         has_failed = bounds.are_given and not all(map(bounds.hold, measuring.outputs.values()))
+        if has_failed and bool(self._a.known_fetches) != bool(self._b.known_fetches):
+            raise UsageError(
+                "only one model has the fetched tensor, and no output of the other is near it",
+                hint="Name the other model's tensor too, with a second `fetch=`.",
+            )
         worst = trial(measuring.worst)
         if not bounds.are_given:
             result = exact or self._searched(worst)
@@ -241,7 +267,8 @@ class _Comparison:
             ranked = []
         if bounds.are_given:
             result = self._bounded(worst, has_failed, ranked[0].at if ranked else None)
-        figures = Figures(len(labels), measuring.outputs, bounds, layers.layers if layers else None, ranked)
+        measured, is_default = layers.layers if layers else None, bounds != options.bounds
+        figures = Figures(len(labels), measuring.outputs, bounds, measured, ranked, is_default)
         result = replace(
             result,
             feeds=worst.a,
@@ -249,9 +276,19 @@ class _Comparison:
             shows_layers=options.layers,
             notes=[_ELSEWHERE] * is_elsewhere,
         )
-        if bounds.are_given:
-            doubts = [NotChecked("the outputs", _UNCALIBRATED)] if is_uncalibrated else self._doubts(figures)
-            result = replace(result, not_checked=list(doubts))
+        if is_uncalibrated:
+            result = replace(result, not_checked=[NotChecked("the outputs", _UNCALIBRATED)])
+        elif bounds.are_given:
+            opaque = (NotChecked(name, "it holds no numbers") for name in measuring.unmeasured)
+            unbounded = self._unbounded(result, figures)
+            result = replace(result, not_checked=[*unbounded, *opaque, *result.not_checked])
+        elif data and not result.not_checked:
+            unchecked = [
+                NotChecked(name, _NAN if each.has_nan else _CONSTANT)
+                for (_, name), each in figures.outputs.items()
+                if each.has_nan or figures.are_constant
+            ]
+            result = replace(result, not_checked=unchecked)
         if is_poor and layers and self._b.simulation:
             result = replace(result, keep=nodes_to_keep(self._a, self._b, worst, layers, options.bounds))
         return result
@@ -294,19 +331,32 @@ class _Comparison:
             result = search.result(trial.shared)
         else:
             result = search.result_at(trial.shared, worst if has_failed else None)
-        return replace(result, random_inputs=trial.random)
+        self._check_shared(result, trial)
+        return replace(result, random_inputs=trial.random, not_checked=list(search.unpaired()))
 
-    def _doubts(self, figures: Figures) -> Iterator[NotChecked]:
+    def _unbounded(self, result: RunDiff, figures: Figures) -> Iterator[NotChecked]:
+        """The outputs of which the bounds show nothing."""
         bounds, outputs = self._options.bounds, figures.outputs
         if not outputs or (bounds.min_top1 is not None and all(e.top1 is None for e in outputs.values())):
             yield NotChecked(
                 "the outputs", "none has classes to agree on" if outputs else "none holds numbers"
             )
+            return
+        is_constant = figures.are_constant or (bool(result.inputs) and _are_constant([result]))
         for (_, name), each in outputs.items():
             if each.has_nan or not each.noise.signal:
                 yield NotChecked(name, "it is NaN or all zeros in A, which shows nothing")
+            elif is_constant:
+                yield NotChecked(name, _CONSTANT)
+            elif bounds.are_given and bounds.min_sqnr is None and each.top1 is None:
+                if each.worst_sqnr < _EQUAL_SQNR:
+                    yield NotChecked(
+                        name, "it differs, and has no classes to agree on; `min_sqnr=` bounds it"
+                    )
             elif not bounds.are_given and POOR_SQNR <= each.noise.sqnr < GOOD_SQNR:
-                reason = f"{each.noise.sqnr:.1f} dB may or may not be enough; `min_sqnr=` or `min_top1=` says"
+                reason = (
+                    f"{each.noise.sqnr:.1f} dB may or may not be enough; `min_sqnr=` or `min_top1=` decides"
+                )
                 yield NotChecked(name, reason)
 
 
@@ -325,20 +375,27 @@ def _naming_sample(label: str | int) -> Iterator[None]:
         raise
 
 
+def _inputs_behind(last: Activation) -> set[str]:
+    return {each.name for each in breadth_first([last], lambda each: each.parents) if each.node is None}
+
+
 def _are_constant(results: Sequence[RunDiff]) -> bool:
     """Whether no output comes from the inputs or, over several trials, changes with them."""
-    outputs = [[each.a for each in result.outputs] for result in results]
-    if not outputs or all(each.node is None and each.is_constant for each in outputs[0]):
-        return bool(outputs)
-    if len(outputs) < 2 or not all(e.sketch.is_informative or not e.sketch.norm for e in outputs[0]):
+    if not results or all(each.a.is_constant for each in results[0].outputs):
+        return bool(results)
+    if len(results) < 2 or any(_has_agreeing_scores(results[0], each) for each in results[0].outputs):
         return False
+    columns = zip(*(result.outputs for result in results), strict=False)
+    return all(each.summary.is_like(own[0].summary) for own in columns for each in own)
 
-    def size(each: Activation) -> float:
-        return each.sketch.norm / math.sqrt(math.prod(each.sketch.shape) or 1)
 
-    columns = zip(*outputs, strict=False)
-    return all(
-        e.sketch.is_float and math.isclose(size(e), size(own[0]), rel_tol=1e-7)
-        for own in columns
-        for e in own
-    )
+def _has_agreeing_scores(result: RunDiff, output: Compared) -> bool:
+    """Whether an output is a class or is saturated, and the last layers before it agree."""
+    if output.a.sketch.is_informative or not output.a.sketch.norm:
+        return False
+    agreeing = {each.b for each in result.agreeing}
+
+    def hidden_by(each: Activation) -> tuple[Activation, ...]:
+        return () if each in agreeing and each.sketch.is_informative else each.parents
+
+    return all(each in agreeing or not each.weights for each in breadth_first([output.b], hidden_by))

@@ -51,15 +51,15 @@ def blank_sketch(array: Values) -> CountSketch:
 def count_sketch(array: Values) -> CountSketch:
     if not array.size:
         return blank_sketch(array)
-    values = _real(array)
-    non_finite, norm = (0, 0, 0), _norm(values)
+    values = as_real(array)
+    non_finite, norm = (0, 0, 0), norm_of(values)
     if not math.isfinite(norm):
         nan, high, low = (
             int(np.count_nonzero(test(values))) for test in (np.isnan, np.isposinf, np.isneginf)
         )
         non_finite, values = (nan, high, low), np.where(np.isfinite(values), values, 0)
         largest = float(np.abs(values).max()) or 1.0
-        norm = largest * _norm(values / largest)
+        norm = largest * norm_of(values / largest)
     is_inexact = is_float(array.dtype) or array.dtype.kind == "c"
     is_informative = is_inexact and _is_varied(values)
     return CountSketch(
@@ -67,7 +67,7 @@ def count_sketch(array: Values) -> CountSketch:
     )
 
 
-def _real(array: Values) -> Values:
+def as_real(array: Values) -> Values:
     if array.dtype.kind == "O":
         return np.fromiter(map(zlib.crc32, array.flat), np.float64, array.size).reshape(array.shape)
     if array.dtype.kind == "c":
@@ -75,7 +75,7 @@ def _real(array: Values) -> Values:
     return np.asarray(array, array.dtype if array.itemsize >= 4 else np.float32, order="C")
 
 
-def _norm(values: Values) -> float:
+def norm_of(values: Values) -> float:
     flat = values.reshape(-1)
     return math.sqrt(np.einsum("i,i->", flat, flat, dtype=np.float64))
 

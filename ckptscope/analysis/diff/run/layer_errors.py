@@ -186,7 +186,7 @@ class LayerErrors:
             layer.cost = layer.cost or Noise()
             for ours, theirs in zip(outputs, changed, strict=True):
                 if isinstance(ours, np.ndarray) and ours.dtype.kind != "O":
-                    noise = Noise.between(ours, theirs)
+                    noise = Noise.in_output(ours, theirs)
                     layer.cost.add(Noise(1, noise.ratio) if outputs[1:] else noise)
 
     def by_cost(self) -> list[LayerError]:

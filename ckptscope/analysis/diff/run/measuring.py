@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,11 @@ import numpy as np
 from ckptscope.analysis.diff.run.accuracy import Noise, OutputAccuracy
 from ckptscope.analysis.diff.run.landmarks import find_landmarks
 from ckptscope.analysis.diff.run.layer_errors import LayerErrors
+from ckptscope.analysis.diff.run.output_values import as_numbers, have_same_items, shapes_fit
 from ckptscope.analysis.diff.run.outputs import paired_outputs, usual_ways
 from ckptscope.analysis.diff.run.runner import Runner
 from ckptscope.analysis.diff.run.trials import Trial
-from ckptscope.analysis.pairing.axes import Permutation, squeezed
+from ckptscope.analysis.pairing.axes import Permutation, identity
 from ckptscope.model import ValueType
 from ckptscope.progress import OnProgress
 from ckptscope.runtime.arrays import HostArray
@@ -35,7 +36,11 @@ class Measuring:
     ) -> None:
         self._a, self._b, self._labels, self._trial, self._on_progress = a, b, labels, trial, on_progress
         self.outputs: dict[tuple[str, str], OutputAccuracy] = {}
+        self.unmeasured: list[str] = []
+        """The outputs of `a` that hold no numbers and no strings."""
         self.worst = 0
+        self.current = 0
+        """The sample that was run last."""
         self._ways: dict[tuple[str, str], Permutation] = {}
 
     def calibrate(self, ranges: dict[str, tuple[float, float]]) -> None:
@@ -69,10 +74,11 @@ class Measuring:
                 layers.add_costs(self._trial(at), suspects)
         return layers
 
-    def _counted(self) -> Any:
+    def _counted(self) -> Iterator[int]:
         for at in range(len(self._labels)):
             if self._on_progress is not None:
                 self._on_progress(at, len(self._labels))
+            self.current = at
             yield at
 
     def _layers(self) -> LayerErrors:
@@ -84,13 +90,18 @@ class Measuring:
 
     def _add(self, label: str | int, trial: Trial, ours: list[Any], theirs: list[Any]) -> float:
         """Returns the lowest SQNR of the sample's outputs."""
-        a, b = (_numbers(*each) for each in ((self._a, ours), (self._b, theirs)))
+        whole_a = dict(zip(self._a.outputs, ours, strict=True))
+        whole_b = dict(zip(self._b.outputs, theirs, strict=True))
+        a, b = _numbers(whole_a), _numbers(whole_b)
+        self.unmeasured = [name for name in whole_a if name not in a and whole_a[name] is not None]
         self._ways = self._ways or self._paired(a, b, trial)
         is_first, found = self._a.model.require_graph().dialect.channels_first, [math.inf]
         for (x, y), way in self._ways.items():
+            way = way if len(way) == a[x].ndim else identity(a[x].ndim)
             axis = way.index(1) if is_first and len(way) > 3 else way.index(len(way) - 1) if way else 0
-            turned, other = a[x].transpose(way), b[y]
-            other = other if _fit(turned, other) else other.reshape(-1)[:0]
+            turned = a[x].transpose(way)
+            is_fitting = shapes_fit(turned, b[y]) and have_same_items(whole_a[x], whole_b[y])
+            other = b[y] if is_fitting else np.zeros(turned.size + 1)  # Another size is an infinite error.
             found.append(self.outputs.setdefault((x, y), OutputAccuracy()).add(label, turned, other, axis))
         return min(found)
 
@@ -99,7 +110,7 @@ class Measuring:
     ) -> dict[tuple[str, str], Permutation]:
         def nearest(x: str, y: str) -> tuple[float, Permutation]:
             ways = usual_ways(a[x].shape, may_turn=self._a.may_turn(self._b, trial.shared))
-            fitting = [way for way in ways if _fit(a[x].transpose(way), b[y])]
+            fitting = [way for way in ways if shapes_fit(a[x].transpose(way), b[y])]
             errors = ((Noise.between(a[x].transpose(way), b[y]).ratio, way) for way in fitting)
             return min(errors, default=(math.inf, ways[0]))
 
@@ -112,10 +123,5 @@ class Measuring:
         return {pair: nearest(*pair)[1] for pair in pairs}
 
 
-def _numbers(runner: Runner, values: Sequence[Any]) -> dict[str, HostArray]:
-    pairs = zip(runner.outputs, values, strict=True)
-    return {name: each for name, each in pairs if isinstance(each, np.ndarray) and each.dtype.kind != "O"}
-
-
-def _fit(a: HostArray, b: HostArray) -> bool:
-    return squeezed(a.shape) == squeezed(b.shape) or (a.size == b.size and a.ndim != b.ndim)
+def _numbers(outputs: Mapping[str, Any]) -> dict[str, HostArray]:
+    return {name: found for name, value in outputs.items() if (found := as_numbers(value)) is not None}

@@ -35,7 +35,7 @@ def nodes_to_keep(a: Runner, b: Runner, trial: Trial, layers: LayerErrors, bound
             for pair in zip(wanted, found, strict=True)
             if getattr(pair[0], "dtype", np.dtype("O")).kind == "f"
         )
-        if (sqnr := min((Noise.between(*pair).sqnr for pair in pairs), default=np.inf)) >= least:
+        if (sqnr := min((Noise.in_output(*pair).sqnr for pair in pairs), default=np.inf)) >= least:
             break
     return Keep(globs, sqnr, sqnr >= least) if globs != [*b.simulation.keep] else None
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ckptscope.analysis.diff.run.count_sketch import CountSketch, blank_sketch, count_sketch
+from ckptscope.analysis.diff.run.output_values import as_array
 from ckptscope.model import Family, Graph, Node, OpFacts, ValueType
 from ckptscope.model.facts import Trait
 from ckptscope.model.nesting import inner_graphs, scopes
@@ -92,7 +93,7 @@ class Recording:
 
     def include(self, name: str, value: Any, *, is_constant: bool = False) -> None:
         """Add a feed, or an output that does not depend on the feeds."""
-        if is_array(value) and value.size and not self.behind([name]):
+        if is_array(value) and (value.size or is_constant) and not self.behind([name]):
             activation = Activation(
                 name,
                 len(self.activations),
@@ -125,6 +126,8 @@ class Recording:
             name = event.prefix + local
             if not local or value is DEAD or (name in self._live and facts.family is not Family.MERGE):
                 continue
+            if name in self._outputs and isinstance(value, list | dict):
+                value = as_array(event.backend.to_host(value))
             parents = self.behind(self._links.get(name) or names)
             if name in self._live:  # A loop's variable, whose last value comes from the body too.
                 self._live[name] = tuple(dict.fromkeys((*self._live[name], *parents)))

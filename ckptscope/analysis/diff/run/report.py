@@ -10,6 +10,7 @@ from ckptscope.analysis.diff.run.accuracy import Bounds, OutputAccuracy
 from ckptscope.analysis.diff.run.agreement import Similarity
 from ckptscope.analysis.diff.run.feeding import SharedInput
 from ckptscope.analysis.diff.run.layer_errors import LayerError
+from ckptscope.analysis.diff.run.output_values import Summary
 from ckptscope.analysis.diff.run.recording import Activation
 from ckptscope.analysis.graph.attributes import attribute_json
 from ckptscope.analysis.pairing.axes import Permutation
@@ -29,6 +30,8 @@ class Compared(NamedTuple):
     distance: Distance | None
     """From `a.transpose(permutation)` to `b`. Both are None where the sizes differ."""
     agrees: bool
+    summary: Summary
+    """Of `a`."""
 
     def json(self) -> dict[str, Any]:
         return {
@@ -85,6 +88,12 @@ class Figures(NamedTuple):
     """Where there are any, the verdict follows them."""
     layers: Sequence[LayerError] | None
     costliest: Sequence[LayerError]
+    has_default_bounds: bool
+    """Then an SQNR between `POOR_SQNR` and `GOOD_SQNR` is not judged."""
+
+    @property
+    def are_constant(self) -> bool:
+        return self.samples > 1 and not any(each.varies for each in self.outputs.values())
 
     @property
     def are_out_of_bounds(self) -> bool:

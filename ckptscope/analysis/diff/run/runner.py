@@ -13,6 +13,7 @@ import numpy as np
 from ckptscope.analysis.diff.run.agreement import similarity
 from ckptscope.analysis.diff.run.count_sketch import count_sketch
 from ckptscope.analysis.diff.run.feeding import SharedInput
+from ckptscope.analysis.diff.run.output_values import as_array
 from ckptscope.analysis.diff.run.recording import Activation, Recording
 from ckptscope.analysis.inspect.scopes import natural_key
 from ckptscope.analysis.pairing.axes import identity
@@ -38,7 +39,9 @@ class Trace(NamedTuple):
     activations: list[Activation]
     outputs: tuple[Activation, ...]
     by_output: Mapping[str, tuple[Activation, ...]]
-    """For a list, those that went into it."""
+    """For a value that is no array and cannot be made one, those that went into it."""
+    results: Mapping[str, Any]
+    """The real values of the outputs."""
 
 
 Visitor: TypeAlias = "Callable[[str, Values, ValueType], Values | None]"
@@ -140,11 +143,12 @@ class Runner:
         arrays = {name: self._as_fed(name, value) for name, value in feeds.items()}
         epsilon = EPSILONS[self.simulation.precision] if self.simulation else 0.0
         recording = Recording(self.model.require_graph(), arrays, self.outputs, epsilon, sketches=sketches)
-        results = self._run(self.outputs, feeds, all_of(recording, observer))
-        for name, value in zip(self.outputs, results, strict=True):
-            recording.include(name, self._real(name, value), is_constant=True)
+        found = self._run(self.outputs, feeds, all_of(recording, observer))
+        results = {name: self._real(name, value) for name, value in zip(self.outputs, found, strict=True)}
+        for name, value in results.items():
+            recording.include(name, as_array(value), is_constant=True)
         by_output = {name: recording.behind([name]) for name in self.outputs}
-        return Trace(feeds, recording.activations, recording.behind(self.outputs), by_output)
+        return Trace(feeds, recording.activations, recording.behind(self.outputs), by_output, results)
 
     def visit(self, feeds: Mapping[str, Any], visitor: Visitor | None = None) -> list[Any]:
         """The real values of its outputs. The visitor gets each array the first time that it is computed."""
@@ -186,10 +190,17 @@ class Runner:
 
         wanted = {(each.name, each.stage) for each in activations if each.stage}
         results = self._run([each.name for each in activations], feeds, observe if wanted else None)
-        firsts = (result[0] if isinstance(result, list) else result for result in results)
+        arrays = (
+            as_array(result)
+            if each.name in self.outputs
+            else result[0]
+            if isinstance(result, list)
+            else result
+            for each, result in zip(activations, results, strict=True)
+        )
         return [
             stages[each.name, each.stage] if each.stage else self._real(each.name, value)
-            for each, value in zip(activations, firsts, strict=True)
+            for each, value in zip(activations, arrays, strict=True)
         ]
 
     def _real(self, name: str, value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -26,16 +26,19 @@ class Trial(NamedTuple):
     random: list[RandomInput]
 
 
+def unlinked_inputs(a: Iterable[str], b: Iterable[str]) -> UsageError:
+    return UsageError(
+        f"no input of one model fits an input of the other: {quote_names(a)} against {quote_names(b)}",
+        hint="Feed each model its own values, with `feed=`.",
+    )
+
+
 class Trials:
     def __init__(self, a: Runner, b: Runner, inputs: Inputs) -> None:
         self._a, self._b, self._inputs = a, b, inputs
         self._links = link_inputs(a.inputs, b.inputs)
         if a.inputs and b.inputs and not self._links and not (a.given and b.given):
-            ours, theirs = (quote_names(feed.name for feed in runner.inputs) for runner in (a, b))
-            raise UsageError(
-                f"no input of one model fits an input of the other: {ours} against {theirs}",
-                hint="Feed each model its own values, with `feed=`.",
-            )
+            raise unlinked_inputs((feed.name for feed in a.inputs), (feed.name for feed in b.inputs))
 
     @property
     def layouts(self) -> list[Layout]:
