@@ -157,7 +157,7 @@ class Browser(App[BaseException]):
 
     async def _show(self, name: str) -> None:
         if self.views and self._shown != "values":
-            self.workspace.take(self.view.selected())
+            self.workspace.select(self.view.selected())
         if is_new := name not in self.views:
             module = await asyncio.to_thread(import_module, f"ckptscope.tui.views.{name}")
             self.views[name] = getattr(module, f"{name.title()}View")(self.workspace)
@@ -331,25 +331,27 @@ class Browser(App[BaseException]):
     def action_help(self) -> None:
         from ckptscope.tui.dialogs.help import Help
 
-        groups = {self._tabs.active.title(): _described(self.view), "Everywhere": _described(self)}
+        groups = {self._tabs.active.title(): _with_tooltips(self.view), "Everywhere": _with_tooltips(self)}
         self.push_screen(Help(groups))
 
     def action_find(self) -> None:
-        from ckptscope.tui.dialogs.palette import Offer, Palette
+        from ckptscope.tui.dialogs.palette import Palette, PaletteItem
 
         commands = [
-            Offer(each.tooltip, self.get_key_display(each), partial(self.run_action, each.action, owner))
+            PaletteItem(
+                each.tooltip, self.get_key_display(each), partial(self.run_action, each.action, owner)
+            )
             for owner in (self.view, self)
-            for each in _described(owner)
+            for each in _with_tooltips(owner)
         ]
         commands += (
-            Offer(f"Show {name.title()}", str(number), partial(self.action_tab, name))
+            PaletteItem(f"Show {name.title()}", str(number), partial(self.action_tab, name))
             for number, name in enumerate(TABS, 1)
         )
-        self.push_screen(Palette(self.workspace, commands), partial(self._then, lambda offer: offer.act()))
+        self.push_screen(Palette(self.workspace, commands), partial(self._then, lambda item: item.act()))
 
 
-def _described(owner: DOMNode) -> list[Binding]:
+def _with_tooltips(owner: DOMNode) -> list[Binding]:
     """The first key of each action that has a tooltip."""
     found: dict[str, Binding] = {}
     for binding in Binding.make_bindings(owner.BINDINGS):

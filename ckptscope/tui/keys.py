@@ -1,4 +1,4 @@
-"""Keys that arrive in a burst, as over SSH, each wait for what the one before has set going."""
+"""Keys that arrive in a burst, as over SSH, each wait for the work that the one before started."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from textual.worker import Worker
 
 _AWAITED = frozenset(("entries", "rows", "flow", "navigate", "plan", "submit", "tensor", "renderer"))
 """The groups of work whose result the next key may be meant for."""
-_PATIENCE_SECONDS, _CLOSING_SECONDS = 1.0, 0.2
+_MAX_WAIT_SECONDS, _CLOSING_SECONDS = 1.0, 0.2
 _ROUNDS = 3
 """A key leads to an action, that to a message, and that to a change of view."""
 
@@ -52,7 +52,7 @@ class KeyQueue:
     async def _finish_work(self) -> None:
         """Slow work is waited for once."""
         clock = asyncio.get_running_loop().time
-        end = clock() + _PATIENCE_SECONDS
+        end = clock() + _MAX_WAIT_SECONDS
         while busy := [
             w for w in self._app.workers if w.group in _AWAITED and not (w.is_finished or w in self._slow)
         ]:
@@ -65,14 +65,14 @@ class KeyQueue:
     async def _drain(self) -> None:
         """Messages bubble up from the focus, and so does a marker behind them."""
         app = self._app
-        await _passed(app, None)
+        await _wait_for_messages(app, None)
         for _ in range(_ROUNDS):
             for node in (app.focused or app.screen).ancestors_with_self if app.screen_stack else ():
-                await _passed(node, None if node is app else _CLOSING_SECONDS)
+                await _wait_for_messages(node, None if node is app else _CLOSING_SECONDS)
 
 
-async def _passed(node: MessagePump, seconds: float | None) -> None:
-    """A widget that is being removed may never get to it."""
+async def _wait_for_messages(node: MessagePump, seconds: float | None) -> None:
+    """Until the node has handled those in its queue. A widget that is being removed may never do so."""
     done = asyncio.Event()
     if node.call_later(done.set):
         with suppress(TimeoutError):

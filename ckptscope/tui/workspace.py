@@ -1,4 +1,4 @@
-"""What the views share: the open model, and the tensor in hand."""
+"""What the views share: the open model, and the selected tensor."""
 
 from __future__ import annotations
 
@@ -105,8 +105,8 @@ class Workspace:
     adapter: str | None = None
     tensor: Tensor | None = None
     """The last one selected, whether stored or computed."""
-    held: Selected | None = None
-    """What it was selected as."""
+    selection: Selected | None = None
+    """The row that `tensor` was selected from."""
     match: Sequence[str] = ()
     order: str = "name"
     feeds: Feeds | None = None
@@ -118,23 +118,23 @@ class Workspace:
     other: Model | None = None
     """What the model was last compared with."""
     _stats: dict[Tensor, Stats] = field(default_factory=dict)
-    _known: dict[str, Any] = field(default_factory=dict)
+    _cache: dict[str, Any] = field(default_factory=dict)
 
-    def _once(self, key: str, make: Callable[[Model], _T]) -> _T:
+    def _cached(self, key: str, make: Callable[[Model], _T]) -> _T:
         """For a worker. What it makes of a model that has been replaced meanwhile is not kept."""
-        known, model = self._known, self.model
+        known, model = self._cache, self.model
         found: _T = known[key] if key in known else known.setdefault(key, make(model))
         return found
 
     def readings(self) -> Readings:
-        return self._once(
+        return self._cached(
             "readings", lambda model: Readings(matching(entries_of(model, real=True), self.match))
         )
 
     def flow(self) -> Flow:
         from ckptscope.analysis.graph.layers.flow import flow_of
 
-        return self._once("flow", flow_of)
+        return self._cached("flow", flow_of)
 
     def compared(self, task: Task) -> DiffTree:
         """With the second model, or else with the checkpoint before."""
@@ -154,7 +154,7 @@ class Workspace:
             }
             return DiffTree.of(diff_weights(model, asked.other, scanner=task.scanner, **options))
 
-        return self._once("compared", compare)
+        return self._cached("compared", compare)
 
     @property
     def can_compare(self) -> bool:
@@ -180,7 +180,7 @@ class Workspace:
 
     def drop_match(self) -> bool:
         if had_match := bool(self.match):
-            self.match, self._known = (), {}
+            self.match, self._cache = (), {}
         return had_match
 
     def stats(self, tensor: Tensor, task: Task) -> Stats:
@@ -193,9 +193,9 @@ class Workspace:
             known = self._stats[tensor] = stats(tensor, scanner=task.scanner)
         return known
 
-    def take(self, selected: Selected | None) -> None:
+    def select(self, selected: Selected | None) -> None:
         if selected is not None and selected.tensor is not None:
-            self.tensor, self.held = selected.tensor, selected
+            self.tensor, self.selection = selected.tensor, selected
 
     def is_stored(self, tensor: Tensor) -> bool:
         return _holds(self.model, tensor)
@@ -204,19 +204,19 @@ class Workspace:
         """Where values are from, if not from the open model, which the title bar names."""
         if self.is_stored(tensor):
             return ""
-        if self.held is not None and self.held.origin and self.held.tensor is tensor:
-            return self.held.origin
+        if self.selection is not None and self.selection.origin and self.selection.tensor is tensor:
+            return self.selection.origin
         return f"in {self.other.path}" if self.other and _holds(self.other, tensor) else "computed"
 
     def owner_of(self, tensor: Tensor) -> Model:
         """A difference has the shape that its tensor has in B."""
         is_theirs = self.other and (
-            _holds(self.other, tensor) or (self.comparison and self.held and self.held.origin)
+            _holds(self.other, tensor) or (self.comparison and self.selection and self.selection.origin)
         )
         return self.other if self.other and is_theirs and not self.is_stored(tensor) else self.model
 
     def output_of(self, tensor: Tensor) -> Output | None:
-        outputs = self.held.outputs if self.held else ()
+        outputs = self.selection.outputs if self.selection else ()
         return next((each for each in outputs if tensor in (each.tensor, (each.real or each).tensor)), None)
 
     def stored_form(self, tensor: Tensor) -> Tensor | None:
@@ -252,7 +252,7 @@ class Workspace:
         self.tensor = model.weights.get(name) if name is not None else None
         self.other = None
         self.model = model  # A worker may still be reading the old one, whose files close once it is let go.
-        self._stats, self._known = {}, {}
+        self._stats, self._cache = {}, {}
 
     def start_over(self, model: Model) -> None:
         """With a model that has nothing to do with the last."""

@@ -46,11 +46,11 @@ class User:
     async def press(self, *keys):
         for key in keys:
             self.send(key)
-            await self.place()
+            await self.wait_until_idle()
 
     async def type(self, text):
         self.send(*text)
-        await self.place()
+        await self.wait_until_idle()
 
     async def find(self, text):
         await self.press("/")
@@ -76,12 +76,12 @@ class User:
                     for widget in screen.walk_children(with_self=True):
                         widget.refresh()
                 await asyncio.sleep(_FRAMES_SECONDS)
-                await self.place()
+                await self.wait_until_idle()
                 if (now := self.screen) == earlier:
                     return now
                 earlier = now
 
-    async def place(self):
+    async def wait_until_idle(self):
         """Until no worker runs, and messages have stopped leading to others."""
         quiet = 0
         async with asyncio.timeout(60):
@@ -115,7 +115,7 @@ async def browsing(path, size=(80, 24), first_view="variables", **options):
         app.NOTIFICATION_TIMEOUT = 3600  # A slow machine must not miss one.
         async with app.run_test(size=size) as pilot:
             user = User(pilot)
-            await user.place()
+            await user.wait_until_idle()
             yield user
 
 

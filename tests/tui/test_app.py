@@ -83,7 +83,7 @@ async def test_tabs_and_keys_can_be_clicked():
     async with browsing("alexnet") as user:
         for row, label in ((-2, "Sort"), (1, "Graph")):
             await user.pilot.click(offset=(user.screen.splitlines()[row].index(label), row % 24))
-            await user.place()
+            await user.wait_until_idle()
         assert (user.app.views["variables"].order, user.view) == ("size", user.app.views["graph"])
 
 
@@ -95,7 +95,7 @@ async def test_the_screen_is_painted_while_a_slow_model_opens(error):
         await user.press("2", "?", "r")
         assert "Opening the model" in user.screen
         opening.set_exception(error) if error else opening.set_result(Workspace(open_model("alexnet")))
-        await user.place()
+        await user.wait_until_idle()
         assert user.app.return_value is error
         assert error or "conv1/" in user.screen
 

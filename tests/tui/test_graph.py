@@ -133,7 +133,7 @@ async def test_the_palette_finds_tensors_and_nodes_inside_functions():
     async with browsing("savedmodel-tf2") as user:
         await user.type(":small_cnn Softmax")
         user.send("enter", "enter")
-        await user.place()
+        await user.wait_until_idle()
         assert (user.view.place.node.op, len(user.view.scope.path)) == ("Softmax", 2)
         await user.type(":features/kernel")
         await user.press("enter")

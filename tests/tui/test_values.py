@@ -126,5 +126,5 @@ async def test_every_type_can_be_shown(case):
         assert "No tensor is selected." in user.screen
         for name in expected(case)["tensors"]:
             user.view.reveal(user.app.workspace.model.tensors[name])
-            await user.place()
+            await user.wait_until_idle()
             assert "] = " in user.screen or "has no values" in user.screen, name

@@ -153,8 +153,8 @@ async def test_only_the_visible_rows_are_drawn(tmp_path):
 async def test_the_mouse_selects_folds_and_opens():
     async with browsing("catsdogs-run") as user:
         await user.pilot.click(offset=(3, 5))
-        await user.place()
+        await user.wait_until_idle()
         assert names(user)[1:3] == ["conv1/", "conv2/"]
         await user.pilot.click(offset=(10, 8), times=2)
-        await user.place()
+        await user.wait_until_idle()
         assert user.view.shown.name == "conv2/weights"

@@ -41,7 +41,7 @@ async def test_a_click_on_a_column_sorts_by_it(tmp_path):
     async with browsing(saved(tmp_path, a=RAMP, b=RAMP * 3, c=RAMP * 2 + 100)) as user:
         for column, order in (("std", "bca"), ("max", "cba")):
             await user.pilot.click(offset=(user.screen.splitlines()[3].index(column), 3))
-            await user.place()
+            await user.wait_until_idle()
             assert names(user)[1:] == list(order)
         assert f"{RAMP.std() * 3:.3g}" in user.screen
 
@@ -182,7 +182,7 @@ async def test_a_quantized_weight_shows_its_integers_by_a_key():
         model = user.app.workspace.model
         name, weight = next(iter(model.quantized.items()))
         user.view.reveal(model.weights[name])
-        await user.place()
+        await user.wait_until_idle()
         await user.press("enter", "s")
         assert user.view.canvas.tensor is model.tensors[weight.stored[0]]
         await user.press("s")

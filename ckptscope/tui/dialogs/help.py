@@ -21,7 +21,7 @@ _MOVING = (
 )
 _MARKS = (
     ("+2", "Two optimizer slots are folded under it, and count in its bytes"),
-    ("!", "The check has found fault with something in it"),
+    ("!", "The check reports a fault in a tensor under it"),
     ("{0..5}", "Layers that are alike, folded into one"),
     ("→", "A link; ⏎ on a node is a function or subgraph to go into"),
 )
@@ -48,7 +48,7 @@ class Help(Dialog[None]):
         }
         return sections(
             *(
-                titled(title, ([accent(f"{key:<8}"), text] for key, text in keys))
+                titled(title, ([accent(f"{key:<6}"), "  ", text] for key, text in keys))
                 for title, keys in {**groups, "Moving": _MOVING, "Marks": _MARKS}.items()
             )
         )

@@ -26,24 +26,24 @@ from ckptscope.tui.workspace import Workspace
 _MAX_OF_A_KIND = 200
 
 
-class Offer(NamedTuple):
+class PaletteItem(NamedTuple):
     text: str
     about: str
     act: Callable[[], Any]
 
 
-class Palette(Dialog[Offer]):
+class Palette(Dialog[PaletteItem]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up", "move(-1)", show=False),
         Binding("down", "move(1)", show=False),
     ]
 
-    def __init__(self, workspace: Workspace, commands: Sequence[Offer]) -> None:
+    def __init__(self, workspace: Workspace, commands: Sequence[PaletteItem]) -> None:
         super().__init__()
         self._workspace, self._commands = workspace, commands
         self._box = Input(placeholder="a command, a tensor, a node or an op", compact=True)
         self._box.cursor_blink = False
-        self.list: RowList[Offer] = RowList(_draw)
+        self.list: RowList[PaletteItem] = RowList(_draw)
         self.list.can_focus = False
         graph = workspace.model.graph
         self._scopes = cache(lambda: list(scopes(graph)) if graph else [])
@@ -59,18 +59,20 @@ class Palette(Dialog[Offer]):
         query, go = event.value.strip(), self.app.post_message
         fits = name_test(query)
 
-        def tensors() -> Iterator[Offer]:
+        def tensors() -> Iterator[PaletteItem]:
             found = (each for each in self._workspace.readings().entries if fits(each.name))
             for each in sorted(islice(found, _MAX_OF_A_KIND), key=lambda each: natural_key(each.name)):
                 about = f"tensor {compact_shape(each.tensor.shape)}"
-                yield Offer(each.name, about, partial(go, GoTo("variables", each.tensor)))
+                yield PaletteItem(each.name, about, partial(go, GoTo("variables", each.tensor)))
 
-        def nodes() -> Iterator[Offer]:
+        def nodes() -> Iterator[PaletteItem]:
             for placed in (Placed(scope, node) for scope in self._scopes() for node in scope.graph.nodes):
                 if fits(f"{placed.name} {placed.node.op}"):
-                    yield Offer(placed.name, f"node {placed.node.op}", partial(go, GoTo("nodes", placed)))
+                    yield PaletteItem(
+                        placed.name, f"node {placed.node.op}", partial(go, GoTo("nodes", placed))
+                    )
 
-        def find(task: Task) -> list[Offer]:
+        def find(task: Task) -> list[PaletteItem]:
             named = chain(*(islice(each, _MAX_OF_A_KIND) for each in (tensors(), nodes()))) if query else ()
             found = [*(each for each in self._commands if fits(each.text)), *named]
             return sorted(found, key=lambda each: each.text != query)
@@ -88,5 +90,5 @@ class Palette(Dialog[Offer]):
         self.close(self.list.current)
 
 
-def _draw(offer: Offer, width: int) -> Line:
-    return spread(abridged(offer.text, width - line_width(offer.about) - 2), dim(offer.about), width)
+def _draw(item: PaletteItem, width: int) -> Line:
+    return spread(abridged(item.text, width - line_width(item.about) - 2), dim(item.about), width)

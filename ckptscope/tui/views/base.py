@@ -57,7 +57,7 @@ class View(Widget):
         """Give the reason for showing nothing; or, with none, show the panes."""
         had_focus = self.has_focus_within and self.note.display != bool(why_empty)
         self.note.display = bool(why_empty)
-        self.set_class(bool(why_empty), "noting")
+        self.set_class(bool(why_empty), "has-note")
         self.note.show(lambda width: [line for reason in why_empty for line in ("", reason)])
         if had_focus:
             self.focus_first()
@@ -84,7 +84,7 @@ class View(Widget):
         own = next((each for each in self.panes if focused and each in focused.ancestors_with_self), None)
         self.set_class(is_on and own is not None, "zoomed")
         for each in self.query_children(".pane"):
-            each.set_class(self.is_zoomed and each is not own, "aside")
+            each.set_class(self.is_zoomed and each is not own, "hidden-by-zoom")
 
     def focus_first(self) -> None:
         self.screen.set_focus(

@@ -96,7 +96,7 @@ class CollectionsView(View):
         def fail(error: CkptscopeError) -> None:
             """A regex is often unfinished while it is typed, so the last items stay."""
             self.pane.border_subtitle = literal(f"not a regex: {error.message.rpartition(': ')[2]}")
-            self.pane.add_class("flawed")
+            self.pane.add_class("has-error")
 
         in_background(self, "scope", find, show, fail)
 
@@ -107,7 +107,7 @@ class CollectionsView(View):
         items = self._found[key]
         at = next((at for at, item in enumerate(items) if plain_item(item) == self._wanted), 0)
         self.pane.border_title, self.pane.border_subtitle = literal(key), "in stored order"
-        self.pane.remove_class("flawed")
+        self.pane.remove_class("has-error")
         why = "No name starts with this scope." if self.search.value else "This collection is empty."
         self.items.show(items, at, why_empty=why)
 

@@ -123,7 +123,7 @@ class GraphView(View):
             self._go_to(at)
 
     def _go_to(self, at: int | None) -> None:
-        """A layer that its block's first does not show is unfolded."""
+        """A repeat is unfolded if the layer is not in its first block."""
         repeats = self.flow.repeats if self.flow and at is not None else ()
         self._unfolded.update(each for each in repeats if at in range(each.start + each.length, each.stop))
         with self.search.prevent(SearchBox.Changed):
@@ -158,7 +158,7 @@ class GraphView(View):
     def _show_rows(self, rows: Sequence[LayerRow], at: int | None, on_heading: bool = False) -> None:
         self.rows = rows
         places = (n for n, row in enumerate(rows) if at in row.layers and row.is_heading == on_heading)
-        why = "No layer matches. In the raw nodes (m), a filter finds plumbing too."
+        why = "No layer matches. The raw nodes (m) also list reshapes, casts and the like."
         self.list.show(range(len(rows)), next(places, 0), why_empty=why if self.search.value else "")
         self._redraw()
 

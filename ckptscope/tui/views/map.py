@@ -31,7 +31,7 @@ _TITLES = {"std": "spread", "max": "largest magnitude", "change": "change from A
 class MapView(View):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("s", "measure", "Colour by", tooltip="Colour by spread, maximum or change"),
-        Binding("n", "next_odd", "Oddest", tooltip="Go to the oddest tensor, and then to the next"),
+        Binding("n", "next_outlier", "Outlier", tooltip="Go to the largest outlier, and then to the next"),
         Binding("m", "list", "List", tooltip="Show this tensor in the list"),
         Binding("left,h", "move(-1)", show=False),
         Binding("right,l", "move(1)", show=False),
@@ -47,7 +47,7 @@ class MapView(View):
         self.pane = Vertical(self.header, self.list, self.readout, classes="pane")
         self.grid, self.column, self.measure = LayerMap(()), 0, "std"
         self.figures: dict[Cell, Compared] = {}
-        self.oddest: list[Cell] = []
+        self.outliers: list[Cell] = []
         self._reading: Task | None = None
         self._is_stale = True
 
@@ -90,7 +90,7 @@ class MapView(View):
             self._reading = None
             self._show(*found)
             self.show_note(*[] if found[0].cells else ["This model has no tensors to map."])
-            self.action_next_odd(first=True)
+            self.action_next_outlier(first=True)
 
         def fail(error: CkptscopeError) -> None:
             self._reading = None
@@ -98,7 +98,7 @@ class MapView(View):
                 f"There is no map of the {_TITLES[target]}.", error.summary, "s colours by another measure."
             )
 
-        self.figures, self.oddest = {}, []
+        self.figures, self.outliers = {}, []
         self._reading = in_background(self, "map", work, show, fail)
         self._redraw()
 
@@ -132,7 +132,7 @@ class MapView(View):
 
     def _show(self, grid: LayerMap, figures: dict[Cell, Compared]) -> None:
         self.grid, self.figures, self.column = grid, figures, min(self.column, max(len(grid.layers) - 1, 0))
-        self.oddest = sorted(figures, key=lambda cell: figures[cell].oddness, reverse=True)
+        self.outliers = sorted(figures, key=lambda cell: figures[cell].oddness, reverse=True)
         self.list.show(range(len(grid.kinds)), self.list.cursor)
 
     def _redraw(self) -> None:
@@ -175,10 +175,10 @@ class MapView(View):
         at = measures.index(self.measure) + 1 if self.measure in measures else 0
         self.reveal(measures[at % len(measures)])
 
-    def action_next_odd(self, first: bool = False) -> None:
-        if self.oddest:
-            after = self.oddest.index(self.cell) + 1 if self.cell in self.figures and not first else 0
-            row, self.column = self.oddest[after % len(self.oddest)]
+    def action_next_outlier(self, first: bool = False) -> None:
+        if self.outliers:
+            after = self.outliers.index(self.cell) + 1 if self.cell in self.figures and not first else 0
+            row, self.column = self.outliers[after % len(self.outliers)]
             self.list.move_to(row)
 
     def action_list(self) -> None:

@@ -37,7 +37,7 @@ from ckptscope.tui.widgets.search import TreePane
 from ckptscope.tui.workspace import Selected, Workspace
 
 _MAX_PLOTS = 6
-_TALLEST_PLOT = 30
+_MAX_PLOT_HEIGHT = 30
 _OVERVIEW, _SCALARS, _TENSORS = "overview", "logged scalars/", "tensors/"
 
 
@@ -185,7 +185,7 @@ class TimelineView(View):
             self.details.show(lambda width: ())
         elif (series := row.series) is not None:
             tag, height = row.name.removeprefix(_SCALARS), max(self.details.size.height - 3, 4)
-            page = partial(scalar_plot, tag, series, height=min(height, _TALLEST_PLOT), mark=step)
+            page = partial(scalar_plot, tag, series, height=min(height, _MAX_PLOT_HEIGHT), mark=step)
             self.details.load(lambda _: page, lambda _: [bold(tag)])
         elif (tensor := row.tensor) is not None:
             self.details.load(partial(self._tensor_page, tensor), lambda _: [bold(tensor.name)])

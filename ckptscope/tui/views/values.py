@@ -1,4 +1,4 @@
-"""The values of the tensor in hand."""
+"""The values of the selected tensor."""
 
 from __future__ import annotations
 
@@ -96,7 +96,7 @@ class ValuesView(View):
 
     def reveal(self, target: Tensor | Selected) -> None:
         if isinstance(target, Selected):
-            self.workspace.take(target)
+            self.workspace.select(target)
             self.canvas.mode = "heatmap" if target.origin else self.canvas.mode
         else:
             self.workspace.tensor = target
@@ -149,7 +149,9 @@ class ValuesView(View):
             real = ["--dequantize"] * (self.whole is not self.workspace.model.tensors.get(self.whole.name))
             return Selected(name, self.workspace.command("get-tensor", name, *real), self.shown)
         fetch = self.whole.name if self.workspace.output_of(self.whole) else None
-        return Selected(name, self.workspace.held.command if self.workspace.held else "", self.shown, fetch)
+        return Selected(
+            name, self.workspace.selection.command if self.workspace.selection else "", self.shown, fetch
+        )
 
     def cancel(self) -> bool:
         if super().cancel():

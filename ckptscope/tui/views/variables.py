@@ -54,14 +54,12 @@ class VariablesView(View, ScopeTreeModel):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("slash", "filter", "Filter", tooltip="Filter the names as you type", priority=True),
         Binding("s", "sort", "Sort", tooltip="Sort by name, by size or by the next column"),
-        Binding("m", "map", "Map", tooltip="Show a map of layers by tensors, in which an odd one stands out"),
+        Binding("m", "map", "Map", tooltip="Show a map of layers by tensors, to spot outliers"),
         Binding("u", "fold", "Unfold", tooltip="Show repeated layers one by one, or folded"),
         Binding("x", "mark", "Mark", tooltip="Mark the tensor or scope, for export"),
         Binding("e", "export", "Export", tooltip="Export the marked tensors, or else the selected ones"),
         Binding("c", "check", "Check", tooltip="Read every tensor, and give the verdict of `check`"),
-        Binding(
-            "n", "next_flaw", "Flaw", tooltip="Go to the next tensor that the check has found fault with"
-        ),
+        Binding("n", "next_flaw", "Flaw", tooltip="Go to the next tensor that the check reports"),
     ]
 
     def __init__(self, workspace: Workspace) -> None:
@@ -324,9 +322,9 @@ class VariablesView(View, ScopeTreeModel):
         elif self._reading is not None:
             status = f"{self._reading[0]}: {self._reading[1].fraction or 0:.0%}"
         self.pane.border_subtitle = literal(f"{len(self.marked):,} marked · " * bool(self.marked) + status)
-        self.pane.set_class(health is not None and health.has_fault, "flawed")
+        self.pane.set_class(health is not None and health.has_fault, "has-error")
         self.pane.set_class(
-            bool(health and not health.has_fault and (health.findings or health.not_checked)), "doubted"
+            bool(health and not health.has_fault and (health.findings or health.not_checked)), "has-warning"
         )
         self.pane.list.refresh()
 

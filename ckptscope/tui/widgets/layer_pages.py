@@ -31,7 +31,7 @@ def layer_page(
     at = row.layers[0]
     if row.is_heading and row.repeat:
         about = f"{plural(row.repeat.times, 'block')} of {plural(row.repeat.length, 'layer')}, wired alike."
-        return lambda width: [bold(row.cells[1][2:]), about, dim("Enter shows them all, or one for all.")]
+        return lambda width: [bold(row.cells[1][2:]), about, dim("Enter unfolds or folds them.")]
     layer = flow.layers[at]
     stats = report.described.get(layer.output) if report else None
     tops = [each.top for each in report.outputs if each.top] if report and layer.is_output else []
@@ -105,6 +105,6 @@ def _error_lines(compared: ByLayer, at: int, width: int) -> Iterator[Line]:
         yield [dim("SQNR so far "), decibels(each.so_far.sqnr), dim(", its own "), decibels(each.own.sqnr)]
         if each.cost and is_bounded:
             yield f"Alone it leaves the outputs at {decibels(each.cost.sqnr)}. {cause_of(each)}"
-        yield dim(f"in B: {each.at.b.name}")
+        yield dim(f"at {each.at.a.name} in A and {each.at.b.name} in B")
     if at == compared.first and diff.divergence and not is_bounded:
         yield from ("", *side_by_side(diff.divergence))

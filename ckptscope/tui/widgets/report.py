@@ -67,19 +67,19 @@ class Report(LineView, can_focus=True):
         self.border_title = title
         self.lines: list[Line | Link] = []
         self._page: Page = lambda width: ()
-        self._width, self._pan, self._overhang = _MIN_WIDTH, 0, 0
+        self._width, self._pan, self._overflow = _MIN_WIDTH, 0, 0
         self.is_short = False
         """With only a few rows it leaves out blank lines, and a page may be brief."""
         self._cursor: int | None = None
         self._waiting: tuple[Page, Task] | None = None
-        self._is_overdue = False
+        self._shows_progress = False
         self._timer: Timer | None = None
 
     def show(self, page: Page) -> None:
         self.workers.cancel_group(self, "page")
         if self._timer is not None:
             self._timer.stop()
-        self._timer, self._waiting, self._is_overdue = None, None, False
+        self._timer, self._waiting, self._shows_progress = None, None, False
         self._set_page(page)
 
     def load(self, work: Callable[[Task], Page], heading: Page, *, delay: float = 0) -> None:
@@ -100,7 +100,7 @@ class Report(LineView, can_focus=True):
     def wait_for(self, task: Task, heading: Page) -> None:
         """Show a task's progress, if it takes long, until the next page."""
         self._waiting = heading, task
-        if self._is_overdue:
+        if self._shows_progress:
             self._show_progress()
         self._timer = self._timer or self.set_interval(_PROGRESS_DELAY_SECONDS, self._show_progress)
 
@@ -109,7 +109,7 @@ class Report(LineView, can_focus=True):
             heading, task = self._waiting
             done = task.fraction
             progress: Line = dim("…") if done is None else [dim(f"{done:4.0%} "), accent(bar(done, 20))]
-            self._is_overdue = True
+            self._shows_progress = True
             self._set_page(lambda width: [*heading(width), "", progress])
 
     def _set_page(self, page: Page) -> None:
@@ -124,8 +124,8 @@ class Report(LineView, can_focus=True):
         self.lines = [part for line in self._page(width) for part in self._fitted(line, width)]
         self.lines = [line for line in self.lines if line or not self.is_short]
         widest = max((line_width(line) for line in self.lines if not isinstance(line, Link)), default=0)
-        self._overhang = max(widest - width, 0)
-        self._pan = min(self._pan, self._overhang)
+        self._overflow = max(widest - width, 0)
+        self._pan = min(self._pan, self._overflow)
         if self.border_title:
             is_cut = self.is_short and len(self.lines) > self.size.height
             self.border_subtitle = "tab shows more" if is_cut else ""
@@ -146,7 +146,7 @@ class Report(LineView, can_focus=True):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "pan":
-            return self._overhang > 0
+            return self._overflow > 0
         return action != "follow" or any(isinstance(line, Link) for line in self.lines)
 
     def on_focus(self) -> None:
@@ -156,7 +156,7 @@ class Report(LineView, can_focus=True):
     def line_at(self, at: int, width: int) -> tuple[Line, bool]:
         line = self.lines[at] if at < len(self.lines) else ""
         if not isinstance(line, Link):
-            return cut(part_of(line, self._pan, _MAX_PAN), width) if self._overhang else line, False
+            return cut(part_of(line, self._pan, _MAX_PAN), width) if self._overflow else line, False
         return [dim("→ "), *cut(line.line, width - 2)], at == self._cursor and self.has_focus
 
     def _next_link(self, step: int) -> int | None:
@@ -174,7 +174,7 @@ class Report(LineView, can_focus=True):
             self._select(link)
 
     def action_pan(self, direction: int) -> None:
-        self._pan = max(min(self._pan + direction * self._width // 2, self._overhang), 0)
+        self._pan = max(min(self._pan + direction * self._width // 2, self._overflow), 0)
         self.refresh()
 
     def action_page(self, pages: int) -> None:

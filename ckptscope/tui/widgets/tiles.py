@@ -12,7 +12,7 @@ from ckptscope.render.plots.pictures import enlarged, picture_lines
 from ckptscope.tui.widgets.renderers import CURSOR, Renderer, Viewport
 
 _GAP, _MAX_ZOOM, _MAX_KERNEL_ZOOM = 2, 8, 4
-_LEAST_SIDE = 12
+_MIN_SIDE = 12
 """In pixels. Rather than be smaller, the tiles take several pages."""
 
 
@@ -50,7 +50,7 @@ class Tiles(Renderer):
         """As many tiles as fit at a size that is still a picture, and those as large as can be."""
         longest, most = max(self._sides), _MAX_KERNEL_ZOOM if self._tiling.kind == "filters" else _MAX_ZOOM
         sizes = [*((zoom, 1) for zoom in range(most, 0, -1)), *((1, pool) for pool in range(2, longest + 1))]
-        least = min(_LEAST_SIDE, 2 * longest) * viewport.pixels_per_row // 2
+        least = min(_MIN_SIDE, 2 * longest) * viewport.pixels_per_row // 2
         counts: dict[tuple[int, int], int] = {}
         for zoom, pool in sizes:
             if -(-longest // pool) * zoom < least and any(counts.values()):
