@@ -74,6 +74,7 @@ class Comparison:
     rtol: float = 0
     atol: float = 0
     runs: RunOptions | None = None
+    faithful: bool = False
 
     def run(self, model: Model, inputs: Inputs | None, on_progress: OnProgress) -> RunDiff:
         """Layer by layer, on these inputs or else on those of the command line."""
@@ -93,7 +94,8 @@ class Comparison:
     def options(self) -> list[str]:
         """Those that bear on each pair, for a command line."""
         given = {"--pair": self.pairing != "name" and self.pairing, "--rtol": self.rtol, "--atol": self.atol}
-        return [word for flag, value in given.items() if value for word in (flag, str(value))]
+        words = [word for flag, value in given.items() if value for word in (flag, str(value))]
+        return words + ["--faithful"] * self.faithful
 
 
 @dataclass
@@ -150,7 +152,7 @@ class Workspace:
                     diff_weights(self.open(neighbour(model.path, -1)), model, scanner=task.scanner)
                 )
             options: dict[str, Any] = {
-                key: getattr(asked, key) for key in ("match", "pairing", "rtol", "atol")
+                key: getattr(asked, key) for key in ("match", "pairing", "rtol", "atol", "faithful")
             }
             return DiffTree.of(diff_weights(model, asked.other, scanner=task.scanner, **options))
 

@@ -119,3 +119,10 @@ async def test_the_copied_command_compares_the_same_tensors(tmp_path):
         assert "same" in first_row(user)
         await user.press("Y")
         assert user.app.clipboard.endswith("b.safetensors --match x --match y --follow-links")
+
+
+async def test_a_faithful_comparison_accepts_the_transposes_of_a_conversion():
+    comparison = Comparison(open_model("converted-pair/good.onnx"), faithful=True)
+    async with browsing("converted-pair/model.ckpt-10", first_view="diff", comparison=comparison) as user:
+        assert "same" in first_row(user)
+        assert user.view.selected().command.endswith("good.onnx --faithful")
