@@ -3,6 +3,7 @@
 import struct
 import wave
 import zlib
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -153,6 +154,15 @@ def test_a_flat_input_takes_colours_in_its_dialects_order(tmp_path):
 def test_what_changes_a_picture_is_noted(mode, options, said, tmp_path):
     Image.new(mode, (8, 8)).save(tmp_path / "p.tif", **options)
     assert said in run_on(tmp_path / "p.tif", (1, 1, 8, 8)).notes[0]
+
+
+def test_a_cut_animation_gives_its_first_frame_or_is_refused(tmp_path):
+    path = tmp_path / "p.gif"
+    Image.new("L", (8, 8), 5).save(path, save_all=True, append_images=[Image.new("L", (8, 8), 9)])
+    data = path.read_bytes()
+    for size in range(len(data) - 40, len(data)):
+        with suppress(CkptscopeError):
+            assert (fed(written(tmp_path, "p.gif", data[:size]), (1, 1, 8, 8), np.uint8) == 5).all()
 
 
 def test_a_lab_picture_is_refused(tmp_path):

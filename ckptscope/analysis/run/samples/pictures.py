@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -114,10 +115,10 @@ def _decoded(path: str) -> tuple[Image, list[str]]:
     data = file_bytes(path)
     try:
         with opened_picture(data, _FORMATS) as stored:
-            steps = ["its first frame"] * (stored.format != "MPO" and getattr(stored, "is_animated", False))
-            if stored.getexif().get(ExifTags.Base.Orientation) in range(2, 9):
-                steps.append("turned as its EXIF data says")
-            image = ImageOps.exif_transpose(stored)
+            is_turned = stored.getexif().get(ExifTags.Base.Orientation) in range(2, 9)
+            image, steps = ImageOps.exif_transpose(stored), ["turned as its EXIF data says"] * is_turned
+            with suppress(IndexError):  # Pillow's error for a GIF that is cut short after its first frame.
+                steps += ["its first frame"] * getattr(stored, "is_animated", False)
     except OpError as error:
         is_page = data.lstrip()[:1] == b"<"
         raise CorruptFileError(
