@@ -150,9 +150,7 @@ def short_names(layers: Sequence[Layer]) -> list[str]:
         scope, _, last = name.rpartition("/")
         words = {re.sub("[^a-z]", "", op.lower())[:4] for op in (*layer.op.split(" + "), "ReduceMean", "Pow")}
         is_op = re.sub("[^a-z]", "", last.lower())[:4] in words and not re.fullmatch(r"[a-z]+[0-9]+", last)
-        name = (
-            scope if scope and is_op and len(layer.op) and (last[0].isupper() or layer.op.islower()) else name
-        )
+        name = scope if scope and is_op and (last[:1].isupper() or layer.op.islower()) else name
         # PyTorch's exporter writes `layer1/layer1.0`.
         names.append(re.sub(r"(^|/)([^/]+)/(?=\2\.)", r"\1", name))
     inner = [name for name, layer in zip(names, layers, strict=True) if layer.sources and "/" in name]

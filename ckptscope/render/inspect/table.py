@@ -20,7 +20,7 @@ from ckptscope.render.layout.text import plural
 from ckptscope.render.plots.plot import trend
 
 COLUMNS = ("type", "shape", "params", "size", "mean", "std", "max")
-_BY_WORTH = ("shape", "type", "params", "std", "max", "size", "mean")
+_BY_PRIORITY = ("shape", "type", "params", "std", "max", "size", "mean")
 _WIDTHS = {"params": 7, "size": 9, "mean": 9, "std": 8, "max": 8}
 _MAX_TEXT_WIDTH, _MIN_NAME_WIDTH, _MEASURED_ENTRIES = 18, 24, 2000
 _MAX_NAME_WIDTH = 36
@@ -41,7 +41,7 @@ class TensorTable:
     def columns(self, width: int, order: str) -> dict[str, int]:
         """Those that fit, with their widths. The shape and the sorted one always do."""
         kept, room = set[str](), width - self._name_width
-        for column in dict.fromkeys(each for each in ("shape", order, *_BY_WORTH) if each in COLUMNS):
+        for column in dict.fromkeys(each for each in ("shape", order, *_BY_PRIORITY) if each in COLUMNS):
             room -= self._widths[column] + 1
             kept.update([column] * (room >= 0 or column in ("shape", order)))
         return {column: self._widths[column] + 1 for column in COLUMNS if column in kept}

@@ -13,7 +13,7 @@ from typing import Any
 from ckptscope.analysis.graph.layers.grouping import Group, grouped_steps
 from ckptscope.analysis.graph.layers.measuring import Measures, measure
 from ckptscope.analysis.graph.layers.repeats import Repeat, find_repeats
-from ckptscope.analysis.graph.layers.tracing import Step, Tracer
+from ckptscope.analysis.graph.layers.tracing import Step, StepTracer
 from ckptscope.analysis.inspect.entries import entries_of, inner_constants
 from ckptscope.analysis.pairing.names import parse_name
 from ckptscope.analysis.pairing.side import is_serial
@@ -87,7 +87,7 @@ class Flow:
         }
 
     def place_of(self, name: str) -> int | None:
-        """The layer that a node or a value is part of. Plumbing is part of none."""
+        """The layer that a node or a value is part of. A cast or a reshape is part of none."""
         loops = (name[: found.end()] for found in re.finditer("/", name))
         names = (name, name.rpartition(":")[0] or name, *loops)
         return next((self._places[each] for each in names if each and each in self._places), None)
@@ -106,11 +106,11 @@ def flow_of(model: Model, dims: Mapping[str, int] | None = None, signature: str 
     graph, chosen = model.require_graph(), model.signature(signature)
     outputs = [model.address(name, chosen).name for name in default_fetches(model, chosen)]
     measures, weights = measure(model, outputs, dims or {}), _parameters(model)
-    tracer = Tracer(graph, measures, weights)
+    tracer = StepTracer(graph, measures, weights)
     ends = tracer.trace(outputs)
     groups = _in_order(grouped_steps(tracer.steps, ends, joins=not graph.dialect.nodes_are_layers))
     places, counted = {group: at for at, group in enumerate(groups)}, set[str]()
-    layers, marks = [], []
+    layers, keys = [], []
     for group in groups:
         own = dict(weights[name] for step in group.steps for name in sorted(step.weights))
         count = sum(size for key, size in own.items() if key not in counted)
@@ -118,8 +118,8 @@ def flow_of(model: Model, dims: Mapping[str, int] | None = None, signature: str 
         sources = tuple(sorted(places[each] for each in group.sources))
         layer = _layer(model, group, _title(model, group, own), sources, count, measures)
         layers.append(replace(layer, weights=[*own]))
-        marks.append((layer.op, layer.shape, sum(own.values()), layer.macs))
-    repeats = list(find_repeats(marks, [each.sources for each in layers], [each.title for each in layers]))
+        keys.append((layer.op, layer.shape, sum(own.values()), layer.macs))
+    repeats = list(find_repeats(keys, [each.sources for each in layers], [each.title for each in layers]))
     notes = list(_notes(measures, dims or {}))
     if tracer.has_branches and measures.failure is None:
         notes.append("the graph has branches; these are the layers that run when its flags are false")
@@ -181,7 +181,7 @@ def _in_order(groups: Sequence[Group]) -> list[Group]:
     """As in the graph, but an input, or a step on a mask, that one layer reads comes just before it."""
     places = {group: float(at) for at, group in enumerate(groups)}
     for group in groups:
-        is_shared = group.is_arithmetic and len(next(iter(group.sources)).readers) > 2
+        is_shared = group.is_unary_arithmetic and len(next(iter(group.sources)).readers) > 2
         if (group.main.family is Family.INPUT or is_shared) and len(group.readers) == 1:
             places[group] = places[next(iter(group.readers))] - 0.5
     listed = sorted(groups, key=places.__getitem__)

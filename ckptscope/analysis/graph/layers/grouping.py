@@ -13,10 +13,11 @@ _ARITHMETIC = {
     *(Family.ADD, Family.SUBTRACT, Family.MULTIPLY, Family.DIVIDE, Family.SIGN, Family.FLOOR, Family.MATH),
     *(Family.AT_LEAST, Family.SELECT, Family.REDUCE, Family.ACTIVATION, Family.CONCAT, Family.OTHER),
 }
-_MAX_DIAMOND_SIZE = 32
+_MAX_JOINED_BRANCH_GROUPS = 32
 _LAYER_NORM, _RMS_NORM, _GELU, _SILU, _ROPE = "LayerNorm", "RMSNorm", "GeLU", "SiLU", "RoPE"
-_HOSTS = (Family.MATMUL, Family.CONV, Family.NORM, Family.ADD)
-"""An activation, a bias or a factor is shown on their rows."""
+_PRODUCTS = (Family.MATMUL, Family.CONV)
+_MAIN_FAMILIES = (*_PRODUCTS, Family.NORM, Family.ADD)
+"""An activation, a bias or a factor after one of these is shown in its row."""
 
 
 @dataclass(eq=False)
@@ -30,12 +31,12 @@ class Group:
     is_output: bool = False
 
     @property
-    def is_light(self) -> bool:
+    def is_arithmetic(self) -> bool:
         return all(step.family in _ARITHMETIC and not step.macs for step in self.steps)
 
     @property
-    def is_arithmetic(self) -> bool:
-        return len(self.sources) == 1 and self.is_light
+    def is_unary_arithmetic(self) -> bool:
+        return len(self.sources) == 1 and self.is_arithmetic
 
     @property
     def traits(self) -> set[Trait | None]:
@@ -57,11 +58,11 @@ def grouped_steps(steps: Sequence[Step], outputs: Sequence[Step], *, joins: bool
     found = [group for group in groups.values() if group.readers or group.is_output]
     if not joins:
         return found
-    while len(fewer := _joined(_with_diamonds_closed(found), _continues)) < len(found):
+    while len(fewer := _joined(_with_branches_joined(found), _continues)) < len(found):
         found = fewer
     for group in found:
-        group.ops = _named(group) if group.steps[1:] else group.ops
-    return _joined(found, _finishes)
+        group.ops = _op_names(group) if group.steps[1:] else group.ops
+    return _joined(found, _is_epilogue)
 
 
 def _joined(groups: Sequence[Group], belongs: Callable[[Group, Group], bool]) -> list[Group]:
@@ -73,8 +74,8 @@ def _joined(groups: Sequence[Group], belongs: Callable[[Group, Group], bool]) ->
             kept.append(group)
             continue
         is_bias = reader.families <= {Family.ADD, Family.MULTIPLY} and group.main.family is not Family.ADD
-        is_silent = belongs is _finishes and (is_bias or group.main.family is Family.SOFTMAX)
-        reader.ops = group.ops + ([] if is_silent else reader.ops)
+        is_left_unnamed = belongs is _is_epilogue and (is_bias or group.main.family is Family.SOFTMAX)
+        reader.ops = group.ops + ([] if is_left_unnamed else reader.ops)
         reader.steps, reader.main = group.steps + reader.steps, group.main
         del reader.sources[group]
         for source in group.sources:
@@ -84,8 +85,8 @@ def _joined(groups: Sequence[Group], belongs: Callable[[Group, Group], bool]) ->
 
 
 def _continues(group: Group, reader: Group) -> bool:
-    """A bias goes with the product before it, and a whole activation is a part of nothing."""
-    is_bias = group.families == {Family.ADD} and any(s.main.family in _HOSTS[:2] for s in group.sources)
+    """Whether both are parts of one formula. A bias and an activation that is one op are not."""
+    is_bias = group.families == {Family.ADD} and any(s.main.family in _PRODUCTS for s in group.sources)
     is_whole = group.families == {Family.ACTIVATION} and group.main.trait is not Trait.ERF
     is_apart = (
         is_bias or is_whole or (reader.families == {Family.ACTIVATION} and Family.REDUCE in group.families)
@@ -94,21 +95,21 @@ def _continues(group: Group, reader: Group) -> bool:
     is_near = scopes[0].startswith(scopes[1]) or (
         scopes[1].startswith(scopes[0]) and not group.steps[-1].weights
     )
-    is_done = _named(group) in ([_LAYER_NORM], [_RMS_NORM]) and not reader.families <= {
+    is_done = _op_names(group) in ([_LAYER_NORM], [_RMS_NORM]) and not reader.families <= {
         Family.ADD,
         Family.MULTIPLY,
     }
-    return group.is_arithmetic and reader.is_arithmetic and is_near and not (is_apart or is_done)
+    return group.is_unary_arithmetic and reader.is_unary_arithmetic and is_near and not (is_apart or is_done)
 
 
-def _with_diamonds_closed(groups: Sequence[Group]) -> list[Group]:
+def _with_branches_joined(groups: Sequence[Group]) -> list[Group]:
     """Arithmetic that fans out from one value and comes together again, as in `x - mean(x)`, is one group."""
     places, gone = {group: at for at, group in enumerate(groups)}, set[Group]()
-    for end in (group for group in groups if len(group.sources) > 1 and group.is_light):
+    for end in (group for group in groups if len(group.sources) > 1 and group.is_arithmetic):
         inside, edge = {end}, {*end.sources}
-        while len(edge) > 1 and len(inside) < _MAX_DIAMOND_SIZE:
+        while len(edge) > 1 and len(inside) < _MAX_JOINED_BRANCH_GROUPS:
             last = max(edge, key=places.__getitem__)
-            if not last.is_light or last.is_output or not inside.issuperset(last.readers):
+            if not last.is_arithmetic or last.is_output or not inside.issuperset(last.readers):
                 break
             inside.add(last)
             edge = edge - {last} | {*last.sources}
@@ -122,20 +123,22 @@ def _with_diamonds_closed(groups: Sequence[Group]) -> list[Group]:
     return [group for group in groups if group not in gone]
 
 
-def _finishes(group: Group, reader: Group) -> bool:
-    """A bias, a factor, a batch normalization or an activation."""
+def _is_epilogue(group: Group, reader: Group) -> bool:
+    """Whether the reader is the group's bias, factor, batch normalization or activation."""
     if group.main.family is Family.SOFTMAX:  # Exporters guard it against rows that are masked in full.
         return len(reader.sources) == 1 and reader.main.trait is Trait.NAN_TEST
     is_batch_norm = reader.main.trait is Trait.BATCH_NORM
-    is_light = reader.is_arithmetic and reader.families.isdisjoint((Family.REDUCE, Family.OTHER))
-    is_light |= reader.ops in ([_GELU], [_SILU], [_ROPE])
+    is_elementwise = reader.is_unary_arithmetic and reader.families.isdisjoint((Family.REDUCE, Family.OTHER))
+    is_elementwise |= reader.ops in ([_GELU], [_SILU], [_ROPE])
     if group.main.family is Family.ADD and reader.families != {Family.ACTIVATION}:
         return False
-    return len(reader.sources) == 1 and group.main.family in _HOSTS and (is_light or is_batch_norm)
+    return (
+        len(reader.sources) == 1 and group.main.family in _MAIN_FAMILIES and (is_elementwise or is_batch_norm)
+    )
 
 
-def _named(group: Group) -> list[str]:
-    """What several ops of arithmetic amount to."""
+def _op_names(group: Group) -> list[str]:
+    """The name of the formula that its ops spell out, or else their own."""
     traits, families = group.traits, group.families
     if {Trait.MEAN, Trait.ROOT} <= traits:
         return [_LAYER_NORM if Family.SUBTRACT in families else _RMS_NORM]

@@ -20,16 +20,16 @@ class Repeat(NamedTuple):
 
 
 def find_repeats(
-    marks: Sequence[Hashable], sources: Sequence[Sequence[int]], names: Sequence[str]
+    keys: Sequence[Hashable], sources: Sequence[Sequence[int]], names: Sequence[str]
 ) -> Iterator[Repeat]:
-    """A layer repeats another if it has its mark, and reads the same layers or those as far before it.
+    """A layer repeats another if it has its key, and reads the same layers or those as far before it.
 
     What the first block reads from outside, the second may read from the first.
     """
 
     def is_like(at: int, start: int, length: int) -> bool:
         ours, theirs = sources[at], sources[at + length]
-        if marks[at] != marks[at + length] or len(ours) != len(theirs):
+        if keys[at] != keys[at + length] or len(ours) != len(theirs):
             return False
         is_chained = any(start <= each < start + length for each in theirs)
         return all(
@@ -40,7 +40,7 @@ def find_repeats(
         best = Repeat(start, 1, 1)
         for length in lengths:
             end = start
-            while end + length < len(marks) and is_like(end, start, length):
+            while end + length < len(keys) and is_like(end, start, length):
                 end += 1
             found = Repeat(start, length, (end - start) // length + 1)
             # A block leads into the next by its last layer. Rows side by side, as queries are, do not.
@@ -55,8 +55,8 @@ def find_repeats(
         return len(list(takewhile(lambda letters: len({*letters}) == 1, zip(*own, strict=False))))
 
     at = 0
-    while at < len(marks):
-        found = longest(at, range(1, min(_MAX_LENGTH, (len(marks) - at) // 2) + 1))
+    while at < len(keys):
+        found = longest(at, range(1, min(_MAX_LENGTH, (len(keys) - at) // 2) + 1))
         if found.length * (found.times - 1) > 1:
             # It may begin at any of several layers. The author's block is the one that has one scope.
             shifted = (longest(start, [found.length]) for start in range(at, at + found.length))

@@ -1,4 +1,4 @@
-"""The nodes that an input's values pass through, with calls inlined and all plumbing left out."""
+"""The nodes that an input's values pass through, with calls inlined, and without casts and reshapes."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from ckptscope.model.nesting import Inner, Scope, inner_graphs
 from ckptscope.model.walk import EdgeIndex, in_order, prune
 
 _BY_SHAPE = (Family.SHAPE, Family.FILL)
-_CARRYING = {
+_FORWARDING = {
     *(Family.IDENTITY, Family.READ, Family.CAST, Family.QUANTIZE, Family.DEQUANTIZE, Family.DROPOUT),
     *(Family.SWITCH, Family.MERGE, Family.ENTER, Family.EXIT, Family.NEXT_ITERATION),
 }
-_MOVING = {Family.RESHAPE, Family.TRANSPOSE, Family.SLICE, Family.PAD, Family.REPEAT}
+_REARRANGING = {Family.RESHAPE, Family.TRANSPOSE, Family.SLICE, Family.PAD, Family.REPEAT}
 
 
 @dataclass(eq=False)
@@ -52,7 +52,7 @@ def _joined(origins: Sequence[_Origin]) -> _Origin:
     return deepest._replace(steps=steps, weights=frozenset().union(*(each.weights for each in origins)))
 
 
-class Tracer:
+class StepTracer:
     def __init__(self, graph: Graph, measures: Measures, weights: Iterable[str]) -> None:
         self._graph, self._measures, self._weights = graph, measures, {*weights}
         self._ran = sorted(measures.macs)
@@ -118,12 +118,12 @@ class Tracer:
         is_slice = family is Family.LOOKUP and not any(
             each.steps for at, each in enumerate(inputs) if facts.operand(at) == "indices"
         )
-        is_moving = (family in _MOVING or is_slice) and not self._has_own_layers(node)
-        if is_packing or family in _CARRYING:
+        only_rearranges = (family in _REARRANGING or is_slice) and not self._has_own_layers(node)
+        if is_packing or family in _FORWARDING:
             self._reshape(whole.steps, trait, scope.prefix + node.outputs[0] if node.outputs else "")
         if family is Family.MERGE or is_packing:
             return [inputs[0] if trait is Trait.STEPS else whole] * count
-        if (family in _CARRYING or is_moving) and inputs:
+        if (family in _FORWARDING or only_rearranges) and inputs:
             if family is Family.QUANTIZE:  # Any further outputs are its scale and zero point.
                 return [inputs[0], *[_Origin()] * (count - 1)]
             return [whole if family is Family.DEQUANTIZE else inputs[0]] * count

@@ -16,7 +16,7 @@ from ckptscope.model import Model
 from ckptscope.sources import location_of
 
 _PARTS = {"type|segment": "type_ids", "mask": "attention_mask", "position": "positions"}
-"""By a word in an input's name."""
+"""Which part of an encoding an input takes, by a word in its name."""
 _PADS = ("[PAD]", "<pad>", "<|pad|>")
 _LEVELS = 3
 
