@@ -17,7 +17,7 @@ from ckptscope.render.layout.text import plural
 from ckptscope.render.plots.bars import bar
 
 ACCURACY_TITLES = ("SQNR", "top-1", "worst sample")
-_MAX_CULPRITS, _MAX_ROWS, _BAR_WIDTH = 3, 40, 12
+_MAX_COSTLIEST, _MAX_ROWS, _BAR_WIDTH = 3, 40, 12
 _CLEAN_SQNR = 50
 """Where a bar begins."""
 _RIVAL_DB, _MUCH_CLIPPED = 10, 0.002
@@ -50,9 +50,9 @@ def bounds_line(figures: Figures) -> Line:
     return [lead, f" on {plural(figures.samples, 'sample')}: {', and '.join(facts)}."]
 
 
-def culprit_lines(figures: Figures, width: int) -> Iterator[Line]:
+def costliest_lines(figures: Figures, width: int) -> Iterator[Line]:
     """Those whose cost is near the worst one's."""
-    costs = [(each, each.cost.sqnr) for each in figures.costliest if each.cost][:_MAX_CULPRITS]
+    costs = [(each, each.cost.sqnr) for each in figures.costliest if each.cost][:_MAX_COSTLIEST]
     is_harmful = costs[0][1] < GOOD_SQNR + _RIVAL_DB
     yield bold("Keep in float" if is_harmful else "No layer does much harm. The costliest")
     for layer, sqnr in (each for each in costs if each[1] <= costs[0][1] + _RIVAL_DB):

@@ -9,7 +9,7 @@ from ckptscope.render.diff.accuracy import (
     ACCURACY_TITLES,
     accuracy_cells,
     bounds_line,
-    culprit_lines,
+    costliest_lines,
     keep_lines,
     layer_lines,
 )
@@ -27,15 +27,15 @@ USE_DATA = "The inputs were random, and a quantized model is calibrated for real
 def run_diff_lines(diff: RunDiff, width: int = 80, *, show_all: bool = True) -> Iterator[Line]:
     figures = diff.figures
     is_bounded = figures is not None and figures.bounds.are_given
-    has_culprits = figures is not None and bool(figures.costliest) and (diff.shows_layers or is_bounded)
+    has_costliest = figures is not None and bool(figures.costliest) and (diff.shows_layers or is_bounded)
     models = model_lines(diff.a, diff.b)
     if diff.simulated:
         models = fields([("A", diff.a.path), ("B", f"A, simulated in {diff.simulated}")])
     return sections(
         [run_conclusion(diff), *[dim(USE_DATA)] * bool(is_bounded and diff.random_inputs)],
-        culprit_lines(figures, width) if figures and has_culprits else (),
+        costliest_lines(figures, width) if figures and has_costliest else (),
         models,
-        side_by_side(diff.divergence) if diff.divergence and not (is_bounded and has_culprits) else (),
+        side_by_side(diff.divergence) if diff.divergence and not (is_bounded and has_costliest) else (),
         fields(_evidence(diff, is_bounded)),
         _outputs(diff) if diff.outputs else (),
         layer_lines(figures, width, show_all=show_all) if figures and diff.shows_layers else (),

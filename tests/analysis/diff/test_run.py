@@ -25,7 +25,7 @@ def checkpoint():
     return ckptscope.open(PAIR)
 
 
-def test_a_faithful_conversion_agrees_at_every_landmark(checkpoint):
+def test_a_faithful_conversion_agrees_at_every_layer(checkpoint):
     diff = diff_run(checkpoint, ckptscope.open(PAIR / "good.onnx"), RANDOM)
     found = {each.b.name: list(each.permutation) for each in diff.agreeing}
     assert diff.equal
@@ -169,7 +169,7 @@ def test_activations_are_not_kept(tmp_path):
 
 
 @pytest.mark.parametrize("shape", [(200_000,), (2, 30, 30, 17), (3, 70_000)])
-def test_an_imprint_measures_an_error_in_one_value_and_turns_with_its_array(shape):
+def test_a_sketch_measures_an_error_in_one_value_and_is_transposed_with_its_array(shape):
     values = normal(*shape)
     off = values.copy()
     off.reshape(-1)[12_345] += 1

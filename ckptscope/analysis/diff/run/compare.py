@@ -14,10 +14,10 @@ from ckptscope.analysis.diff.run.agreement import Tolerance
 from ckptscope.analysis.diff.run.data import Data, opened_data
 from ckptscope.analysis.diff.run.divergence import DivergenceSearch
 from ckptscope.analysis.diff.run.feeding import Layout, given_feeds, signature_of
-from ckptscope.analysis.diff.run.landmarks import Landmark
+from ckptscope.analysis.diff.run.kept_nodes import nodes_to_keep
 from ckptscope.analysis.diff.run.layer_errors import LayerErrors
+from ckptscope.analysis.diff.run.layer_matches import LayerMatch
 from ckptscope.analysis.diff.run.measuring import Measuring
-from ckptscope.analysis.diff.run.mending import nodes_to_keep
 from ckptscope.analysis.diff.run.quantization import schemes_of, with_activation_scales
 from ckptscope.analysis.diff.run.recording import Activation
 from ckptscope.analysis.diff.run.report import Compared, Figures, Refusal, RunDiff
@@ -36,11 +36,15 @@ from ckptscope.runtime.backend import open_backend
 from ckptscope.runtime.observer import progress_observer
 from ckptscope.runtime.simulation import EPSILONS, Simulation
 
-_SLACK, _MISMATCH_DB, _CLIPPED = 30, 10, 0.001
+_SLACK = 30
+"""How many times more error the layers may cause together than their costs add up to."""
+_MISMATCH_DB = 10
+_CLIPPED = 0.001
+"""The share of a layer's values beyond which the inputs are unlike those that it was calibrated for."""
 _EQUAL_SQNR = 100
 """A relative error of 1e-5, which is float32's rounding."""
 _UNCALIBRATED = "they are far apart, but the random inputs exceed the ranges that B was calibrated for"
-_ELSEWHERE = "the layers that could be matched explain little of the outputs' error, so none is blamed"
+_UNEXPLAINED = "the layers that could be matched explain little of the outputs' error, so none is blamed"
 _CONSTANT = "it is the same for every input, which shows nothing"
 _NAN = "it is NaN in both models on some samples, which shows nothing"
 
@@ -130,7 +134,7 @@ class _Comparison:
     ) -> None:
         self._a, self._b, self._data, self._tolerance = a, b, data, tolerance
         self._options, self._on_progress, self._trials = options, on_progress, Trials(a, b, inputs)
-        self._is_made_up = inputs.random and not (data or a.given or b.given) and bool(a.missing or b.missing)
+        self._is_random = inputs.random and not (data or a.given or b.given) and bool(a.missing or b.missing)
         is_quantized = options.simulate == "int8" or schemes_of(a.model) != schemes_of(b.model)
         self._is_lossy = is_quantized and tolerance is None
 
@@ -146,7 +150,7 @@ class _Comparison:
     def _exact(self) -> RunDiff:
         """Each kind of input in turn, until one shows a fault. One that shows nothing is passed over."""
         results, layouts, failures = list[RunDiff](), self._trials.layouts, []
-        for exercise in EXERCISES if self._is_made_up else (None,):
+        for exercise in EXERCISES if self._is_random else (None,):
             try:
                 layout, result = self._in_best_layout(layouts, exercise)
             except NodeError as failure:
@@ -158,11 +162,13 @@ class _Comparison:
             layouts = layouts if result.not_checked else [layout]
         if not results:
             raise failures[0]
-        telling = [each for each in results if each.has_fault or not each.not_checked]
-        result = results[-1] if results[-1].has_fault else (telling or results)[0]
-        if not result.has_fault and result.inputs and _are_constant(telling):
+        conclusive = [each for each in results if each.has_fault or not each.not_checked]
+        result = results[-1] if results[-1].has_fault else (conclusive or results)[0]
+        if not result.has_fault and result.inputs and _are_constant(conclusive):
             result = replace(result, not_checked=[NotChecked(e.b.name, _CONSTANT) for e in result.outputs])
-        return replace(result, tried=[each.random_inputs for each in telling or results if self._is_made_up])
+        return replace(
+            result, tried=[each.random_inputs for each in conclusive or results if self._is_random]
+        )
 
     def _in_best_layout(self, layouts: Sequence[Layout], exercise: Exercise | None) -> tuple[Layout, RunDiff]:
         """Where the declared shapes leave the inputs' layouts open, each is tried until the models agree."""
@@ -221,11 +227,11 @@ class _Comparison:
         exercises = (
             [replace(EXERCISES[2], number=2 * at) for at in range(1, 5)] if self._is_lossy else EXERCISES
         )
-        labels = data.labels if data else range(len(exercises) if self._is_made_up else 1)
+        labels = data.labels if data else range(len(exercises) if self._is_random else 1)
         layout = min(self._trials.layouts, key=self._error_in) if self._trials.layouts[1:] else 0
 
         def trial(at: int) -> Trial:
-            return self._trial(at, layout, exercises[at] if self._is_made_up else None)
+            return self._trial(at, layout, exercises[at] if self._is_random else None)
 
         measuring = Measuring(self._a, self._b, labels, trial, self._on_progress)
         if self._b.simulation and options.simulate == "int8":
@@ -263,7 +269,9 @@ class _Comparison:
         )
         if is_uncalibrated := has_failed and self._is_out_of_range(layers):
             has_failed, bounds = False, Bounds(-math.inf)
-        if is_elsewhere := bool(layers and ranked and not _explain(layers, measuring.outputs.values())):
+        if is_unexplained := bool(
+            layers and ranked and not _layers_explain(layers, measuring.outputs.values())
+        ):
             ranked = []
         if bounds.are_given:
             result = self._bounded(worst, has_failed, ranked[0].at if ranked else None)
@@ -274,7 +282,7 @@ class _Comparison:
             feeds=worst.a,
             figures=figures,
             shows_layers=options.layers,
-            notes=[_ELSEWHERE] * is_elsewhere,
+            notes=[_UNEXPLAINED] * is_unexplained,
         )
         if is_uncalibrated:
             result = replace(result, not_checked=[NotChecked("the outputs", _UNCALIBRATED)])
@@ -295,7 +303,7 @@ class _Comparison:
 
     def _is_out_of_range(self, layers: LayerErrors | None) -> bool:
         """Whether the loss may come from random inputs that are unlike those it was calibrated for."""
-        is_unasked = self._is_made_up and not (self._options.bounds.are_given or self._options.simulate)
+        is_unasked = self._is_random and not (self._options.bounds.are_given or self._options.simulate)
         return (
             is_unasked
             and layers is not None
@@ -316,14 +324,14 @@ class _Comparison:
 
     def _error_in(self, layout: Layout) -> float:
         try:
-            trial = self._trial(0, layout, EXERCISES[2] if self._is_made_up else None)
+            trial = self._trial(0, layout, EXERCISES[2] if self._is_random else None)
             measuring = Measuring(self._a, self._b, [0], lambda at: trial, None)
             measuring.measure(by_layer=False)
         except (NodeError, UsageError):
             return math.inf
         return sum(each.noise.ratio for each in measuring.outputs.values())
 
-    def _bounded(self, trial: Trial, has_failed: bool, worst: Landmark | None) -> RunDiff:
+    def _bounded(self, trial: Trial, has_failed: bool, worst: LayerMatch | None) -> RunDiff:
         """The place of a failure is its costliest layer or, in a model that should be equal, its first."""
         traces = self._a.trace(trial.a, None), self._b.trace(trial.b, None)
         search = DivergenceSearch(self._a, self._b, *traces, self._tolerance)
@@ -360,7 +368,7 @@ class _Comparison:
                 yield NotChecked(name, reason)
 
 
-def _explain(layers: LayerErrors, outputs: Iterable[OutputAccuracy]) -> bool:
+def _layers_explain(layers: LayerErrors, outputs: Iterable[OutputAccuracy]) -> bool:
     """Whether the outputs' error could come from these layers, were each as costly as the worst."""
     worst = max(each.cost.ratio for each in layers.layers if each.cost)
     return not _SLACK * len(layers.layers) * worst < min((each.noise.ratio for each in outputs), default=0)

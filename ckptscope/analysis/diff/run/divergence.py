@@ -11,7 +11,7 @@ import numpy as np
 from ckptscope.analysis.diff.run.accuracy import Noise
 from ckptscope.analysis.diff.run.agreement import MAX_ROUNDING, Agreement, Similarity, Tolerance, similarity
 from ckptscope.analysis.diff.run.feeding import SharedInput
-from ckptscope.analysis.diff.run.landmarks import Landmark
+from ckptscope.analysis.diff.run.layer_matches import LayerMatch
 from ckptscope.analysis.diff.run.output_values import (
     Summary,
     as_array,
@@ -73,7 +73,7 @@ class DivergenceSearch:
             found = self._find() if self._refuted else None
         return self._report(inputs, found, is_first=True)
 
-    def result_at(self, inputs: list[SharedInput], place: Landmark | None) -> RunDiff:
+    def result_at(self, inputs: list[SharedInput], place: LayerMatch | None) -> RunDiff:
         """For models that are not meant to be equal, with a place that was found in another way."""
         self._inputs, found = inputs, None
         self._verify_outputs()
@@ -139,7 +139,7 @@ class DivergenceSearch:
             self._trace_a.results.get(found.a.name), self._trace_b.results.get(found.b.name)
         ):
             return "their items differ in number, shape or keys"
-        ways = dict.fromkeys([found.permutation or (), *usual_ways(ours.shape, may_turn=True)])
+        ways = dict.fromkeys([found.permutation or (), *usual_ways(ours.shape, may_transpose=True)])
         turned = [ours.transpose(way) for way in ways]
         fitting = [each for each in turned if self._names is None or shapes_fit(each, theirs)]
         if any(self._are_close(found, each, theirs.reshape(each.shape)) for each in fitting):
@@ -183,7 +183,7 @@ class DivergenceSearch:
         shape = found.a.sketch.shape
         if self._names is None or found.permutation is None:
             return False
-        ways = usual_ways(shape, may_turn=self._a.may_turn(self._b, self._inputs))
+        ways = usual_ways(shape, may_transpose=self._a.may_transpose(self._b, self._inputs))
         return moved_axes(shape, found.permutation) not in [moved_axes(shape, way) for way in ways]
 
     def _output_pairs(self) -> list[Similarity]:

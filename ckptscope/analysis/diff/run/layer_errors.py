@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ckptscope.analysis.diff.run.accuracy import Noise
-from ckptscope.analysis.diff.run.landmarks import Landmark
+from ckptscope.analysis.diff.run.layer_matches import LayerMatch
 from ckptscope.analysis.diff.run.recording import Activation
 from ckptscope.analysis.diff.run.runner import Runner
 from ckptscope.analysis.diff.run.trials import Trial
@@ -28,7 +28,7 @@ _OUTLIER_FACTOR = 16
 
 @dataclass
 class LayerError:
-    at: Landmark
+    at: LayerMatch
     so_far: Noise = field(default_factory=Noise)
     own: Noise = field(default_factory=Noise)
     cost: Noise | None = None
@@ -64,9 +64,9 @@ class LayerError:
 
 
 class LayerErrors:
-    def __init__(self, a: Runner, b: Runner, landmarks: Sequence[Landmark]) -> None:
+    def __init__(self, a: Runner, b: Runner, matches: Sequence[LayerMatch]) -> None:
         self._a, self._b = a, b
-        self.layers = [LayerError(each) for each in landmarks]
+        self.layers = [LayerError(each) for each in matches]
         self._of_a = {each.at.a.name: each for each in self.layers}
         self._of_b = {each.at.b.name: each for each in self.layers}
         for each in self.layers:
@@ -81,7 +81,7 @@ class LayerErrors:
         return [self._of_a[each.name] for each in dict.fromkeys(queue) if each.name in self._of_a]
 
     def values_of_a(self, trial: Trial) -> tuple[list[Any], Values]:
-        """Its outputs, and its values at the landmarks."""
+        """Its outputs, and its values at the matched layers."""
         values: dict[str, HostArray] = {}
 
         def keep(name: str, own: HostArray, declared: ValueType) -> None:

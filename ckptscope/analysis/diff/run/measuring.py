@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ckptscope.analysis.diff.run.accuracy import Noise, OutputAccuracy
-from ckptscope.analysis.diff.run.landmarks import find_landmarks
 from ckptscope.analysis.diff.run.layer_errors import LayerErrors
+from ckptscope.analysis.diff.run.layer_matches import match_layers
 from ckptscope.analysis.diff.run.output_values import as_numbers, have_same_items, shapes_fit
 from ckptscope.analysis.diff.run.outputs import paired_outputs, usual_ways
 from ckptscope.analysis.diff.run.runner import Runner
@@ -86,7 +86,7 @@ class Measuring:
         traces = self._a.trace(trial.a, None, sketches=False), self._b.trace(trial.b, None, sketches=False)
         self._a.visit(trial.a, lambda name, own, declared: values.__setitem__(name, own))
         values |= {name: own for name, own in trial.a.items() if isinstance(own, np.ndarray)}
-        return LayerErrors(self._a, self._b, find_landmarks(self._b, traces, values))
+        return LayerErrors(self._a, self._b, match_layers(self._b, traces, values))
 
     def _add(self, label: str | int, trial: Trial, ours: list[Any], theirs: list[Any]) -> float:
         """Returns the lowest SQNR of the sample's outputs."""
@@ -109,7 +109,7 @@ class Measuring:
         self, a: dict[str, HostArray], b: dict[str, HostArray], trial: Trial
     ) -> dict[tuple[str, str], Permutation]:
         def nearest(x: str, y: str) -> tuple[float, Permutation]:
-            ways = usual_ways(a[x].shape, may_turn=self._a.may_turn(self._b, trial.shared))
+            ways = usual_ways(a[x].shape, may_transpose=self._a.may_transpose(self._b, trial.shared))
             fitting = [way for way in ways if shapes_fit(a[x].transpose(way), b[y])]
             errors = ((Noise.between(a[x].transpose(way), b[y]).ratio, way) for way in fitting)
             return min(errors, default=(math.inf, ways[0]))

@@ -29,8 +29,8 @@ def is_open(runner: Runner, other: Runner) -> bool:
     return runner.is_guessed or (bool(other.known_fetches) and not runner.known_fetches)
 
 
-def usual_ways(shape: Dims, *, may_turn: bool) -> list[Permutation]:
+def usual_ways(shape: Dims, *, may_transpose: bool) -> list[Permutation]:
     """As it is, or with its channels moved. Of three axes that is any swap, which the formats must need."""
-    is_image = len(shape) > 3 or may_turn
+    is_image = len(shape) > 3 or may_transpose
     ways = layouts(len(shape)) if is_image else [identity(len(shape))]
     return list({moved_axes(shape, way): way for way in reversed(ways)}.values())[::-1]

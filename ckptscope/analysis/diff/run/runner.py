@@ -106,7 +106,7 @@ class Runner:
             return dict(sorted(self._signature.outputs.items(), key=lambda pair: natural_key(pair[0])))
         return {plain_name(name): name for name in self.outputs}
 
-    def may_turn(self, other: Runner, inputs: Sequence[SharedInput]) -> bool:
+    def may_transpose(self, other: Runner, inputs: Sequence[SharedInput]) -> bool:
         """Whether the two are likely to have their channels at different ends."""
         ends = {each.model.require_graph().dialect.channels_first for each in (self, other)}
         return len(ends) > 1 or any(each.permutation != identity(len(each.permutation)) for each in inputs)

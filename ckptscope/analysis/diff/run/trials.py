@@ -1,4 +1,4 @@
-"""One input for both models, from what was given and what is made up."""
+"""One input for both models, from what was given and random values."""
 
 from __future__ import annotations
 

@@ -45,7 +45,7 @@ _Limits = tuple[float, float] | None
 _Depths = Mapping[Activation, float]
 
 
-class Landmark(NamedTuple):
+class LayerMatch(NamedTuple):
     a: Activation
     b: Activation
     way: Permutation
@@ -53,7 +53,7 @@ class Landmark(NamedTuple):
     limits: _Limits
     """Of the values that `b` can hold."""
     layer: Activation
-    """Of `a`, the node that does the work since the landmarks before."""
+    """Of `a`, the node that does the work since the matches before."""
 
     def for_b(self, values: HostArray) -> HostArray:
         return values.transpose(self.way)
@@ -62,7 +62,7 @@ class Landmark(NamedTuple):
         return values if self.limits is None else values.clip(*self.limits)
 
 
-def find_landmarks(b: Runner, traces: Sequence[Trace], values: Mapping[str, HostArray]) -> list[Landmark]:
+def match_layers(b: Runner, traces: Sequence[Trace], values: Mapping[str, HostArray]) -> list[LayerMatch]:
     """`values` are all of `a`'s in the run of its trace."""
     finder = _Finder(traces[0], traces[1], values)
     b.visit(traces[1].feeds, finder.note)
@@ -70,7 +70,7 @@ def find_landmarks(b: Runner, traces: Sequence[Trace], values: Mapping[str, Host
     return finder.found
 
 
-def _fits(found: Landmark, values: HostArray) -> bool:
+def _fits(found: LayerMatch, values: HostArray) -> bool:
     ours = squeezed(permuted(found.a.sketch.shape, found.way))
     return ours == squeezed(values.shape) or (len(ours) != len(squeezed(values.shape)) and len(ours) < 3)
 
@@ -79,7 +79,7 @@ def _sample(values: HostArray) -> HostArray:
     return values.flat[:: values.size // _SAMPLES | 1]
 
 
-def _errors(found: Landmark, ours: HostArray, theirs: HostArray) -> tuple[float, float]:
+def _errors(found: LayerMatch, ours: HostArray, theirs: HostArray) -> tuple[float, float]:
     """With `a`'s values clipped as `b`'s must be, and as they are."""
     plain = Noise.between(ours, theirs).ratio
     return Noise.between(found.clipped(ours), theirs).ratio if found.limits else plain, plain
@@ -103,13 +103,13 @@ class _Finder:
         self._inputs = frozenset(each for each in a.activations if each.node is None)
         self._named = {each.name: each for each in a.activations}
         self._origins: dict[Activation, tuple[frozenset[Activation], float]] = {}
-        """For one of `b`, the last landmarks before it as `a`'s, and the layers since."""
+        """For one of `b`, the last matches before it as `a`'s, and the layers since."""
         self._after_loop: set[Activation] = set()
         self._free: dict[str, tuple[tuple[int, ...], HostArray]] = {}
         """The shape and a sample of each value of `b`, when it runs by itself."""
         self._outputs = set(b.outputs)
         self._taken: set[Activation] = set()
-        self.found: list[Landmark] = []
+        self.found: list[LayerMatch] = []
 
     def note(self, name: str, values: HostArray, declared: ValueType) -> None:
         if name in self._theirs and values.dtype.kind == "f":
@@ -145,20 +145,23 @@ class _Finder:
         is_early = not later.isdisjoint(_MOVING) if later else b not in self._outputs
         if is_early if is_after_loop else b.facts.family in _MOVING:
             return None
-        twin = self._named.get(name) if limits is None else None
-        is_twin = twin is not None and (twin.sketch.shape, twin.op) == (values.shape, b.op)
-        candidates = {twin: depth} if twin and is_twin else self._after(origins, depth)
+        same_name = self._named.get(name) if limits is None else None
+        is_same_node = same_name is not None and (same_name.sketch.shape, same_name.op) == (
+            values.shape,
+            b.op,
+        )
+        candidates = {same_name: depth} if same_name and is_same_node else self._after(origins, depth)
         if (nearest := self._nearest(b, values, limits, candidates, depth)) is None:
             return None
         best, least = nearest
-        if best.a in origins or (not is_twin and self._comes_nearer(best, values.shape)):
+        if best.a in origins or (not is_same_node and self._comes_nearer(best, values.shape)):
             return None
         # A ruined layer has nothing in common with its partner, so only its place can tell.
         is_in_place = candidates[best.a] == depth == 1 and not is_after_loop and _fits(best, values)
         bound = _RELATED if depth or self._feeds_a_layer(b) else _FEW_BITS if limits else _NEAR
-        if not (is_twin or is_in_place or least < bound):
+        if not (is_same_node or is_in_place or least < bound):
             return None
-        is_inexact = not is_twin and least > _FEW_BITS / 10 and best.a.facts.family in _LAYERS
+        is_inexact = not is_same_node and least > _FEW_BITS / 10 and best.a.facts.family in _LAYERS
         if is_inexact and (later & _FINISHING) - {
             each.facts.family for each in self._readers.get(best.a, ())
         }:
@@ -171,7 +174,7 @@ class _Finder:
 
     def _nearest(
         self, b: Activation, values: HostArray, limits: _Limits, candidates: _Depths, depth: float
-    ) -> tuple[Landmark, float] | None:
+    ) -> tuple[LayerMatch, float] | None:
         """With its error. One that is not as many layers on must be much the nearer."""
         options = [
             found
@@ -179,12 +182,12 @@ class _Finder:
             if a.name in self._values and a.sketch.is_float and not a.is_looped
             if a not in self._taken or (not depth and a in self._origins[b][0])
             if math.prod(a.sketch.shape) == values.size
-            for way in usual_ways(a.sketch.shape, may_turn=True)
-            for found in [Landmark(a, b, way, limits, self._main_step(a))]
+            for way in usual_ways(a.sketch.shape, may_transpose=True)
+            for found in [LayerMatch(a, b, way, limits, self._main_step(a))]
             if way == identity(len(way)) or _fits(found, values)
         ]
 
-        def rank(found: Landmark, clipped: float, plain: float) -> float:
+        def rank(found: LayerMatch, clipped: float, plain: float) -> float:
             if candidates[found.a] == depth and _fits(found, values):
                 return clipped
             return plain * _OUT_OF_PLACE if plain < _RELATED else math.inf
@@ -198,10 +201,10 @@ class _Finder:
         best = min(tied, key=lambda each: errors[each][1], default=None)
         return best and (best, ranks[best])
 
-    def _ours(self, found: Landmark) -> HostArray:
+    def _ours(self, found: LayerMatch) -> HostArray:
         return found.for_b(self._values[found.a.name])
 
-    def _comes_nearer(self, found: Landmark, shape: tuple[int, ...]) -> bool:
+    def _comes_nearer(self, found: LayerMatch, shape: tuple[int, ...]) -> bool:
         """Whether `b`, by itself, is nearer still to that value before its next layer."""
         ours, queue = _sample(self._ours(found)), [found.b]
         for each in queue:

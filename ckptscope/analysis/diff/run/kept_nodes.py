@@ -1,4 +1,4 @@
-"""The nodes to keep in float32, so that a simulated model holds."""
+"""The nodes to keep in float32, so that a simulated model is accurate enough."""
 
 from __future__ import annotations
 
