@@ -145,6 +145,7 @@ class ExportResult(Written):
     dry_run: bool
     tensors: list[dict[str, Any]]
     left_out: list[dict[str, str]]
+    warnings: list[str]
 
 
 class ExtractResult(Written):

@@ -186,6 +186,8 @@ class Model:
     config: Mapping[str, Any] = field(default_factory=dict)
     """The `config.json` that describes it."""
     config_file: Location | None = None
+    config_problem: Problem | None = None
+    """Why its config could not be read. Among `problems` it is a warning, as the tensors are all there."""
     ordered_layers: tuple[tuple[str, ...], ...] = ()
     """Each layer's stored names, in a format that is loaded by order and not by name."""
     no_graph: Problem | None = None

@@ -1,18 +1,17 @@
 """A Hugging Face model's folder: which of its files are the model, and its `config.json`."""
 
 import re
-from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
 from ckptscope.errors import CkptscopeError, quote_names
 from ckptscope.model import Model, Problem
-from ckptscope.readers.common.diagnose import problem_of
+from ckptscope.readers.common.diagnose import problem_of, wrong_file_type
 from ckptscope.readers.common.text import parse_json_object, read_text
 from ckptscope.readers.locating.claim import FILE, Claim, Format
 from ckptscope.readers.locating.folder import Folder
-from ckptscope.sources import Location
+from ckptscope.sources import Location, Source
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
 QUANTIZATION_KEYS = ("quantization_config", "compression_config", "quantization")
@@ -96,26 +95,35 @@ def _save_name(name: str) -> str:
 
 def read_settings(file: Location) -> dict[str, Any]:
     with closing(file.open()) as source:
-        return parse_json_object(read_text(source), where=source.path)
+        return _parsed(source)
+
+
+def _parsed(source: Source) -> dict[str, Any]:
+    if found := wrong_file_type(source):
+        raise found.error(source.path)
+    return parse_json_object(read_text(source), where=source.path)
 
 
 def with_config(model: Model, file: Location) -> Model:
     """The model in `file`, with the configuration beside it as metadata."""
-    config, is_usual = file.parent / CONFIG, re.fullmatch(_WEIGHTS, file.name)
+    is_usual = re.fullmatch(_WEIGHTS, file.name)
     if is_usual and model.step is None and (save := re.fullmatch(_TRAINER_SAVE, file.parent.name)):
         model = replace(model, step=int(save[1]))
-    if file.name in ADAPTER_FILES:
-        with suppress(CkptscopeError):  # Applying the adapter reports a config that is missing or damaged.
-            return replace(model, config=read_settings(file.parent / ADAPTER_CONFIG))
+    is_adapter = file.name in ADAPTER_FILES
+    config = file.parent / (ADAPTER_CONFIG if is_adapter else CONFIG)
     may_be_named = not file.is_remote and ".safetensors" in file.name
-    if not (is_usual or may_be_named) or file.name in ADAPTER_FILES or not config.is_file():
+    if not (is_usual or may_be_named) or not config.is_file():
         return model
     try:
         with closing(config.open()) as source:
-            values = parse_json_object(read_text(source), where=source.path)
+            values = _parsed(source)
     except CkptscopeError as error:
-        problems: Iterable[Problem] = [replace(problem_of(error), is_warning=True)] if is_usual else []
-        return replace(model, problems=(*model.problems, *problems))
+        problem = replace(problem_of(error), is_warning=True)
+        return (
+            replace(model, problems=(*model.problems, problem), config_problem=problem) if is_usual else model
+        )
+    if is_adapter:
+        return replace(model, config=values)
     if not is_usual and values.get("transformers_weights") != file.name:
         return model
     from ckptscope.readers.common.ties import with_tied_embeddings

@@ -29,6 +29,7 @@ from ckptscope.writers.tensorflow.object_graph import pruned_object_graph
 
 BOOKKEEPING = frozenset({OBJECT_GRAPH_KEY})
 """Stored names of tensors that describe the other tensors, and mean nothing in another format."""
+FOR_TRANSFORMERS = "`shard_size=` writes a folder that transformers loads."
 _FOREIGN_SUFFIX = re.compile(
     r"\.(bin|csv|ggml|gguf|gz|h5|hdf5|json|keras|mat|msgpack|npy|onnx|ort|pb|pbtxt|pickle|pkl|pt|pth|tar"
     r"|tflite|txt|zip)"
@@ -209,7 +210,7 @@ class _Checkpoint(Target):
 
     def check(self, *, force: bool) -> None:
         if os.path.isdir(self.path) or not os.path.basename(self.path):
-            hint = f"Give a prefix in it, such as {os.path.join(self.path, 'model.ckpt')}."
+            hint = f"Give a prefix in it, such as {os.path.join(self.path, 'model.ckpt')}. {FOR_TRANSFORMERS}"
             raise UsageError("is a folder", where=self.path, hint=hint)
         super().check(force=force)
         for path in self._stale_files():

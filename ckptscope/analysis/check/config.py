@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from ckptscope.analysis.check.finding import Finding
 from ckptscope.analysis.pairing.engine import grouped
-from ckptscope.errors import quote_names
+from ckptscope.errors import CorruptFileError, UnsupportedError, UsageError, quote_names
 from ckptscope.model import Model, Role, Tensor
 from ckptscope.readers.common.ties import embeddings_in, heads_in
+from ckptscope.readers.hugging_face import ADAPTER_CONFIG
 
 _LAYER = re.compile(r"((?:.*?\.)??(?:layers?|h|blocks?|blk)\.)([0-9]{1,5})\.(.+)")
 _COUNTS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
@@ -18,14 +20,27 @@ _WIDTHS = ("hidden_size", "n_embd", "d_model")
 _REGULAR = """bert bloom distilbert falcon gemma gemma2 gemma3_text gpt2 gpt_neox gptj llama mistral
 mixtral olmo olmo2 opt phi phi3 qwen2 qwen3 roberta starcoder2 vit xlm-roberta""".split()  # noqa: SIM905
 """In these, every layer has the same weights, and the sizes below hold."""
+_LIKE_LLAMA = ("gemma", "gemma2", "gemma3_text", "llama", "mistral", "olmo2", "qwen2", "qwen3")
+_LLAMA_MODULES = (
+    *(f"self_attn.{each}_proj" for each in "qkvo"),
+    *(f"mlp.{each}_proj" for each in ("gate", "up", "down")),
+    "post_attention_layernorm",
+)
 _ROWS = {
-    r"mlp\.(up|gate)_proj|intermediate\.dense|mlp\.dense_h_to_4h": ("intermediate_size",),
+    r"self_attn\.o_proj|mlp\.down_proj": ("hidden_size",),
+    r"mlp\.(up|gate)_proj|intermediate\.dense": ("intermediate_size",),
+    r"layers\.[0-9]+\.mlp\.dense_h_to_4h": ("intermediate_size",),  # BLOOM and Falcon ignore that setting.
     r"self_attn\.q_proj": ("num_attention_heads", "head_dim"),
     r"self_attn\.[kv]_proj": ("num_key_value_heads", "head_dim"),
     r"position_embeddings": ("max_position_embeddings",),
     r"wpe": ("n_positions",),
 }
 """The settings whose product is the number of a weight's rows."""
+_COLUMNS = {
+    r"mlp\.(up|gate)_proj|self_attn\.[qkv]_proj|intermediate\.dense": ("hidden_size",),
+    r"mlp\.down_proj": ("intermediate_size",),
+    r"self_attn\.o_proj": ("num_attention_heads", "head_dim"),
+}
 _HINT = "transformers would refuse it, or fill in random weights. The config may be another save's."
 
 _Weights = Mapping[str, Tensor]
@@ -44,9 +59,43 @@ def config_faults(model: Model) -> Iterator[Finding]:
     where = model.config_file or model.path
     for message, is_warning in _layer_faults(config, weights):
         yield Finding("config", None, f"{where}: {message}", None if is_warning else _HINT, is_warning)
+    if _is_regular(config) and (absent := _absent_modules(config, model.weights)):
+        yield Finding("config", None, f"{where}: its model needs {absent}", _HINT)
     sound = {name: each for name, each in weights.items() if not each.storage.fault}
     for message in _size_faults(config, sound, is_whole=len(sound) == len(weights)):
         yield Finding("config", None, f"{where}: {message}", _HINT)
+
+
+def adapter_faults(model: Model) -> Iterator[Finding]:
+    """What is wrong with a LoRA adapter whatever its base."""
+    if "peft_type" not in model.config or not all(each.is_warning for each in model.problems):
+        return
+    from ckptscope.readers.adapters.saved import adapter_of
+
+    try:
+        adapter = adapter_of(model, dict(model.config), f"{model.path}, its {ADAPTER_CONFIG}")
+        for module in adapter.modules if all(each.size for each in model.weights.values()) else ():
+            adapter.factor(module, adapter.matrices(module)[0].shape[0])
+    except CorruptFileError as error:
+        yield Finding("config", None, error.summary, error.hint)
+    except (UnsupportedError, UsageError):
+        pass  # Another kind of adapter, or one with no weights, which is a finding of its own.
+
+
+def _absent_modules(config: Mapping[str, Any], names: Collection[str]) -> str | None:
+    """What no layer has, or what lies outside the layers. Only transformers' own names are known."""
+    layers = [found for found in map(_LAYER.fullmatch, names) if found]
+    has_tables = embeddings_in(names) or (heads_in(names) and config.get("tie_word_embeddings") is not False)
+    if not layers and (count := _number(config, *_COUNTS)) and (has_tables or heads_in(names)):
+        return f"{count[1]:,} layers, and none is stored"
+    parts = {found[3].rpartition(".")[0] for found in layers}
+    if config["model_type"] not in _LIKE_LLAMA or parts.isdisjoint(_LLAMA_MODULES):
+        return None
+    modules = [f".{name}." for name in names]
+    absent = [each for each in _LLAMA_MODULES if not any(f".{each}." in name for name in modules)]
+    absent += [] if any(".norm." in name for name in modules) else ["norm"]
+    absent += [] if has_tables or any(".embed_tokens." in name for name in modules) else ["embed_tokens"]
+    return f"weights for {quote_names(absent)}, and none is stored" if absent else None
 
 
 def _number(config: Any, *keys: str) -> tuple[str, int] | None:
@@ -125,11 +174,13 @@ def _size_faults(config: Mapping[str, Any], weights: _Weights, *, is_whole: bool
         and not config["model_type"].startswith(("gemma", "qwen3"))
     ):
         config = {**config, "head_dim": config.get("head_dim") or width[1] // heads[1]}
-    for pattern, keys in _ROWS.items():
+    for axis, pattern, keys in (
+        (at, *each) for at, table in enumerate((_ROWS, _COLUMNS)) for each in table.items()
+    ):
         factors = [found[1] for key in keys if (found := _number(config, key))]
         fits = re.compile(rf"(^|\.)({pattern})\.weight$").search
-        rows = factors[0] * factors[-1] if len(factors) > 1 else sum(factors)
-        wrong = [name for name, each in weights.items() if fits(name) and each.shape[:1] != (rows,)]
+        size = (math.prod(factors),)
+        wrong = [name for name, each in weights.items() if fits(name) and each.shape[axis : axis + 1] != size]
         if len(factors) == len(keys) and wrong:
             stated = " and ".join(f"{key} is {value:,}" for key, value in zip(keys, factors, strict=True))
             yield f"its {stated}, but {wrong[0]!r} is {list(weights[wrong[0]].shape)}"

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from ckptscope.analysis.check.checked_tensors import CheckedTensor, checked_tensors
 from ckptscope.analysis.check.completeness import absent_values, empty_weights
-from ckptscope.analysis.check.config import config_faults
+from ckptscope.analysis.check.config import adapter_faults, config_faults
 from ckptscope.analysis.check.finding import Finding
 from ckptscope.analysis.check.pickles import Pickles
 from ckptscope.analysis.check.report import Health
@@ -51,6 +52,9 @@ def check_model(
     model: Model, *, named: object = None, restore_into: Model | None = None, scanner: Scanner | None = None
 ) -> Health:
     """Read every value once, in blocks, and list all that is wrong. `named` is the path as given."""
+    if unread := model.config_problem:  # Its framework needs the config.
+        problems = (replace(each, is_warning=False) if each == unread else each for each in model.problems)
+        model = replace(model, problems=tuple(problems))
     pickles = Pickles.of(named, model)
     restoration, unseen = None, []
     if restore_into is not None:
@@ -70,6 +74,7 @@ def check_model(
             *pickles.findings,
             *empty_weights(model),
             *config_faults(model),
+            *adapter_faults(model),
             *checks.findings,
             *_unrestored(model),
             *map(_as_finding, objections),

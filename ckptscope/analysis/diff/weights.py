@@ -162,6 +162,10 @@ def diff_weights(
     ]
     not_checked += graph.not_checked if graph else ()
     not_checked += (NotChecked(each.path, loss.message) for each in (a, b) for loss in each.unlisted_losses())
+    if not match:
+        not_checked += (
+            NotChecked("the settings", each.config_problem.message) for each in (a, b) if each.config_problem
+        )
     lost = {name for each in (a, b) for loss in each.unlisted_losses() for name in loss.tensors}
     only_a = unpaired(left, wanted_a - {pair.a.tensor.name for pair in pairs} - lost, b, scanner)
     only_b = unpaired(right, wanted_b - tensors.keys() - lost, a, scanner)

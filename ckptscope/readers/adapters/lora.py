@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from ckptscope.errors import CorruptFileError, UsageError
-from ckptscope.model import Kind, Model, Tensor, TensorMap
+from ckptscope.errors import UsageError, quote_names
+from ckptscope.model import Kind, Model, Problem, Tensor, TensorMap
 from ckptscope.model.storage.low_rank import Update
 from ckptscope.readers.adapters.saved import Adapter
 from ckptscope.readers.common.ties import embeddings_in, heads_in, unstored_head
@@ -103,15 +102,7 @@ class _Merge:
 
     def update(self, module: str, parts: dict[str, Tensor]) -> None:
         is_embedding = "lora_embedding_A" in parts
-        keys = ("lora_embedding_A", "lora_embedding_B") if is_embedding else ("lora_A", "lora_B")
-        needed = [*keys, *(["lora_magnitude_vector"] if self._adapter.settings.get("use_dora") else [])]
-        if parts.keys() - {"lora_B.bias"} != {*needed}:
-            message = f"has {', '.join(parts)} for {module!r}, where its config needs {', '.join(needed)}"
-            raise CorruptFileError(message, where=self._adapter.model.path, hint="Save the adapter again.")
-        down, up = parts[keys[0]], parts[keys[1]]
-        if down.ndim < 2 or not down.size or up.shape[1:2] != down.shape[:1] or math.prod(up.shape[2:]) != 1:
-            message = f"the matrices of {module!r} are {list(down.shape)} and {list(up.shape)}"
-            raise CorruptFileError(message, where=self._adapter.model.path, hint="Save the adapter again.")
+        down, up = self._adapter.matrices(module)
         if (name := self._own_name(f"{module}.weight")) is None:
             self.misfits.append(f"the base has no {module + '.weight'!r}")
             return
@@ -160,6 +151,27 @@ class _Merge:
             decode = partial(_decoded_and_updated, weight.decode, update)
             self._schemes[name] = weight._replace(decode=decode, is_adapted=True)
 
+    def _unadapted(self) -> Iterator[Problem]:
+        """PEFT warns of these too, and leaves them as they are."""
+        adapter = self._adapter
+        touched = {
+            self._own_name(name)
+            for name in (*adapter.replacements, *(f"{each}.weight" for each in adapter.modules))
+        }
+        absent = [
+            name
+            for name, weight in self._base.weights.items()
+            if weight.ndim > 1 and name not in touched and adapter.targets(name.removesuffix(".weight"))
+        ]
+        if absent:
+            message = f"{adapter.model.path}: lacks tensors for its targets {quote_names(absent, 3)}"
+            yield Problem(
+                "partial-adapter",
+                message,
+                "They stay as in the base. The save may be incomplete.",
+                is_warning=True,
+            )
+
     def result(self) -> Model:
         base, saved = self._base, self._adapter.model
         return replace(
@@ -170,7 +182,7 @@ class _Merge:
             config=self._config,
             metadata={**base.metadata, **self._config},
             notes=tuple(self._notes),
-            problems=(*base.problems, *saved.problems),
+            problems=(*base.problems, *saved.problems, *self._unadapted()),
             sources=(*base.sources, *saved.sources),
         )
 

@@ -36,6 +36,34 @@ class Adapter:
     replacements: dict[str, Tensor] = field(default_factory=dict)
     """Whole weights, by their names in the base."""
 
+    def matrices(self, module: str) -> tuple[Tensor, Tensor]:
+        """Its A and B. Raises unless its parts fit each other and the config."""
+        parts, where, hint = self.modules[module], self.model.path, "Save the adapter again."
+        keys = (
+            ("lora_embedding_A", "lora_embedding_B") if "lora_embedding_A" in parts else ("lora_A", "lora_B")
+        )
+        needed = [*keys, *(["lora_magnitude_vector"] if self.settings.get("use_dora") else [])]
+        if parts.keys() - {"lora_B.bias"} != {*needed}:
+            message = f"has {', '.join(parts)} for {module!r}, where its config needs {', '.join(needed)}"
+            raise CorruptFileError(message, where=where, hint=hint)
+        down, up = parts[keys[0]], parts[keys[1]]
+        if down.ndim < 2 or not down.size or up.shape[1:2] != down.shape[:1] or math.prod(up.shape[2:]) != 1:
+            message = f"the matrices of {module!r} are {list(down.shape)} and {list(up.shape)}"
+            raise CorruptFileError(message, where=where, hint=hint)
+        return down, up
+
+    def targets(self, module: str) -> bool:
+        """Whether the config plainly names the module. Patterns and choices of layers are not followed."""
+        names = self.settings.get("target_modules")
+        is_narrowed = self.settings.get("layers_to_transform") is not None or self.settings.get(
+            "exclude_modules"
+        )
+        return (
+            isinstance(names, list)
+            and not is_narrowed
+            and any(f".{module}".endswith(f".{each}") for each in names)
+        )
+
     def factor(self, module: str, rank: int) -> float:
         """What the product of the two matrices is multiplied by."""
         if (stated := self._setting(module, "r", "rank_pattern")) != rank:
@@ -63,8 +91,12 @@ def read_adapter(saved: Model, folder: Location) -> Adapter:
     if not file.is_file():
         hint = "Name the folder that PEFT's save_pretrained wrote. The scaling is stated only in that file."
         raise NotFoundError(f"has no {ADAPTER_CONFIG} beside it", where=saved.path, hint=hint)
-    adapter = Adapter(saved, read_settings(file), str(file))
-    _check_settings(adapter.settings, str(file))
+    return adapter_of(saved, read_settings(file), str(file))
+
+
+def adapter_of(saved: Model, settings: dict[str, Any], settings_file: str) -> Adapter:
+    adapter = Adapter(saved, settings, settings_file)
+    _check_settings(settings, settings_file)
     for problem in (each for each in saved.problems if not each.is_warning):
         raise CorruptFileError(problem.message, hint=problem.hint)
     if not saved.tensors:

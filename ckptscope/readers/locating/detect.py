@@ -118,6 +118,9 @@ def _format_of_damaged(location: Location, source: Source) -> FileFormat:
         return row
     if row is not None and (found := diagnose(source)):
         raise found.error(source.path)
+    if location.name.endswith("config.json"):
+        hint = f"Name the model's folder, {location.parent}."
+        raise UnknownFormatError("holds settings, not a model", where=source.path, hint=hint)
     names = ", ".join(dict.fromkeys(row.name for row in FILE_FORMATS if row.module))
     raise UnknownFormatError(
         f"is not a model in a format that ckptscope reads; it starts with {source.head[:16]!r}",

@@ -49,6 +49,8 @@ def restore_report(plan: Restoration, width: int, *, is_folded: bool = False) ->
 
 
 def _conclusion(plan: Restoration, width: int) -> Iterator[Line]:
+    if plan.ok and not plan.is_target_whole:
+        return wrapped(f"{plan.checkpoint} fits the part of {plan.target} that could be read.", width)
     if plan.ok:
         unused = f"; {plural(len(plan.unused), 'stored tensor')} would go unused" if plan.unused else ""
         facts = f"all {len(plan.pairs):,} variables match" if plan.pairs[1:] else "its variable matches"

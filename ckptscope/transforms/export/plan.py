@@ -1,7 +1,7 @@
 """What an export will write, worked out and checked before any weight is read."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from ckptscope.transforms.export.quantized import (
     warnings_about,
 )
 from ckptscope.transforms.export.renaming import rename
-from ckptscope.writers.targets import BOOKKEEPING, Target, target_for
+from ckptscope.writers.targets import BOOKKEEPING, FOR_TRANSFORMERS, Target, target_for
 
 _IN_OPTIMIZER = re.compile(r"(?:^|[/._])optim(?:izer)?[^/.]*[/.]")
 _MAX_FAULTS = 20
@@ -82,6 +82,7 @@ class Plan:
                 for source, written in self.items
             ],
             "left_out": [{"name": tensor.name, "reason": reason} for tensor, reason in self.omissions],
+            "warnings": list(self.warnings),
         }
 
 
@@ -123,6 +124,8 @@ def plan_export(model: Model, request: Request) -> Plan:
     warnings += warnings_about(packed, new_names, is_cast=cast_to is not None, keeps_scheme=keeps_scheme)
     written, is_real = [item.written for item in items], bool(model.quantized) and not packed
     target = replace(target, tensors=written, is_dequantized=is_real, is_cast=cast_to is not None)
+    if model.config_file and target.format == "tf-checkpoint" and request.format is None:
+        warnings.append(f"the output is a TensorFlow checkpoint. {FOR_TRANSFORMERS}")
     return Plan(target, tuple(items), tuple(omissions), tuple(warnings))
 
 
@@ -145,9 +148,10 @@ def _choose(entries: list[Entry], request: Request, model: Model) -> tuple[list[
         else:
             chosen.append(entry)
     if not chosen:
-        reasons = " or ".join(dict.fromkeys(omission.reason for omission in omissions))
+        counts = Counter(omission.reason for omission in omissions)
+        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in counts.items())
         raise UsageError(
-            f"no tensor is left to export: each is {reasons}" if entries else "has no tensors to export",
+            f"no tensor is left to export ({reasons})" if entries else "has no tensors to export",
             where=model.path,
             hint=f"It has {quote_names(entry.name for entry in entries)}." if entries else None,
         )

@@ -48,6 +48,6 @@ def warnings_about(
         yield f"{quote_names(bare, 2)}: the quantized integers are written without their scales; {DEQUANTIZE}"
     whole = [name for name in packed if name not in bare]
     if whole and not keeps_scheme:
-        yield f"{quote_names(whole, 2)}: the output does not say whose each scale is; {DEQUANTIZE}"
+        yield f"{quote_names(whole, 2)}: the settings for decoding these are not written; {DEQUANTIZE}"
     elif whole and is_cast:
         yield f"{quote_names(whole, 2)}: quantized weights and their scales are not cast; {DEQUANTIZE}"

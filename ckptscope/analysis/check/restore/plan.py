@@ -15,6 +15,7 @@ from ckptscope.analysis.check.restore.misfits import Pair, grown_embeddings, new
 from ckptscope.analysis.check.restore.rules import rules_for
 from ckptscope.analysis.pairing.by_name import pair_items, why_cut_short
 from ckptscope.analysis.pairing.engine import Item, grouped
+from ckptscope.errors import UsageError
 from ckptscope.escaping import command_line
 from ckptscope.model import Kind, Model, Role
 from ckptscope.readers.common.loaders import Loader, loader_of
@@ -39,6 +40,8 @@ class Restoration:
     refused: Sequence[Item]
     """The unused tensors that the target's framework does not pass over."""
     is_by_order: bool = False
+    is_target_whole: bool = True
+    """If not, it may want more than is listed."""
 
     @property
     def renamed(self) -> list[Pair]:
@@ -124,6 +127,9 @@ class Restoration:
 def plan_restore(checkpoint: Model, target: Model) -> Restoration:
     """`target` is a graph, or any model whose tensors have the names that are wanted. No value is read."""
     stored, wanted = items_of(checkpoint, target)
+    if "peft_type" in checkpoint.config and target.config and "peft_type" not in target.config:
+        hint = f"To see whether it fits, check {target.path} with `adapter=`."
+        raise UsageError("is an adapter, which is applied and not restored", where=checkpoint.path, hint=hint)
     loader = loader_of(target)
     if checkpoint.ordered_layers and target.ordered_layers:
         return _by_order(checkpoint, target, stored, wanted)
@@ -153,7 +159,17 @@ def plan_restore(checkpoint: Model, target: Model) -> Restoration:
     refused = list(_refused(unused, wanted, loader, unstored_head(target)))
     texts = list(map(str, rules)) if loader.suffix else []
     return Restoration(
-        checkpoint.path, target.path, pairs, missing, unused, candidates, texts, notes, loader, refused
+        checkpoint.path,
+        target.path,
+        pairs,
+        missing,
+        unused,
+        candidates,
+        texts,
+        notes,
+        loader,
+        refused,
+        is_target_whole=not target.unlisted_losses(),
     )
 
 
