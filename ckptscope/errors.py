@@ -97,7 +97,7 @@ def unknown_name(what: str, name: str, known: Iterable[str], *, where: str | Non
     if near := nearest_names(name, known):
         hint = f"Did you mean {quote_names(near)}?"
     elif known:
-        hint = f"There {'is' if len(known) == 1 else 'are'}: {quote_names(known)}."
+        hint = f"There {'is' if len(known) == 1 else 'are'}: {quote_names(known, 8)}."
     else:
         hint = "There are none in this model."
     return UnknownNameError(f"no {what} named {name!r}", where=where, hint=hint)

@@ -65,14 +65,21 @@ def browse_chosen(
             _run_browser(partial(workspace, partial(opener, chosen)))
 
 
-def browse_diff(a: Model, comparison: Comparison, *, follow_links: bool, adapter: str | None = None) -> None:
+def browse_diff(
+    a: Model,
+    comparison: Comparison,
+    *,
+    graph: str | None = None,
+    follow_links: bool,
+    adapter: str | None = None,
+) -> None:
     """`diff A B -i`. The other views show A."""
     if not _has_terminal():
         raise _no_terminal(command_line("diff", a.path, comparison.other.path))
     from ckptscope.tui.workspace import Workspace
 
     _run_browser(
-        lambda: Workspace(a, follow_links=follow_links, comparison=comparison, adapter=adapter),
+        lambda: Workspace(a, graph, follow_links, comparison=comparison, adapter=adapter),
         "graph" if comparison.runs else "diff",
     )
 

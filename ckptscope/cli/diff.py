@@ -138,12 +138,14 @@ def diff(
     adapter: AdapterOption = None,
 ) -> None:
     """Compare two models' weights and graphs or, with --run, what they compute."""
-    if not run and (
-        fetch or feed or feeds or text or preprocess or tokenizer or random_inputs or dim or signature
-    ):
-        raise UsageError("inputs and fetches are for comparing runs", hint="Add --run.")
-    if not run and (data or layers or simulate or keep or (min_sqnr, min_top1) != (None, None)):
-        raise UsageError("samples, layers, bounds and simulations are for comparing runs", hint="Add --run.")
+    for_runs = {
+        "--fetch": fetch, "--feed": feed, "--feeds": feeds, "--text": text, "--preprocess": preprocess,
+        "--tokenizer": tokenizer, "--random-inputs": random_inputs, "--dim": dim, "--signature": signature,
+        "--data": data, "--layers": layers, "--simulate": simulate, "--keep": keep,
+        "--min-sqnr": min_sqnr is not None, "--min-top1": min_top1 is not None,
+    }  # fmt: skip
+    if not run and (flag := next(filter(for_runs.get, for_runs), None)):
+        raise UsageError(f"{flag} is for comparing runs", hint="Add --run.")
     if b is None and not simulate:
         raise UsageError("a second model is needed", hint="Name B, or use --run --simulate float16.")
     if run and (faithful or top):
@@ -161,8 +163,8 @@ def diff(
             from ckptscope.cli.browse import browse_diff
             from ckptscope.tui.workspace import Comparison
 
-            comparison = Comparison(theirs, match, pair, rtol or 0, atol or 0, runs)
-            browse_diff(ours, comparison, follow_links=follow_links, adapter=adapter)
+            comparison = Comparison(theirs, match, pair, rtol or 0, atol or 0, runs, faithful)
+            browse_diff(ours, comparison, graph=graph, follow_links=follow_links, adapter=adapter)
 
         if interactive and not run:
             browse(None)

@@ -63,7 +63,7 @@ class FileSource(Source):
     def _open(self) -> _File:
         try:
             if not stat.S_ISREG(os.stat(self._absolute).st_mode):  # Opening a pipe would wait for ever.
-                hint = "Name a model file or its folder."
+                hint = "Name a file, not a folder, a pipe or a device."
                 raise AccessError("is not a regular file", where=self.path, hint=hint)
             file = _File(self._absolute)
             inode = os.fstat(file.fileno()).st_ino

@@ -193,6 +193,8 @@ def diff_weights(
     excused = excused_differences(left, right, pairs, [*only_a, *only_b])
     not_checked += (NotChecked(tensor.name.partition(";")[0], reason) for tensor, reason in excused.items())
     notes = [*left.notes, *right.notes]
+    idle = (glob for glob in match or () if not (_wanted(left, [glob]) or _wanted(right, [glob])))
+    notes += (f"no tensor of either model matches {glob!r}" for glob in idle)
     if used != pairing:
         notes.insert(0, "the names do not pair the weights, so they are paired by their content")
     pairs.sort(key=lambda pair: natural_key(pair.a.name))

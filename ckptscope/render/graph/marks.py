@@ -80,7 +80,10 @@ def error_marks(compared: ByLayer) -> Marks:
             [each for at in places for each in compared.errors.get(at, ())],
             compared.first in places,
         )
-        if not found:
+        # Where the models first differ, only the steps before the difference may have been measured.
+        if not found or (
+            is_first and all(each.so_far.sqnr > _EXACT_SQNR and each.so_far.signal for each in found)
+        ):
             return ["", "", bad("◀ here" if is_first else "")]
         if not all(each.so_far.signal or each.so_far.error for each in found):
             return [warn("?"), warn("?"), bad("◀ here") if is_first else ""]  # Both are NaN, or all zeros.

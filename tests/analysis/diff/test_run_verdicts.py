@@ -6,6 +6,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import ckptscope
+from ckptscope.cli.main import main
 from ckptscope.errors import UsageError
 from tests.analysis.diff.edits import normal
 
@@ -208,3 +209,26 @@ def test_inputs_that_each_model_gets_alone_are_no_fault(model, mode):
 
     with pytest.raises(UsageError, match="'i', 'j' against 'p', 'q'"):
         verdict(of("i", "j", TensorProto.INT64), of("p", "q", TensorProto.FLOAT), **mode)
+
+
+def test_fetching_an_input_shows_nothing(model):
+    a, b = (model([LAYER], "h", w=w) for w in (W, OTHER))
+    assert verdict(a, b, fetch="x") == "unknown"
+
+
+def test_one_flipped_class_is_left_to_the_bound_on_classes(model, samples):
+    """The last sample is a near tie of the first and the last class, which B settles the other way."""
+    nodes = [("Add", "h", "x k"), ("ArgMax", "y", "h", {"axis": 1})]
+    a, b = (model(nodes, "h y", k=np.float32([0] * 7 + [last])) for last in (0, 0.002))
+    data = samples([*np.eye(8)[:3].repeat(3, 0), [1] + [0] * 6 + [0.999]])
+    assert verdict(a, b, data=data, min_sqnr=30) == "unknown"
+    assert [verdict(a, b, data=data, min_sqnr=30, min_top1=least) for least in (0.85, 0.95)] == [
+        "pass",
+        "fail",
+    ]
+
+
+def test_a_glob_that_matches_nothing_is_named(model, capsys):
+    a = str(model([LAYER], "h", w=W))
+    assert main(["diff", a, a, "--match", "w", "--match", "mistyped"]) == 0
+    assert "matches 'mistyped'" in capsys.readouterr().err

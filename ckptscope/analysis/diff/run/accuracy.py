@@ -72,6 +72,8 @@ class OutputAccuracy:
     first: Summary | None = None
     varies: bool = False
     """Whether `a` is not the same for all samples."""
+    is_indices: bool = False
+    """Class numbers and the like, which are equal or not, but never near."""
 
     def add(self, label: str | int, a: HostArray, b: HostArray, class_axis: int) -> float:
         """Returns the sample's own SQNR."""
@@ -80,6 +82,7 @@ class OutputAccuracy:
             summary = Summary.of(a)
             self.first = self.first or summary
             self.varies = not summary.is_like(self.first)
+        self.is_indices = a.dtype.kind == "b" or (a.dtype.kind in "iu" and a.itemsize >= 4)
         self.has_nan |= bool((a != a).any())
         if self.worst_sample is None or noise.sqnr < self.worst_sqnr:
             self.worst_sample, self.worst_sqnr = label, noise.sqnr
@@ -98,6 +101,11 @@ class OutputAccuracy:
     def top1(self) -> float | None:
         """The share of rows with the same largest class or, of integers, of equal values."""
         return self.agreeing_rows / self.rows if self.rows else None
+
+    @property
+    def is_mostly_equal(self) -> bool:
+        """Then its SQNR says only how far apart the numbers of a few classes happen to be."""
+        return self.is_indices and (self.top1 or 0) >= 0.5
 
     def json(self) -> dict[str, Any]:
         return {"sqnr": self.noise.sqnr, "top1_agreement": self.top1, "worst_sample": self.worst_sample}
@@ -118,6 +126,8 @@ class Bounds(NamedTuple):
         return self != Bounds()
 
     def hold(self, found: OutputAccuracy) -> bool:
-        is_noisy = self.min_sqnr is not None and found.noise.sqnr < self.min_sqnr
+        is_noisy = (
+            self.min_sqnr is not None and found.noise.sqnr < self.min_sqnr and not found.is_mostly_equal
+        )
         is_wrong = self.min_top1 is not None and found.top1 is not None and found.top1 < self.min_top1
         return not (is_noisy or is_wrong or math.isinf(found.noise.error))

@@ -46,6 +46,7 @@ _EQUAL_SQNR = 100
 _UNCALIBRATED = "they are far apart, but the random inputs exceed the ranges that B was calibrated for"
 _UNEXPLAINED = "the layers that could be matched explain little of the outputs' error, so none is blamed"
 _CONSTANT = "it is the same for every input, which shows nothing"
+_INPUT = "no node computes it, so it shows nothing"
 _NAN = "it is NaN in both models on some samples, which shows nothing"
 
 
@@ -97,6 +98,8 @@ def diff_run(
                 raise UnknownNameError(message, hint="`ckptscope graph` lists them.")
         tolerance = None if rtol is None and atol is None else Tolerance(rtol or 0.0, atol or 0.0)
         result = _Comparison(ours, theirs, inputs, data, tolerance, options, on_progress).result()
+    if result.outputs and all(each.a.node is None and each.b.node is None for each in result.outputs):
+        result = replace(result, not_checked=[NotChecked(each.b.name, _INPUT) for each in result.outputs])
     return replace(result, notes=[*notes, *result.notes], simulated=options.simulate)
 
 
@@ -356,6 +359,8 @@ class _Comparison:
                 yield NotChecked(name, "it is NaN or all zeros in A, which shows nothing")
             elif is_constant:
                 yield NotChecked(name, _CONSTANT)
+            elif each.is_mostly_equal and bounds.min_top1 is None and each.top1 != 1:
+                yield NotChecked(name, f"{each.top1:.1%} of its integers are equal; `min_top1=` bounds that")
             elif bounds.are_given and bounds.min_sqnr is None and each.top1 is None:
                 if each.worst_sqnr < _EQUAL_SQNR:
                     yield NotChecked(
