@@ -9,6 +9,7 @@ import json
 import math
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -128,7 +129,8 @@ def _tensor(name: str, spec: dict[str, Any], path: str, context: Any) -> Tensor:
         array = _open(spec, where, context)
         kind, shape = array.dtype.name, checked_shape(array.shape, where=where)
         dtype = DTYPES[kind] if kind in DTYPES and DTYPES[kind].bits else opaque(kind)
-        chunk = checked_shape(array.chunk_layout.read_chunk.shape or (), where=where)
+        with _describing(where):
+            chunk = checked_shape(array.chunk_layout.read_chunk.shape or (), where=where)
         check_limit("the size of a chunk", dtype.nbytes(math.prod(chunk)), MAX_EXPANDED_NBYTES, where=where)
     except CkptscopeError as error:
         return Tensor(name, opaque("unknown"), (), MissingStorage(error))
@@ -137,8 +139,14 @@ def _tensor(name: str, spec: dict[str, Any], path: str, context: Any) -> Tensor:
 
 
 def _open(spec: dict[str, Any], where: str, context: Any = None) -> Any:
-    try:
+    with _describing(where):
         return _tensorstore(where).open(spec, open=True, read=True, context=context).result()
+
+
+@contextmanager
+def _describing(where: str) -> Iterator[None]:
+    try:
+        yield
     except (ValueError, IndexError, OSError) as error:
         raise _described(error, where) from None
 
@@ -167,11 +175,9 @@ class _ZarrStorage(Storage):
         import numpy as np
 
         array = _opened(self)
-        try:
+        with _describing(self.where):
             wanted = boxes(self.shape, start, stop) if self.shape else [()] * (stop - start)
             parts = [array[box].read().result().reshape(-1) for box in wanted]
-        except (ValueError, IndexError, OSError) as error:
-            raise _described(error, self.where) from None
         return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, array.dtype.numpy_dtype), *parts])
 
 

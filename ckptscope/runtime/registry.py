@@ -160,7 +160,8 @@ class Op:
     def _parameter(self, name: str) -> str:
         if not self.names_arguments or name in self._keywords:
             return name
-        position = int(name) if name.isdecimal() else 0 if name in _FIRST_ARGUMENTS else len(self._spec.args)
+        is_number = name.isdecimal() and len(name) < 4
+        position = int(name) if is_number else 0 if name in _FIRST_ARGUMENTS else len(self._spec.args)
         return next(iter(self._spec.args[1 + position :]), name)
 
     def bind(self, attributes: Mapping[str, Any], count: int) -> tuple[dict[str, Any], list[str]]:

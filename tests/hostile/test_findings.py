@@ -11,6 +11,7 @@ from contextlib import contextmanager
 import h5py
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import ckptscope
 from ckptscope.analysis.run.feed_values import parse_feed
@@ -21,7 +22,7 @@ from ckptscope.model.dtypes import DTYPES
 from ckptscope.runtime.feeds import FeedError, convert_feed
 from scripts.fuzz.zips import unzipped, zipped
 from tests.hostile.models import save_graph_def, tf_node
-from tests.support import FIXTURES, copy_of
+from tests.support import FIXTURES, copy_of, edit_json
 
 TEXT = ValueType(DTYPES["string"])
 
@@ -135,3 +136,26 @@ def test_a_program_with_a_wrong_kind_of_value(old, new, tmp_path, capsys):
     (path := tmp_path / "m.pt2").write_bytes(zipped(members))
     assert count and main(["run", str(path), "--random-inputs"]) == 2
     assert "not a valid program" in capsys.readouterr().err
+
+
+def test_an_argument_with_an_endless_number_for_a_name(tmp_path, capsys):
+    members = unzipped((FIXTURES / "graphs/torch-cond/model.pt2").read_bytes())
+    (name,) = (each for each in members if each.endswith("models/model.json"))
+    members[name] = members[name].replace(b'"name": "input",', b'"name": "%b",' % (b"9" * 5000))
+    (path := tmp_path / "m.pt2").write_bytes(zipped(members))
+    assert main(["run", str(path), "--random-inputs"]) == 2
+    assert "unexpected" not in capsys.readouterr().err
+
+
+def test_a_digit_that_is_no_number_in_a_name(tmp_path):
+    for name, form in (("a", "layers.{}.weight"), ("b", "block_{}/kernel")):
+        values = np.random.default_rng(ord(name)).normal(size=(3, 4, 4))
+        save_file(dict(zip(map(form.format, "01²"), values, strict=True)), tmp_path / f"{name}.safetensors")
+    assert ckptscope.diff(tmp_path / "a.safetensors", tmp_path / "b.safetensors")["verdict"] == "fail"
+
+
+def test_an_orbax_chunk_that_tensorstore_opens_but_cannot_describe(tmp_path):
+    folder = copy_of("jax", tmp_path) / "zarr"
+    stated = {"chunks": [(1 << 62) - 1, 1], "dtype": "|u1"}
+    edit_json(folder / "params.kernel/.zarray", lambda array: array.update(stated))
+    assert "is damaged" in ckptscope.open(folder).tensors["params.kernel"].storage.fault.message

@@ -63,7 +63,7 @@ def words_of(name: str) -> tuple[str, ...]:
 def numbers_of(name: str) -> tuple[int, ...]:
     """One or more for each scope, where a scope with none has 0: TensorFlow's first `dense` is `dense_0`."""
     scopes = (
-        [int(w) for w in _WORD.findall(scope) if w.isdigit()] for scope in re.split(r"[/.]", name) if scope
+        [int(w) for w in _WORD.findall(scope) if w.isdecimal()] for scope in re.split(r"[/.]", name) if scope
     )
     return tuple(number for numbers in scopes for number in numbers or [0])
 

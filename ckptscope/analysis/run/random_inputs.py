@@ -214,7 +214,7 @@ def _size(dim: int | str, sizes: Mapping[str, int], fixed: Mapping[str, int]) ->
     ) in sizes:
         return sizes.get(f"past_{new}", 0) + sizes[new]
     terms = [term.strip() for term in dim.split("+")]
-    if len(terms) > 1 and all(term in sizes or term.isdecimal() for term in terms):
+    if len(terms) > 1 and all(term in sizes or (term.isdecimal() and len(term) < 19) for term in terms):
         return sum(sizes[term] if term in sizes else int(term) for term in terms)
     return sizes[dim]
 

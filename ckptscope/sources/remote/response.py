@@ -67,7 +67,7 @@ class Response:
         size = found[3] if found else self.headers.get("content-length", "") if self.status == 200 else ""
         etag = self.headers.get("etag")
         return Version(
-            int(size) if size.isdecimal() and not self.encoding else None,
+            int(size) if size.isdecimal() and len(size) <= 20 and not self.encoding else None,
             etag and etag.removeprefix("W/").strip('"'),
             None if etag else self.headers.get("last-modified"),
         )
