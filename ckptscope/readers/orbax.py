@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -126,6 +127,8 @@ def _tensorstore(where: str) -> Any:
 def _tensor(name: str, spec: dict[str, Any], path: str, context: Any) -> Tensor:
     where = f"{path}, tensor {name!r}"
     try:
+        if re.search("[\ud800-\udfff]", name):
+            raise CorruptFileError("its name is not valid text", where=where, hint=AGAIN)
         array = _open(spec, where, context)
         kind, shape = array.dtype.name, checked_shape(array.shape, where=where)
         dtype = DTYPES[kind] if kind in DTYPES and DTYPES[kind].bits else opaque(kind)

@@ -159,3 +159,10 @@ def test_an_orbax_chunk_that_tensorstore_opens_but_cannot_describe(tmp_path):
     stated = {"chunks": [(1 << 62) - 1, 1], "dtype": "|u1"}
     edit_json(folder / "params.kernel/.zarray", lambda array: array.update(stated))
     assert "is damaged" in ckptscope.open(folder).tensors["params.kernel"].storage.fault.message
+
+
+def test_an_orbax_name_with_half_a_surrogate_pair(tmp_path):
+    file = copy_of("jax", tmp_path) / "zarr/_METADATA"
+    file.write_text(file.read_text().replace('"kernel"', r'"kernel\ud800"'))
+    tensor = ckptscope.open(file.parent).tensors["params.kernel\ud800"]
+    assert "not valid text" in tensor.storage.fault.message

@@ -56,7 +56,8 @@ def folds(source: Weights, converted: Weights) -> Found:
         found = _chosen(candidates)
         _assume_epsilon(gone, found, Vectors(source, converted))
         doubts = dict(_misplaced(source, found, candidates))
-        return [(pair[0], pair[1], doubts.get(pair[0])) for pair in _applied(source, converted, gone, found)]
+        pairs = _applied(source, Vectors(source, converted, optional), gone, found)
+        return [(pair[0], pair[1], doubts.get(pair[0])) for pair in pairs]
 
 
 def _gone(norms: Sequence[Norm], converted: Weights) -> list[Norm]:
@@ -224,8 +225,8 @@ def _assume_epsilon(gone: Sequence[Norm], found: Sequence[_Fold], vectors: Vecto
             norm.side.notes[f"{norm.side.model.path} states no epsilon; {norm.assumed_epsilon:g} fits"] = None
 
 
-def _applied(source: Weights, converted: Weights, gone: Sequence[Norm], found: Sequence[_Fold]) -> Found:
-    vectors, absorbed = Vectors(source, converted), set[str]()
+def _applied(source: Weights, vectors: Vectors, gone: Sequence[Norm], found: Sequence[_Fold]) -> Found:
+    absorbed = set[str]()
     for key, partner, norm, axis, factor, *_ in found:
         kernel = source.entries[key].tensor
         gain = np.full(kernel.shape[axis], factor) * (norm.gain if norm else 1)
@@ -241,6 +242,8 @@ def _applied(source: Weights, converted: Weights, gone: Sequence[Norm], found: S
         if pairs := vectors.of_norm(norm):
             absorbed |= {*norm.keys.values()}
             yield from pairs
+    for key in (key for key in source.free() if len(source.shape(key)) > 1):
+        yield from vectors.of_shift(key)
     source.folded |= (absorbed | vectors.absorbed) - vectors.derived
     source.taken |= source.folded - {
         key for fold in found if fold.norm not in gone and fold.norm for key in fold.norm.keys.values()

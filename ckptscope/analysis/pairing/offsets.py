@@ -14,7 +14,7 @@ from ckptscope.analysis.pairing.side import Weights
 from ckptscope.model import Tensor
 from ckptscope.model.storage.base import Values
 
-_FAR = 0.7
+_FAR, _NEAR = 0.7, 0.1
 _MAX_KERNEL_SIZE = 1 << 26
 """For a fold on the side of its inputs, whose bias takes the whole kernel to work out."""
 
@@ -40,8 +40,9 @@ class _Form(NamedTuple):
 
 
 class Vectors:
-    def __init__(self, source: Weights, converted: Weights) -> None:
+    def __init__(self, source: Weights, converted: Weights, layer_norms: Sequence[Norm] = ()) -> None:
         self._source, self._converted = source, converted
+        self._shifting = grouped((each for each in layer_norms if each.offset.any()), lambda each: each.size)
         self._ours, self._theirs = _by_size(source), _by_size(converted)
         self.absorbed: set[str] = set()
         """The biases that are accounted for."""
@@ -73,6 +74,7 @@ class Vectors:
         outputs = [at for at in {0, len(shape) - 1} if at != axis or norm is None]
         for at in outputs if math.prod(shape) <= _MAX_KERNEL_SIZE or norm is None else ():
             forms += (self._before(kernel, norm, axis, at, bias) for bias in self._biases(kernel, shape[at]))
+        forms += self._shifted(kernel) if norm is None else ()
         if own := source.bias_of(kernel):
             forms = [form for form in forms if form.bias == own] or forms
         scaled = [
@@ -81,6 +83,37 @@ class Vectors:
         ]
         # A factor on the layer's inputs leaves its bias alone.
         return self._take(min([*scaled, *forms], key=self._cost), text, is_lossless) if forms else []
+
+    def of_shift(self, kernel: str) -> list[tuple[str, str]]:
+        """Where a layer norm has other readers too, TFLite folds in its shift and leaves the kernel alone."""
+        source, bias = self._source, self._source.bias_of(kernel)
+        if bias is None or bias in self.absorbed or bias in source.taken or not self._shifting:
+            return []
+        if (before := self.nearest(source.vector(bias))[0]) < 1e-3:
+            return []
+        best = min(self._shifted(kernel), key=self._cost, default=None)
+        is_explained = best is not None and self._cost(best) < _NEAR * before
+        return (
+            self._take(best, "with a layer normalization's shift folded in", False)
+            if best and is_explained
+            else []
+        )
+
+    def _shifted(self, kernel: str) -> Iterator[_Form]:
+        """The bias with the shift of each layer norm that could come before the kernel."""
+        source, bias = self._source, self._source.bias_of(kernel)
+        tensor = source.entries[kernel].tensor
+        if bias is None or tensor.size > _MAX_KERNEL_SIZE:
+            return
+        own = source.vector(bias)
+        for axis in (0, -1):
+            norms = self._shifting.get(size := tensor.shape[axis], ())
+            if norms and size * len(own) == tensor.size:
+                matrix = np.moveaxis(tensor.numpy().astype(np.float64), axis, 0).reshape(size, -1)
+                shifts = np.array([norm.offset for norm in norms])
+                for total, extent in zip(shifts @ matrix, np.abs(shifts) @ np.abs(matrix), strict=True):
+                    # The positive and the negative products apart, since rounding is a share of both.
+                    yield _Form([_Vector(bias, [own, (total + extent) / 2, (total - extent) / 2])], bias)
 
     def _biases(self, kernel: str, size: int) -> list[str | None]:
         """Where names and ops do not say which is the kernel's, any may be."""

@@ -96,3 +96,15 @@ def test_what_only_the_export_holds(tmp_path):
         held = onnx_model(tmp_path / name, nodes, (6, 4), w=normal(4, 6), t=np.float32(table))
         verdicts[name] = faithful({"fc.kernel": normal(4, 6)}, held).json()["verdict"]
     assert verdicts == {"mask": "pass", "cos": "pass", "other": "unknown"}
+
+
+@pytest.mark.parametrize(("sign", "factor", "verdict"), [(1, 1, "pass"), (1, 0.25, "pass"), (-1, 1, "fail")])
+def test_a_layer_norms_shift_may_be_folded_into_a_bias_alone(tmp_path, sign, factor, verdict):
+    """(x + beta) W + b = x W + (beta W + b), as TFLite has it where a residual reads the norm too."""
+    gamma, beta, bias = (normal(size, seed=seed) for seed, size in enumerate((32, 32, 48)))
+    kernel = normal(32, 48, seed=3)
+    source = {"norm/gamma": gamma, "norm/beta": beta, "query/kernel": kernel, "query/bias": bias}
+    stored = {"1": gamma, "2": beta, "3": factor * kernel, "4": factor * (bias + sign * beta @ kernel)}
+    nodes = [("Mul", "a", "x 1"), ("Add", "z", "a 2"), ("MatMul", "b", "a 3"), ("Add", "y", "b 4")]
+    export = onnx_model(tmp_path / "m.onnx", nodes, [1, 32], **stored)
+    assert faithful(source, export).verdict == verdict
