@@ -232,3 +232,17 @@ def test_a_glob_that_matches_nothing_is_named(model, capsys):
     a = str(model([LAYER], "h", w=W))
     assert main(["diff", a, a, "--match", "w", "--match", "mistyped"]) == 0
     assert "matches 'mistyped'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_fault_is_placed_at_a_layer_whose_bias_took_a_norms_shift(model, order):
+    gamma, beta, bias, second = normal(8, seed=2), normal(8, seed=3), normal(6, seed=4), normal(6, 8, seed=5)
+    rest = [("Relu", "r", "h"), ("MatMul", "o", "r v"), ("Add", "y", "o n")]
+    whole = [("LayerNormalization", "n", "x g s"), ("Gemm", "h", "n w b")]
+    apart = [("LayerNormalization", "m", "x g"), ("Gemm", "h", "m w b"), ("Add", "n", "m s")]
+    shared = {"g": gamma, "s": beta, "v": second}
+    a = model(whole + rest, w=W, b=bias, **shared)
+    right, wrong = (model(apart + rest, w=w, b=bias + beta @ w, **shared) for w in (W, W + OTHER / 20))
+    assert verdict(*(a, right)[::order]) == "pass"
+    found = ckptscope.diff_run(*(a, wrong)[::order])["first_divergence"]
+    assert (found["a"], found["b"]) == ("h", "h")

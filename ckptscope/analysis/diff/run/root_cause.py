@@ -80,6 +80,9 @@ def root_cause(agreement: Agreement, a: Ancestry, b: Ancestry) -> Similarity | N
 class _Search:
     def __init__(self, agreement: Agreement, a: Ancestry, b: Ancestry) -> None:
         self._agreement, self._a, self._b = agreement, a, b
+        shifted = (each for each in agreement.matches if each.weights and len(each.parents) == 1)
+        self._shifted = {each.parents[0]: each for each in shifted if family(each) is Family.ADD}
+        """By a value, its sum with a constant, where that agrees."""
 
     def first(self) -> Similarity | None:
         for own, other, order in ((self._a, self._b, 1), (self._b, self._a, -1)):
@@ -103,14 +106,23 @@ class _Search:
         """The equals in `a` of activations of `b`."""
         return {found.a for each in activations for found in self._agreement.matches.get(each, ())}
 
+    def _origins(self, each: Activation, ancestry: Ancestry) -> Iterator[Activation]:
+        """A layer into whose bias a norm's shift was folded reads the value before that shift."""
+        yield from ancestry.origins[each]
+        if family(each) in _LAYERS:
+            read = (move for parent in each.parents for move in _moves_to(parent))
+            yield from (
+                self._shifted[move] for move in read if move in ancestry.origins and move in self._shifted
+            )
+
     def _counterpart(self, b: Activation) -> Similarity | None:
-        origins = self._matches(move for origin in self._b.origins[b] for move in _moves_to(origin))
+        origins = self._matches(move for origin in self._origins(b, self._b) for move in _moves_to(origin))
         depth = self._b.layers[b]
         related = [
             similarity(a, b)
-            for a, its in self._a.origins.items()
+            for a in self._a.origins
             if (self._a.layers[a], a.sketch.is_float) == (depth, b.sketch.is_float)
-            and any(not origins.isdisjoint(_moves_to(origin)) for origin in its)
+            and any(not origins.isdisjoint(_moves_to(origin)) for origin in self._origins(a, self._a))
         ]
         closest = min(related, key=lambda found: found.error, default=None)
         alike = [found for found in related if family(found.a) == family(b)]
