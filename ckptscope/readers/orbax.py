@@ -40,6 +40,8 @@ from ckptscope.sources import Location
 from ckptscope.sources.checksum import Digest
 
 _TREE, _DEFAULT_ITEM = "_METADATA", "default"
+_MAX_CHUNKS_AT_ONCE = 4096
+"""Side by side, in one read. tensorstore ends the process if it runs out of memory."""
 _NO_ARRAYS = ("None", "Dict", "List", "Tuple", "NamedTuple", "string")
 _MARKS = (_TREE, "_sharding", "manifest.ocdbt")
 
@@ -138,6 +140,7 @@ def _tensor(name: str, spec: dict[str, Any], path: str, context: Any) -> Tensor:
     except CkptscopeError as error:
         return Tensor(name, opaque("unknown"), (), MissingStorage(error))
     granule = math.prod((*map(min, chunk[:1], shape[:1]), *shape[1:]))
+    granule = granule if granule <= _MAX_CHUNKS_AT_ONCE * math.prod(chunk) else 1
     return Tensor(name, dtype, shape, _ZarrStorage(json.dumps(spec), shape, where, max(granule, 1)))
 
 

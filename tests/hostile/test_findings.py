@@ -21,7 +21,7 @@ from ckptscope.model import ValueType
 from ckptscope.model.dtypes import DTYPES
 from ckptscope.runtime.feeds import FeedError, convert_feed
 from scripts.fuzz.zips import unzipped, zipped
-from tests.hostile.models import save_graph_def, tf_node
+from tests.hostile.models import run_capped, save_graph_def, tf_node
 from tests.support import FIXTURES, copy_of, edit_json
 
 TEXT = ValueType(DTYPES["string"])
@@ -166,3 +166,10 @@ def test_an_orbax_name_with_half_a_surrogate_pair(tmp_path):
     file.write_text(file.read_text().replace('"kernel"', r'"kernel\ud800"'))
     tensor = ckptscope.open(file.parent).tensors["params.kernel\ud800"]
     assert "not valid text" in tensor.storage.fault.message
+
+
+def test_an_orbax_array_of_millions_of_chunks_is_not_read_at_once(tmp_path):
+    folder = copy_of("jax", tmp_path) / "zarr"
+    edit_json(folder / "params.kernel/.zarray", lambda array: array.update(shape=[48, 32_323_232]))
+    status, out, _ = run_capped({"check": ["check", folder]})["check"]
+    assert status == 1 and "a part of it is missing" in out
