@@ -159,6 +159,18 @@ def keras_calls(folder):
     return ["graph", keras_model(folder, config)]
 
 
+def keras_directions(folder):
+    config = RELU
+    for _ in range(60):
+        config = {"class_name": "Bidirectional", "module": "keras.layers", "config": {"layer": config}}
+    return ["graph", keras_model(folder, functional("m", config, 1))]
+
+
+def keras_backward_only(folder):
+    config = {"class_name": "Bidirectional", "module": "keras.layers", "config": {"backward_layer": RELU}}
+    return ["graph", keras_model(folder, functional("m", config, 1))]
+
+
 def partitioned_axes(folder):
     """Ranks that each hold a corner of a tensor of nine axes."""
     for rank in range(2):
@@ -259,6 +271,8 @@ SAID = {
     node_outputs: "node outputs .* above the limit",
     keras_outputs: "a layer's outputs .* above the limit",
     keras_calls: "layers' calls .* above the limit",
+    keras_directions: "Bidirectional layer lies inside another",
+    keras_backward_only: "a layer has no class",
     partitioned_axes: "Could not tell.* partitioned axes is 9, above the limit",
     axis_length: "the axis .* above the limit",
     example_values: "the examples .* above the limit",

@@ -97,9 +97,15 @@ def parse_layer(stated: Any, depth: int = 0) -> Layer:
         inner = _listed(config.get("layers") or config.get("cells")) or list(filter(None, inner))
         layer.layers = [parse_layer(each, depth + 1) for each in inner]
     if kind == "Bidirectional" and len(layer.layers) == 1:
-        layer.layers.append(backward := parse_layer(config["layer"], depth + 1))
+        if _holds_bidirectional(layer):  # Each level would double the layers.
+            raise ConfigError("a Bidirectional layer lies inside another")
+        layer.layers.append(backward := parse_layer(config.get("layer"), depth + 1))
         backward.config = {**backward.config, "go_backwards": not backward.config.get("go_backwards")}
     return layer
+
+
+def _holds_bidirectional(layer: Layer) -> bool:
+    return any(each.kind == "Bidirectional" or _holds_bidirectional(each) for each in layer.layers)
 
 
 def _listed(value: Any) -> list[Any]:
