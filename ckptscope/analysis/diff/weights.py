@@ -20,6 +20,7 @@ from ckptscope.analysis.pairing.axes import shape_class
 from ckptscope.analysis.pairing.by_content import AUTOMATIC, BY_NAME
 from ckptscope.analysis.pairing.conversions import BY_CONTENT, BY_FORMAT, converted
 from ckptscope.analysis.pairing.engine import Match, Pairing
+from ckptscope.analysis.pairing.names import parse_name
 from ckptscope.analysis.pairing.side import Weights, is_weight
 from ckptscope.analysis.pairing.sketch import sketch_all
 from ckptscope.analysis.report import Judged, NotChecked
@@ -98,11 +99,20 @@ class WeightsDiff(Judged):
     @cached_property
     def differences(self) -> list[Pair]:
         """The largest first, with those that nothing explains before all others."""
+        wrong = (each for each in self.pairs if each.a.tensor.ndim > 1 and not each.faithful and each.rel_l2)
+        kernels = {parse_name(each.a.name).layer: each.rel_l2 or 0.0 for each in wrong}
 
         def size(pair: Pair) -> tuple[bool, bool, bool, float]:
             # From zeros, any step is infinitely far.
             is_zero = pair.status in _MEASURED and pair.distance is not None and not pair.distance.squares_a
             error = math.inf if pair.status not in _MEASURED else pair.rel_l2 or 0.0
+            if (
+                pair.change
+                and pair.a.tensor.ndim == 1
+                and (layer := parse_name(pair.a.name).layer) in kernels
+            ):
+                # A folded bias is worked out from the kernel, so a wrong kernel is the cause.
+                error = min(error, math.nextafter(kernels[layer], 0))
             return not (pair.faithful or pair.error), is_weight(pair.a), not is_zero and not pair.error, error
 
         return sorted((pair for pair in self.pairs if not pair.equal), key=size, reverse=True)

@@ -108,3 +108,6 @@ def test_a_layer_norms_shift_may_be_folded_into_a_bias_alone(tmp_path, sign, fac
     nodes = [("Mul", "a", "x 1"), ("Add", "z", "a 2"), ("MatMul", "b", "a 3"), ("Add", "y", "b 4")]
     export = onnx_model(tmp_path / "m.onnx", nodes, [1, 32], **stored)
     assert faithful(source, export).verdict == verdict
+    if verdict == "pass":  # This error is small beside the kernel, and larger beside the bias.
+        wrong = faithful(source | {"query/kernel": kernel + 0.02 * beta[:, None] / 4}, export)
+        assert (wrong.verdict, wrong.worst.a.name) == ("fail", "query/kernel")
