@@ -122,8 +122,9 @@ def read_arrays(location: Location, kind: Literal["npy", "npz"]) -> dict[str, Va
     hint = f"Save it with numpy.{'save' if kind == 'npy' else 'savez'}, with no Python objects in it."
     with closing(location.open()) as source:
         if not source.head.startswith(NPY_MAGIC if kind == "npy" else b"PK"):
-            what = "an .npy file, with one unnamed array" if source.head.startswith(NPY_MAGIC) else None
-            message = f"is {what}, not an .npz file" if what else f"is not an .{kind} file"
+            message = f"is not an .{kind} file"
+            if source.head.startswith(NPY_MAGIC):
+                message = "is an .npy file, with one unnamed array, not an .npz file"
             raise CorruptFileError(message, where=source.path, hint=hint)
         model = _read_npy(location.name, source) if kind == "npy" else _read_npz(source)
         if problem := next((each for each in model.problems if not each.is_warning), None):

@@ -74,6 +74,11 @@ def every_command(path, tensor, value, folder):
     return commands
 
 
+def written(path, data):
+    path.write_bytes(data)
+    return path
+
+
 def save_onnx(path, nodes, tensors=(), inputs=(), functions=(), **parts):
     def ports(names):
         return [helper.make_tensor_value_info(name, TensorProto.FLOAT, [2]) for name in names]

@@ -21,6 +21,7 @@ from tests.hostile.models import (
     save_safetensors,
     tf_constant,
     tf_node,
+    written,
 )
 
 TERABYTE = [1 << 19, 1 << 19]
@@ -59,11 +60,6 @@ def backtracking(folder):
     text = helper.make_tensor("text", helper.TensorProto.STRING, [1], [b"a" * 100])
     node = helper.make_node("RegexFullMatch", ["text"], ["y"], pattern="(a+)+b")
     return save_onnx(folder / "regex.onnx", [node], [text])
-
-
-def written(path, data):
-    path.write_bytes(data)
-    return path
 
 
 def huge_header(folder):

@@ -19,13 +19,7 @@ import ckptscope
 from ckptscope import Session
 from ckptscope.errors import LimitError
 from scripts.fuzz.zips import zipped
-from tests.hostile.models import run_capped, save_graph_def, save_onnx, tf_constant, tf_node
-
-
-def written(path, data):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(data)
-    return path
+from tests.hostile.models import run_capped, save_graph_def, save_onnx, tf_constant, tf_node, written
 
 
 def small_model(path):

@@ -70,11 +70,13 @@ def adapter_faults(model: Model) -> Iterator[Finding]:
     """What is wrong with a LoRA adapter whatever its base."""
     if "peft_type" not in model.config or not all(each.is_warning for each in model.problems):
         return
+    if not all(each.size for each in model.weights.values()):  # That is a finding of its own.
+        return
     from ckptscope.readers.adapters.saved import adapter_of
 
     try:
         adapter = adapter_of(model, dict(model.config), f"{model.path}, its {ADAPTER_CONFIG}")
-        for module in adapter.modules if all(each.size for each in model.weights.values()) else ():
+        for module in adapter.modules:
             adapter.factor(module, adapter.matrices(module)[0].shape[0])
     except CorruptFileError as error:
         yield Finding("config", None, error.summary, error.hint)
@@ -85,16 +87,15 @@ def adapter_faults(model: Model) -> Iterator[Finding]:
 def _absent_modules(config: Mapping[str, Any], names: Collection[str]) -> str | None:
     """What no layer has, or what lies outside the layers. Only transformers' own names are known."""
     layers = [found for found in map(_LAYER.fullmatch, names) if found]
-    has_tables = embeddings_in(names) or (heads_in(names) and config.get("tie_word_embeddings") is not False)
-    if not layers and (count := _number(config, *_COUNTS)) and (has_tables or heads_in(names)):
+    embeddings, heads = embeddings_in(names), heads_in(names)
+    if not layers and (count := _number(config, *_COUNTS)) and (embeddings or heads):
         return f"{count[1]:,} layers, and none is stored"
     parts = {found[3].rpartition(".")[0] for found in layers}
     if config["model_type"] not in _LIKE_LLAMA or parts.isdisjoint(_LLAMA_MODULES):
         return None
-    modules = [f".{name}." for name in names]
-    absent = [each for each in _LLAMA_MODULES if not any(f".{each}." in name for name in modules)]
-    absent += [] if any(".norm." in name for name in modules) else ["norm"]
-    absent += [] if has_tables or any(".embed_tokens." in name for name in modules) else ["embed_tokens"]
+    has_table = embeddings or (heads and config.get("tie_word_embeddings") is not False)
+    needed = [*_LLAMA_MODULES, "norm", *([] if has_table else ["embed_tokens"])]
+    absent = [each for each in needed if not any(f".{each}." in f".{name}." for name in names)]
     return f"weights for {quote_names(absent)}, and none is stored" if absent else None
 
 

@@ -92,12 +92,9 @@ class Vectors:
         if (before := self.nearest(source.vector(bias))[0]) < 1e-3:
             return []
         best = min(self._shifted(kernel), key=self._cost, default=None)
-        is_explained = best is not None and self._cost(best) < _NEAR * before
-        return (
-            self._take(best, "with a layer normalization's shift folded in", False)
-            if best and is_explained
-            else []
-        )
+        if best is not None and self._cost(best) < _NEAR * before:
+            return self._take(best, "with a layer normalization's shift folded in", False)
+        return []
 
     def _shifted(self, kernel: str) -> Iterator[_Form]:
         """The bias with the shift of each layer norm that could come before the kernel."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ckptscope.analysis.diff.run.output_values import Summary, without_mask
+from ckptscope.analysis.diff.run.output_values import Summary, are_ids, without_mask
 from ckptscope.errors import UsageError
 from ckptscope.runtime.arrays import HostArray
 
@@ -82,7 +82,7 @@ class OutputAccuracy:
             summary = Summary.of(a)
             self.first = self.first or summary
             self.varies = not summary.is_like(self.first)
-        self.is_indices = a.dtype.kind == "b" or (a.dtype.kind in "iu" and a.itemsize >= 4)
+        self.is_indices = a.dtype.kind == "b" or are_ids(a)
         self.has_nan |= bool((a != a).any())
         if self.worst_sample is None or noise.sqnr < self.worst_sqnr:
             self.worst_sample, self.worst_sqnr = label, noise.sqnr

@@ -14,6 +14,7 @@ from ckptscope.analysis.diff.run.feeding import SharedInput
 from ckptscope.analysis.diff.run.layer_matches import LayerMatch
 from ckptscope.analysis.diff.run.output_values import (
     Summary,
+    are_ids,
     as_array,
     as_numbers,
     have_same_items,
@@ -157,8 +158,7 @@ class DivergenceSearch:
         if self._tolerance is not None:
             return error <= self._tolerance.allowed(norm, ours.size)
         # Rounding can change an id too, but only where it was seen to be large.
-        are_ids = all(each.dtype.kind in "iu" and each.itemsize >= 4 for each in (x, y))
-        if are_ids and max(found.a.epsilon, found.b.epsilon) <= FLOAT32_EPSILON:
+        if are_ids(x) and are_ids(y) and max(found.a.epsilon, found.b.epsilon) <= FLOAT32_EPSILON:
             return self._agreement.has_accepted
         return error <= 2 * max(_largest_rounding(found), found.error)
 

@@ -43,6 +43,11 @@ def as_numbers(value: Any) -> HostArray | None:
     return as_real(array).astype(np.int64)
 
 
+def are_ids(values: HostArray) -> bool:
+    """Narrower integers are quantized values or pixels."""
+    return values.dtype.kind in "iu" and values.itemsize >= 4
+
+
 def have_same_items(a: Any, b: Any) -> bool:
     """Whether two lists or maps have the same lengths, keys and shapes. An array fits either."""
     if isinstance(a, dict) and isinstance(b, dict):
