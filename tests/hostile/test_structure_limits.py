@@ -290,6 +290,7 @@ def test_a_search_that_stops_early_says_so_of_what_it_found(tmp_path):
     small_model(tmp_path / "first/m.safetensors")
     status, _, err = run_capped({"it": folders_deep(tmp_path)})["it"]
     assert status == 0 and "the search stopped 4 folders deep" in err
+    assert f"opened {tmp_path / 'first/m.safetensors'}" in err
 
 
 def test_too_many_nodes_are_refused_before_they_are_planned(tmp_path, monkeypatch):

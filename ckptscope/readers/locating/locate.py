@@ -91,9 +91,8 @@ def _search(place: Location, is_folder: bool) -> list[Claim]:
         raise NotFoundError(f"no model was found, but {unsearched}", where=str(place), hint=hint)
     if not found:
         raise _no_model(folder) if is_folder else _not_found(place, parent)
-    if unsearched:
-        found = [replace(each, notes=(*each.notes, unsearched)) for each in found]
-    return [each if each.path == str(place) else each.announced() for each in found]
+    found = [each if each.path == str(place) else each.announced() for each in found]
+    return [replace(each, notes=(*each.notes, unsearched)) for each in found] if unsearched else found
 
 
 def _no_model(folder: Folder) -> NotFoundError:
